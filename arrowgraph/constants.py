@@ -1,0 +1,9 @@
+"""Constants shared by every layer."""
+
+VERSION = "0.1.0"
+
+PADDED_NODE_ID = -1
+
+RECIPE_TGB_LINK_PRED = "TGB_LINK_PROPERTY_PREDICTION"
+METRIC_TGB_LINKPROPPRED = "mrr"
+METRIC_TGB_NODEPROPPRED = "ndcg"

@@ -1,0 +1,1 @@
+"""Readers, column mapping, keys, times, and the conversion."""

@@ -1,0 +1,1 @@
+"""meta.json, commits, the Parquet layout, and DuckDB connections and views."""

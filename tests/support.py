@@ -1,0 +1,37 @@
+"""Real data and optional peers: a test skips without them, except in CI, where it fails."""
+
+import importlib
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+
+
+def missing(reason):
+    if os.environ.get("CI"):
+        pytest.fail(f"{reason}, and CI must run every test")
+    pytest.skip(reason, allow_module_level=True)
+
+
+def shared(relative):
+    """A path under ../shared, such as "data/temporal/CollegeMsg.txt"."""
+    path = SHARED / relative
+    if not path.exists():
+        missing(f"../shared/{relative} is not there")
+    return path
+
+
+def need(package):
+    """Check that a peer is installed, without importing it."""
+    if importlib.util.find_spec(package) is None:
+        missing(f"{package} is not installed")
+
+
+def peer(module):
+    """Import an optional peer."""
+    need(module.partition(".")[0])
+    return importlib.import_module(module)
