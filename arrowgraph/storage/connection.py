@@ -1,0 +1,109 @@
+"""DuckDB connections that stay offline, keep UTC, spill to disk and survive a fork."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import tempfile
+import threading
+import uuid
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+import duckdb
+
+from arrowgraph.storage.sizes import parse_size
+
+# Each of DuckDB's threads needs room of its own; with less, sorts fail instead of spilling.
+_BYTES_A_THREAD = 128 << 20
+
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+
+
+class Database:
+    """An in-memory DuckDB database that is opened, and given `statements`, on first use.
+
+    A forked child opens its own. It never touches its parent's: using, closing or dropping an
+    inherited connection hangs or crashes.
+    """
+
+    def __init__(
+        self,
+        statements: Sequence[str] = (),
+        *,
+        memory_limit: int | str | None = None,
+        spill_folder: Path | None = None,
+    ) -> None:
+        self._statements = statements
+        self._memory_limit = None if memory_limit is None else parse_size(memory_limit)
+        self._spill_folder = spill_folder
+        self._reset()
+        _databases.add(self)
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        """A connection of the caller's own, so that open results never get in each other's way."""
+        with self._lock:
+            if self._connection is None:
+                self._connection = self._open()
+            cursor = self._connection.cursor()
+            self._cursors.add(cursor)
+            return cursor
+
+    def close(self) -> None:
+        """Free the memory and spill files now. Cursors stop working."""
+        with self._lock:
+            if self._connection is not None:
+                self._connection.close()
+                self._connection = None
+
+    def __enter__(self) -> Database:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _reset(self) -> None:
+        self._connection: duckdb.DuckDBPyConnection | None = None
+        self._cursors: weakref.WeakSet[duckdb.DuckDBPyConnection] = weakref.WeakSet()
+        self._lock = threading.Lock()
+
+    def _open(self) -> duckdb.DuckDBPyConnection:
+        # DuckDB makes the spill folder when it needs it, and removes it on closing.
+        spill = Path(self._spill_folder or tempfile.gettempdir()) / f"arrowgraph-{uuid.uuid4().hex}"
+        config: dict[str, str | bool | int | float | list[str]] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "temp_directory": str(spill),
+        }
+        if self._memory_limit is not None:
+            config["memory_limit"] = f"{self._memory_limit}B"
+            config["threads"] = max(1, min(usable_cpus(), self._memory_limit // _BYTES_A_THREAD))
+        connection = duckdb.connect(config=config)
+        connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
+        # Otherwise a table name in a query could resolve to one of our own Python variables.
+        connection.execute("SET GLOBAL python_enable_replacements = false")
+        for statement in self._statements:
+            connection.execute(statement)
+        return connection
+
+    def _abandon(self) -> None:
+        for inherited in (self._connection, *self._cursors):
+            # A reference that is never given back outlives even the interpreter's shutdown.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+        self._reset()
+
+
+def usable_cpus() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _abandon_inherited() -> None:
+    for database in list(_databases):
+        database._abandon()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_inherited)

@@ -1,0 +1,99 @@
+"""Reading and replacing meta.json."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from arrowgraph.exceptions import ArrowGraphError, DatasetError, FormatVersionError, NotFoundError
+from arrowgraph.storage.meta import FORMAT_VERSION, Meta
+
+META_NAME = "meta.json"
+
+
+def is_dataset(folder: Path) -> bool:
+    """Whether `folder` has a meta.json of ours, of any format version."""
+    try:
+        return "arrowgraph" in _read_document(folder)
+    except ArrowGraphError:
+        return False
+
+
+def read_meta(folder: Path) -> Meta:
+    document, path = _read_document(folder), folder / META_NAME
+    if "arrowgraph" not in document:
+        if "binary_data_version" in document:
+            raise DatasetError(
+                f"{folder} holds DeepGNN binaries but no Parquet. Make a dataset of it with: "
+                f"arrowgraph convert {folder} DEST --dtypes node.0=float32 (one dtype a feature "
+                "slot; slots without one are kept as bytes)."
+            )
+        raise DatasetError(f"{folder} is not a dataset: its {META_NAME} is another program's.")
+    try:
+        written = document["arrowgraph"]["format_version"]
+        if written > FORMAT_VERSION:
+            raise FormatVersionError(
+                f"{folder} is in format version {written}, and this arrowgraph reads up to "
+                f"version {FORMAT_VERSION}. Upgrade arrowgraph to open it."
+            )
+        meta = Meta.from_json(document)
+        _check(meta)
+    except FormatVersionError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError, OSError) as error:
+        raise _damaged(path, f"{type(error).__name__}: {error}") from error
+    return meta
+
+
+def write_json(path: Path, document: Any, *, via: Path) -> None:
+    """Replace `path` in one step, durably. `via` is a scratch path on the same file system."""
+    with via.open("w", encoding="utf-8") as file:
+        json.dump(document, file, indent=1)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(via, path)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Make a file's bytes, or a folder's names, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _read_document(folder: Path) -> dict[str, Any]:
+    path = folder / META_NAME
+    try:
+        document = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        if folder.is_file():
+            cause = f"is a file. Make a dataset of it with: arrowgraph convert {folder} DEST"
+        else:
+            cause = f"has no {META_NAME}." if folder.is_dir() else "does not exist."
+        raise NotFoundError(f"No dataset here: {folder} {cause}") from None
+    except (OSError, ValueError) as error:
+        raise _damaged(path, str(error)) from error
+    if not isinstance(document, dict):
+        raise _damaged(path, "it is not a JSON object")
+    return document
+
+
+def _check(meta: Meta) -> None:
+    for table in ("edges", "nodes"):
+        if not meta.tables[table].files:
+            raise ValueError(f"it lists no file of {table}")
+    for name in meta.tables.keys() - {"edges", "nodes", "node_events", "node_labels", "rejects"}:
+        raise ValueError(f"it lists an unknown table {name!r}")
+    for file in meta.files:
+        # An overwrite deletes the listed files, so none may lie elsewhere.
+        if Path(file.path).is_absolute() or ".." in Path(file.path).parts:
+            raise ValueError(f"it lists {file.path!r}, which is outside the dataset")
+
+
+def _damaged(path: Path, cause: str) -> DatasetError:
+    return DatasetError(
+        f"{path} cannot be read ({cause}). Restore it, or convert the source again."
+    )

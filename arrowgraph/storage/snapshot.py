@@ -1,0 +1,155 @@
+"""One version of a dataset, for reading."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from arrowgraph.exceptions import DatasetError, NotFoundError, StaleDatasetError
+from arrowgraph.storage.connection import Database
+from arrowgraph.storage.meta import DataFile, Meta
+from arrowgraph.storage.meta_file import read_meta
+from arrowgraph.storage.sql import read_parquet
+from arrowgraph.storage.views import view_statements
+
+INDEX_FOLDER = ".index"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The files that one meta.json lists. `path` is absolute. A pickled copy is the same version."""
+
+    path: Path
+    meta: Meta
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Snapshot:
+        folder = Path(path).expanduser()
+        return cls(folder.resolve(), read_meta(folder))
+
+    def check_current(self) -> None:
+        """Raise unless this version's files are still the dataset's. Appends leave them so."""
+        try:
+            now = read_meta(self.path)
+        except NotFoundError:
+            raise StaleDatasetError(f"{self.path} was removed after it was opened.") from None
+        if now.dataset_id != self.meta.dataset_id:
+            change = "overwritten"
+        elif now.base_version > self.meta.version:
+            change = "compacted"
+        else:
+            return
+        raise StaleDatasetError(
+            f"{self.path} was {change} after it was opened (version {self.meta.version} then, "
+            f"{now.version} now). Open it again."
+        )
+
+    def check_files(self, files: Sequence[DataFile]) -> None:
+        """Raise if one of `files` is missing or has another size. Reads none of them."""
+        for file in files:
+            path = self.path / file.path
+            if not path.is_file():
+                raise self._damaged(file, "is missing")
+            if (size := path.stat().st_size) != file.size:
+                raise self._damaged(file, f"has {size:,} bytes, not {file.size:,}")
+
+    def paths(self, table: str) -> list[Path]:
+        return [self.path / file.path for file in self.meta.tables[table].files]
+
+    def table_sql(self, table: str) -> str:
+        """A FROM expression for the table's raw columns."""
+        files = self.meta.tables[table].files
+        rows = self._files_sql([file for file in files if not file.replaces])
+        if replacing := [file for file in files if file.replaces]:
+            newer = self._files_sql(replacing)
+            return (
+                f"(FROM {rows} WHERE declared OR id NOT IN (SELECT id FROM {newer}) "
+                f"UNION ALL BY NAME FROM {newer})"
+            )
+        return rows
+
+    def view_statements(self, *, temporary: bool = False) -> list[str]:
+        self.check_files([file for table in self.meta.tables.values() for file in table.files])
+        sources = {table: self.table_sql(table) for table in self.meta.tables}
+        return view_statements(self.meta, sources, temporary=temporary)
+
+    def connect(
+        self, memory_limit: int | str | None = None, spill_folder: Path | None = None
+    ) -> Database:
+        """A new database with the dataset's views."""
+        return Database(
+            self.view_statements(), memory_limit=memory_limit, spill_folder=spill_folder
+        )
+
+    def scan(
+        self,
+        table: str,
+        columns: Sequence[str] | None = None,
+        files: Sequence[DataFile] | None = None,
+    ) -> Iterator[pa.RecordBatch]:
+        """The raw rows in file order, a row group at a time, in the types of the table's schema.
+
+        Node rows that a later file replaces are among them; `table_sql` leaves those out.
+        """
+        import pyarrow.parquet as pq  # slow to import, and `info` and `sql` do without it
+
+        stored = self.meta.tables[table]
+        names = stored.schema.names if columns is None else columns
+        schema = pa.schema([stored.schema.field(name) for name in names])
+        for file in stored.files if files is None else files:
+            try:
+                with pq.ParquetFile(self.path / file.path) as parquet:
+                    present = [name for name in names if name in parquet.schema_arrow.names]
+                    for group in range(parquet.num_row_groups):
+                        rows = parquet.read_row_group(group, present)
+                        yield from conform(rows, schema).combine_chunks().to_batches()
+            except (OSError, pa.ArrowInvalid) as error:
+                raise self._damaged(file, f"cannot be read ({error})") from error
+
+    def index_dir(self) -> Path:
+        """A writable folder for derived files: in the dataset, or else in the user's cache."""
+        inside = self.path / INDEX_FOLDER
+        try:
+            inside.mkdir(exist_ok=True)
+            if os.access(inside, os.W_OK):
+                return inside
+        except OSError:
+            pass
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        outside = cache / "arrowgraph" / Path(self.meta.dataset_id).name
+        try:
+            outside.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise DatasetError(
+                f"The index of {self.path} needs a writable folder, and neither {inside} nor "
+                f"{outside} is one. Set XDG_CACHE_HOME to one, or use engine='sql'."
+            ) from error
+        return outside
+
+    def _files_sql(self, files: Sequence[DataFile]) -> str:
+        # Matching by name opens every file at once, so it is left off where one commit wrote all.
+        appended = len({file.version for file in files}) > 1
+        return read_parquet((self.path / file.path for file in files), by_name=appended)
+
+    def _damaged(self, file: DataFile, cause: str) -> DatasetError:
+        self.check_current()
+        return DatasetError(
+            f"{self.path / file.path} {cause}. Run `arrowgraph verify {self.path}` to see all "
+            "that is damaged, then restore it or convert the source again."
+        )
+
+
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """`table` with exactly the columns and types of `schema`; those that it lacks are null."""
+    present = set(table.schema.names)
+    columns = [
+        table[column.name].cast(column.type)
+        if column.name in present
+        else pa.nulls(table.num_rows, column.type)
+        for column in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)

@@ -1,0 +1,79 @@
+"""The SQL views that users see, over the raw tables."""
+
+from collections.abc import Iterator, Mapping
+
+from arrowgraph.storage.feature_types import is_text
+from arrowgraph.storage.meta import Meta, TableMeta
+from arrowgraph.storage.sql import quote_name, text_list
+from arrowgraph.timedelta import TimeDeltaDG
+
+_EVENT_COLUMNS = ("eid", "id", "type", "time")
+# The names that each table or its view takes for itself.
+OWN_COLUMNS = {
+    "edges": (
+        *("eid", "src", "dst", "src_key", "dst_key", "type", "type_name", "weight"),
+        *("time", "timestamp", "removed_at"),
+    ),
+    "nodes": ("id", "key", "type", "type_name", "weight", "declared"),
+    "node_events": _EVENT_COLUMNS,
+    "node_labels": _EVENT_COLUMNS,
+    "rejects": (),
+}
+
+
+def view_statements(
+    meta: Meta, sources: Mapping[str, str], *, temporary: bool = False
+) -> list[str]:
+    """A CREATE VIEW for each table in `sources`, which maps its name to a FROM expression."""
+    kind = "TEMPORARY VIEW" if temporary else "VIEW"
+    return [
+        f"CREATE OR REPLACE {kind} {table} AS {view_query(meta, table, source)}"
+        for table, source in sources.items()
+    ]
+
+
+def view_query(meta: Meta, table: str, source: str) -> str:
+    columns = [*_own_columns(meta, table), *_user_columns(table, meta.tables[table])]
+    return f"SELECT {', '.join(columns)} FROM {source}"
+
+
+def timestamp_sql(ticks: str, unit: TimeDeltaDG) -> str:
+    """The UTC moment of the SQL expression `ticks`; NULL where a timestamp cannot hold it."""
+    if unit.nanoseconds % 1000:
+        return f"try(make_timestamp_ns({ticks} * {unit.nanoseconds}))"
+    return f"try(make_timestamp({ticks} * {unit.nanoseconds // 1000}))"
+
+
+def _own_columns(meta: Meta, table: str) -> Iterator[str]:
+    kept = meta.ids == "keep"
+    if table == "edges":
+        yield "eid, src, dst"
+        yield "src AS src_key, dst AS dst_key" if kept else "src_key, dst_key"
+        yield f"type, {_type_name(meta.edge_types)}, weight"
+        yield '"time"' if meta.temporal else 'NULL::BIGINT AS "time"'
+        if meta.temporal and meta.time_unit.is_time_ordered:
+            yield timestamp_sql('"time"', meta.time_unit) + ' AS "timestamp"'
+        if "removed_at" in meta.tables[table].schema.names:
+            yield "removed_at"
+    elif table == "nodes":
+        yield 'id, id AS "key"' if kept else 'id, "key"'
+        yield f"type, {_type_name(meta.node_types)}, weight, declared"
+    elif table != "rejects":
+        yield 'id, "time"'
+
+
+def _type_name(names: tuple[str, ...]) -> str:
+    return f"({text_list(names)}::VARCHAR[])[type + 1] AS type_name"
+
+
+def _user_columns(name: str, table: TableMeta) -> Iterator[str]:
+    for column in table.schema:
+        if column.name in OWN_COLUMNS[name]:
+            continue
+        quoted = quote_name(column.name)
+        categories = table.categories.get(column.name)
+        if categories and is_text(column.type):
+            # An ENUM reaches Arrow as a dictionary whose indices are the dataset's codes.
+            yield f"{quoted}::ENUM({text_list(categories)[1:-1]}) AS {quoted}"
+        else:
+            yield quoted

@@ -1,0 +1,69 @@
+"""Timing, memory and printing that the benchmarks share."""
+
+import platform
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+
+
+def median_seconds(work: Callable[[], object], repeats: int = 5, warm_up: int = 1) -> float:
+    for _ in range(warm_up):
+        work()
+    return statistics.median(seconds(work) for _ in range(repeats))
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+@dataclass(frozen=True)
+class Watched:
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+def watch(command: Sequence[object]) -> Watched:
+    """Run a command and sample, from outside, the anonymous memory of it and its children."""
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+    while True:
+        try:
+            output = process.communicate(timeout=0.02)[0]
+            break
+        except subprocess.TimeoutExpired:
+            peak = max(peak, _anonymous_bytes(process))
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args, output)
+    return Watched(time.perf_counter() - start, peak, output)
+
+
+def _anonymous_bytes(process: psutil.Process) -> int:
+    try:
+        usage = [each.memory_info() for each in (process, *process.children(recursive=True))]
+    except psutil.NoSuchProcess:
+        return 0
+    return sum(each.rss - getattr(each, "shared", 0) for each in usage)
+
+
+def skewed_ids(rng: np.random.Generator, count: int, nodes: int) -> np.ndarray:
+    """Ids below `nodes` with power-law frequencies; the busy ones are spread over the range."""
+    ranks = (nodes * rng.random(count) ** 3).astype(np.int64)
+    return np.random.default_rng(0).permutation(nodes)[ranks]
+
+
+def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print a Markdown table, under its title and the machine that gave the figures."""
+    machine = (
+        f"{psutil.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+    )
+    print(f"\n{title} ({machine})\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
