@@ -1,0 +1,1 @@
+"""Typed batches from Python objects, graphs and Arrow."""
