@@ -1,0 +1,1 @@
+"""DeepGNN's v2 binary format: its writer and its queries."""
