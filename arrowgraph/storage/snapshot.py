@@ -21,7 +21,7 @@ INDEX_FOLDER = ".index"
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The files that one meta.json lists. `path` is absolute. A pickled copy is the same version."""
+    """The files that one meta.json lists, under the absolute `path`. It pickles."""
 
     path: Path
     meta: Meta
@@ -102,7 +102,8 @@ class Snapshot:
         schema = pa.schema([stored.schema.field(name) for name in names])
         for file in stored.files if files is None else files:
             try:
-                with pq.ParquetFile(self.path / file.path) as parquet:
+                path = self.path / file.path
+                with pq.ParquetFile(path, page_checksum_verification=True) as parquet:
                     present = [name for name in names if name in parquet.schema_arrow.names]
                     for group in range(parquet.num_row_groups):
                         rows = parquet.read_row_group(group, present)
