@@ -37,6 +37,19 @@ def view_query(meta: Meta, table: str, source: str) -> str:
     return f"SELECT {', '.join(columns)} FROM {source}"
 
 
+def view_schema(meta: Meta, table: str) -> dict[str, str]:
+    """The view's columns in order, with their Arrow types as text. It runs no query."""
+    stored = {column.name: str(column.type) for column in meta.tables[table].schema}
+    key = meta.key_type if meta.ids == "dense" else "int64"
+    own = {"src_key": key, "dst_key": key, "key": key, "type_name": "string", "time": "int64"}
+    if meta.temporal and meta.time_unit.is_time_ordered:
+        own["timestamp"] = f"timestamp[{'ns' if meta.time_unit.nanoseconds % 1000 else 'us'}]"
+    known = own | stored
+    shown = ("id", "time") if OWN_COLUMNS[table] == _EVENT_COLUMNS else OWN_COLUMNS[table]
+    users = [name for name in stored if name not in OWN_COLUMNS[table]]
+    return {name: known[name] for name in (*shown, *users) if name in known}
+
+
 def timestamp_sql(ticks: str, unit: TimeDeltaDG) -> str:
     """The UTC moment of the SQL expression `ticks`; NULL where a timestamp cannot hold it."""
     if unit.nanoseconds % 1000:

@@ -1,0 +1,1 @@
+"""Looking at a dataset: its summary, the report, and exports."""

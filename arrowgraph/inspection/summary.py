@@ -1,0 +1,207 @@
+"""What meta.json says about a dataset, for people and for programs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from typing import Any
+
+from arrowgraph.inspection.wording import counted, moment_text, printable, shortened, unit_text
+from arrowgraph.storage.meta import Feature, Meta, TableMeta
+from arrowgraph.storage.sizes import format_size
+from arrowgraph.storage.snapshot import Snapshot
+from arrowgraph.storage.views import view_schema
+
+_ROLES = ("key", "src", "dst", "time", "type", "weight", "removed_at")
+_ROLE_LISTS = ("features", "categorical", "label")
+_SETTINGS = ("node_type", "src_type", "dst_type", "edge_type", "time_format")
+_MOST_SOURCES = 6
+_MOST_COLUMNS = 24
+
+
+class Summary(dict[str, Any]):
+    """A dict of plain JSON values that prints as a short table, in a terminal or a notebook."""
+
+    def lines(self) -> list[tuple[str, str]]:
+        """(label, text) pairs. Long lists are cut short here; the dict has them whole."""
+        return [(label, printable(text)) for label, text in _lines(self)]
+
+    def __repr__(self) -> str:
+        return aligned(self._title(), self.lines())
+
+    def _repr_html_(self) -> str:
+        cell = 'style="text-align: left; vertical-align: top"'
+        rows = "".join(
+            f"<tr><th {cell}>{escape(label)}</th><td {cell}>{escape(text)}</td></tr>"
+            for label, text in self.lines()
+        )
+        return f"<table><caption {cell}>{escape(self._title())}</caption>{rows}</table>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))  # IPython would otherwise print it as any other dict
+
+    def _title(self) -> str:
+        return printable(f"Dataset {self['path']} (version {self['version']})")
+
+
+def summarize(snapshot: Snapshot) -> Summary:
+    """Counts, time span, schema and sizes. It reads no file, so its cost is the same at any size.
+
+    `bytes` counts the files of this version, and not the index, which is derived.
+    """
+    meta = snapshot.meta
+    parquet = sum(file.size for table in meta.tables.values() for file in table.files)
+    binary = sum(file.size for file in meta.binary_files)
+    return Summary(
+        path=str(snapshot.path),
+        dataset_id=meta.dataset_id,
+        version=meta.version,
+        num_edges=meta.tables["edges"].rows,
+        num_nodes=meta.tables["nodes"].rows,
+        num_rejects=meta.tables["rejects"].rows if "rejects" in meta.tables else 0,
+        edge_types=dict(zip(meta.edge_types, meta.edge_counts, strict=False)),
+        node_types=dict(zip(meta.node_types, meta.node_counts, strict=False)),
+        time=_time(meta),
+        ids=meta.ids,
+        key_type=meta.key_type,
+        typed_keys=meta.typed_keys,
+        max_node_id=meta.max_node_id,
+        decoder=meta.options.get("decoder"),
+        columns_chosen=[_chosen(table) for table in meta.options.get("tables", ())],
+        tables={name: _table(meta, name, table) for name, table in meta.tables.items()},
+        binary_partitions=len(meta.deepgnn["partitions"]) if meta.deepgnn else 0,
+        bytes={"parquet": parquet, "binary": binary, "total": parquet + binary},
+    )
+
+
+def aligned(title: str, lines: Sequence[tuple[str, str]]) -> str:
+    width = max(len(label) for label, _ in lines)
+    return "\n".join([title, *(f"  {label:<{width}}  {text}" for label, text in lines)])
+
+
+def _time(meta: Meta) -> dict[str, Any] | None:
+    if not meta.temporal:
+        return None
+    first, last = meta.time_span or (None, None)
+    unit = meta.time_unit
+    return {
+        "unit": unit.unit,
+        "tick": unit.value,
+        "first": first,
+        "last": last,
+        "first_utc": None if first is None else moment_text(first, unit),
+        "last_utc": None if last is None else moment_text(last, unit),
+    }
+
+
+def _chosen(table: Mapping[str, Any]) -> dict[str, Any]:
+    names = ("kind", *_ROLES, *_ROLE_LISTS, *_SETTINGS)
+    given = {name: table.get(name) for name in names}
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in given.items()
+        if value is not False and value not in (None, [], ())
+    }
+
+
+def _table(meta: Meta, name: str, table: TableMeta) -> dict[str, Any]:
+    return {
+        "rows": table.rows,
+        "files": len(table.files),
+        "bytes": sum(file.size for file in table.files),
+        "schema": view_schema(meta, name),
+        "features": list(map(_feature, table.features)),
+        "labels": list(map(_feature, table.labels)),
+    }
+
+
+def _feature(feature: Feature) -> dict[str, Any]:
+    types = None if feature.types is None else list(feature.types)
+    return {"column": feature.column, "kind": feature.kind, "width": feature.width, "types": types}
+
+
+def _lines(summary: Summary) -> Iterator[tuple[str, str]]:
+    tables = summary["tables"]
+    yield "edges", f"{summary['num_edges']:,}{_by_type(summary['edge_types'])}"
+    yield "nodes", f"{summary['num_nodes']:,}{_by_type(summary['node_types'])}"
+    for name in ("node_events", "node_labels"):
+        if name in tables:
+            yield name.replace("_", " "), f"{tables[name]['rows']:,}"
+    if rejects := summary["num_rejects"]:
+        yield "rejected", f"{counted(rejects, 'row')}; SELECT * FROM rejects gives the reasons"
+    yield "time", _time_text(summary["time"])
+    yield "ids", _ids_text(summary)
+    if summary["decoder"]:
+        yield "decoder", str(summary["decoder"])
+    chosen = summary["columns_chosen"]
+    for number, table in enumerate(chosen[:_MOST_SOURCES]):
+        yield "" if number else "columns", _chosen_text(table, name_kind=len(chosen) > 1)
+    if len(chosen) > _MOST_SOURCES:
+        yield "", f"and {counted(len(chosen) - _MOST_SOURCES, 'more table')}"
+    for name, table in tables.items():
+        for role in ("features", "labels"):
+            if table[role]:
+                label = f"{name.removesuffix('s').replace('_', ' ')} {role}"
+                yield label, _features_text(table[role])
+    for name, table in tables.items():
+        columns = [f"{column} {kind}" for column, kind in table["schema"].items()]
+        yield f"{name} view", shortened(columns, _MOST_COLUMNS)
+    yield "partitions", _partitions_text(summary)
+    yield "on disk", _bytes_text(summary["bytes"])
+
+
+def _by_type(counts: Mapping[str, int]) -> str:
+    if list(counts) in ([], ["0"]):
+        return ""
+    ranked = sorted(counts.items(), key=lambda pair: -pair[1])
+    listed = shortened([f"{name}: {count:,}" for name, count in ranked])
+    return f" in {counted(len(counts), 'type')} ({listed})"
+
+
+def _time_text(time: Mapping[str, Any] | None) -> str:
+    if time is None:
+        return "none (a static graph)"
+    unit = unit_text(time["unit"], time["tick"])
+    if time["first"] is None:
+        return f"no events ({unit})"
+    if time["first_utc"] and time["last_utc"]:
+        return f"{time['first_utc']} to {time['last_utc']} UTC ({unit})"
+    return f"{time['first']} to {time['last']} ({unit})"
+
+
+def _ids_text(summary: Summary) -> str:
+    if summary["ids"] == "keep":
+        return f"kept: the keys are the ids, up to {summary['max_node_id']:,}"
+    spaces = ", one key space for each node type" if summary["typed_keys"] else ""
+    return f"dense: 0 to {summary['max_node_id']:,}, made from {summary['key_type']} keys{spaces}"
+
+
+def _chosen_text(table: Mapping[str, Any], *, name_kind: bool) -> str:
+    parts = [f"{role}={table[role]}" for role in _ROLES if role in table]
+    parts += [
+        f"{role}=[{shortened(list(map(str, table[role])))}]"
+        for role in _ROLE_LISTS
+        if role in table
+    ]
+    parts += [f"{name}={table[name]!r}" for name in _SETTINGS if name in table]
+    return (f"{table['kind']}: " if name_kind else "") + ", ".join(parts)
+
+
+def _features_text(features: Sequence[Mapping[str, Any]]) -> str:
+    def described(feature: Mapping[str, Any]) -> str:
+        if feature["kind"] != "dense":
+            return f"{feature['column']} ({feature['kind']})"
+        return feature["column"] + (f"[{feature['width']}]" if feature["width"] != 1 else "")
+
+    return shortened(list(dict.fromkeys(map(described, features))))
+
+
+def _partitions_text(summary: Summary) -> str:
+    binary = summary["binary_partitions"]
+    binaries = counted(binary, "DeepGNN partition") if binary else "no DeepGNN binaries"
+    return f"{counted(summary['tables']['edges']['files'], 'Parquet file')} of edges, {binaries}"
+
+
+def _bytes_text(sizes: Mapping[str, int]) -> str:
+    total, parquet, binary = (format_size(sizes[part]) for part in ("total", "parquet", "binary"))
+    return f"{total} (Parquet {parquet}, binaries {binary})" if sizes["binary"] else total

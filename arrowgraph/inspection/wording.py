@@ -1,0 +1,48 @@
+"""Counts, times and users' text, as they are shown to people."""
+
+import re
+from collections.abc import Sequence
+
+from arrowgraph.timedelta import TimeDeltaDG, to_datetime
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_UNIT_NAMES = {
+    "Y": "years",
+    "M": "months",
+    "W": "weeks",
+    "D": "days",
+    "h": "hours",
+    "m": "minutes",
+    "s": "seconds",
+    "ms": "milliseconds",
+    "us": "microseconds",
+    "ns": "nanoseconds",
+}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shortened(items: Sequence[str], most: int = 8) -> str:
+    """The items between commas: all of them, or the first `most` and a count of the others."""
+    if len(items) <= most + 1:
+        return ", ".join(items)
+    return f"{', '.join(items[:most])}, and {len(items) - most:,} more"
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, so that a terminal obeys none of them."""
+    return _CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def unit_text(unit: str, tick: int) -> str:
+    if unit == "r":
+        return "order only, no unit"
+    return f"in {_UNIT_NAMES[unit]}" if tick == 1 else f"in ticks of {tick} {_UNIT_NAMES[unit]}"
+
+
+def moment_text(ticks: int, unit: TimeDeltaDG) -> str | None:
+    """A tick's UTC moment in ISO form; None if it has none."""
+    moment = to_datetime(ticks, unit)
+    return None if moment is None else moment.replace(tzinfo=None).isoformat(" ")
