@@ -1,0 +1,1 @@
+"""Seeding and logging for training scripts."""

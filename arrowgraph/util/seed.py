@@ -1,0 +1,13 @@
+"""One seed for a whole script."""
+
+import random
+
+import numpy as np
+import torch
+
+
+def seed_everything(seed: int) -> None:
+    """Seed `random`, NumPy and torch. Call it before making hooks: they take their seeds then."""
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
