@@ -88,7 +88,7 @@ class BlockDecoder:
     def _run(
         self, file: AvroFile, blocks: Sequence[Block], data: np.ndarray, room: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The arena, and each output's start and needed size. Only those within `room` are whole."""
+        """The arena, and each output's start and full size, which may exceed its `room`."""
         from arrowgraph.ingest.readers.avro.kernel import decode_blocks
 
         program = self._program
