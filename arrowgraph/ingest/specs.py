@@ -8,11 +8,14 @@ from typing import Any, Literal
 
 from arrowgraph.exceptions import ArgumentTypeError
 from arrowgraph.ingest.readers.base import ReadOptions
-from arrowgraph.timedelta import TimeDeltaDG, as_time_delta
+from arrowgraph.timedelta import TimeDeltaDG
 
 Column = str | int
 # None: find it by its usual names. False: there is none.
 OptionalColumn = Column | Literal[False] | None
+
+# Beside several tables, these may be given once for all of them.
+SHARED_ARGUMENTS = ("time_unit", "time_format", "time_zone", "encoding", "delimiter", "decimal")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +39,7 @@ class TableSpec:
     decimal: str | None = None
 
     def __post_init__(self) -> None:
-        for item in fields(self):
+        for item in fields(self)[1:]:
             value = getattr(self, item.name)
             if item.name in ("features", "categorical", "label"):
                 value = _column_list(item.name, value)
@@ -45,9 +48,9 @@ class TableSpec:
             elif item.name == "names":
                 value = tuple(map(str, _column_list(item.name, value)))
             elif item.name == "time_unit":
-                value = as_time_delta(value)
-            elif item.name.endswith("_type") and not (isinstance(value, str) and value):
-                raise ArgumentTypeError(f"{item.name} must be a name, not {value!r}.")
+                value = value if isinstance(value, TimeDeltaDG) else TimeDeltaDG(str(value))
+            elif item.type == "str | None" and not (isinstance(value, str) and value):
+                raise ArgumentTypeError(f"{item.name} must be text and not empty, not {value!r}.")
             object.__setattr__(self, item.name, value)
 
     def read_options(self, chunk_bytes: int) -> ReadOptions:
@@ -59,7 +62,7 @@ class TableSpec:
     def given(self) -> dict[str, Any]:
         """The arguments that are set, without the source."""
         values = {item.name: getattr(self, item.name) for item in fields(self)[1:]}
-        return {name: value for name, value in values.items() if value is not None and value != ()}
+        return {name: value for name, value in values.items() if value not in (None, ())}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -13,6 +13,10 @@ from arrowgraph.timedelta import TimeDeltaDG
 
 FORMAT_VERSION = 1
 
+# Each type costs a file in each binary partition.
+MAX_TYPES = 65_536
+MAX_FEATURE_WIDTH = 1 << 20
+
 FeatureKind = Literal["dense", "category", "ragged", "text", "bytes", "sparse", "versioned"]
 
 

@@ -1,8 +1,8 @@
-"""Writing a table as a run of Parquet files."""
+"""Writing a dataset's Parquet files."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator
+import os
+import uuid
+from collections.abc import Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,10 +12,9 @@ from arrowgraph.storage.checksums import checksum
 from arrowgraph.storage.commit import Transaction
 from arrowgraph.storage.meta import DataFile
 
-# A time filter skips whole files and row groups, and a scan holds one row group in memory.
+# A time filter skips whole row groups, and a scan holds one in memory.
 ROW_GROUP_ROWS = 1 << 17
 ROW_GROUP_BYTES = 16 << 20
-ROW_GROUPS_A_FILE = 8
 
 _NEARLY_ASCENDING = ("eid", "time", "id")
 
@@ -23,32 +22,32 @@ _NEARLY_ASCENDING = ("eid", "time", "id")
 def write_parquet(
     work: Transaction,
     table: str,
+    number: int,
     schema: pa.Schema,
     parts: Iterable[pa.Table],
     *,
     replaces: bool = False,
-) -> list[DataFile]:
-    """Stage `parts`, in order, as files of `table`. Names sort in the order of the rows."""
+) -> DataFile:
+    """Stage `parts` as this commit's file `number` of `table`. Doing it again does no harm."""
+    kind = "declared-" if replaces else ""
+    name = f"{table}/v{work.version:06}-{work.token}-{kind}{number:05}.parquet"
+    draft, rows, times = work.scratch / uuid.uuid4().hex, 0, []
+    with pa.OSFile(str(draft), "wb") as sink, _writer(sink, schema) as writer:
+        for part in parts:
+            if not part.num_rows:
+                continue
+            groups = max(-(-part.num_rows // ROW_GROUP_ROWS), -(-part.nbytes // ROW_GROUP_BYTES))
+            writer.write_table(part, row_group_size=-(-part.num_rows // groups))
+            rows += part.num_rows
+            if "time" in schema.names and table != "nodes":
+                times += pc.min_max(part["time"]).as_py().values()
+    span = min(times, default=None), max(times, default=None)
+    file = DataFile(
+        name, draft.stat().st_size, checksum(draft), work.version, rows, *span, replaces
+    )
     (work.staged / table).mkdir(exist_ok=True)
-    groups = _row_groups(parts)
-    stem = f"{table}/v{work.version:06}-{work.token}{'-declared' if replaces else ''}"
-    files: list[DataFile] = []
-    group = next(groups, schema.empty_table())  # DuckDB needs one file to know the columns
-    while group is not None:
-        name = f"{stem}-{len(files):05}.parquet"
-        path, rows, times = work.staged / name, 0, []
-        with pa.OSFile(str(path), "wb") as sink, _writer(sink, schema) as writer:
-            for _ in range(ROW_GROUPS_A_FILE):
-                writer.write_table(group, row_group_size=ROW_GROUP_ROWS)
-                rows += group.num_rows
-                if "time" in schema.names and table != "nodes" and group.num_rows:
-                    times += pc.min_max(group["time"]).as_py().values()
-                if (group := next(groups, None)) is None:
-                    break
-        span = min(times, default=None), max(times, default=None)
-        size = path.stat().st_size
-        files.append(DataFile(name, size, checksum(path), work.version, rows, *span, replaces))
-    return files
+    os.replace(draft, work.staged / name)
+    return file
 
 
 def is_writable(column: pa.Field) -> bool:
@@ -62,9 +61,9 @@ def is_writable(column: pa.Field) -> bool:
 
 def _writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
     deltas = [
-        each.name for each in schema if each.name in _NEARLY_ASCENDING and each.type == "int64"
+        each.name for each in schema if each.name in _NEARLY_ASCENDING and each.type == pa.int64()
     ]
-    # Floats and vectors rarely repeat, and trying a dictionary on them doubles the writing time.
+    # Measured values rarely repeat, and trying a dictionary on them slows the writing.
     repeating = [
         each.name
         for each in schema
@@ -79,17 +78,3 @@ def _writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
         column_encoding=dict.fromkeys(deltas, "DELTA_BINARY_PACKED"),
         write_page_checksum=True,
     )
-
-
-def _row_groups(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    left = None
-    for part in parts:
-        if not part.num_rows:
-            continue
-        size = max(1, min(ROW_GROUP_ROWS, ROW_GROUP_BYTES * part.num_rows // (part.nbytes + 1)))
-        left = part if left is None else pa.concat_tables([left, part])
-        while left.num_rows >= size:
-            yield left.slice(0, size)
-            left = left.slice(size)
-    if left is not None and left.num_rows:
-        yield left

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,8 +13,10 @@ from arrowgraph.exceptions import DatasetError, NotFoundError, StaleDatasetError
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.meta import DataFile, Meta
 from arrowgraph.storage.meta_file import read_meta
+from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.sql import read_parquet
 from arrowgraph.storage.views import view_statements
+from arrowgraph.util.cache import user_cache
 
 INDEX_FOLDER = ".index"
 
@@ -30,6 +32,13 @@ class Snapshot:
     def open(cls, path: str | os.PathLike[str]) -> Snapshot:
         folder = Path(path).expanduser()
         return cls(folder.resolve(), read_meta(folder))
+
+    def with_memory_limit(self, limit: int | str | None) -> Snapshot:
+        """The same version, with `limit` in place of the conversion's for building its index."""
+        if limit is None:
+            return self
+        options = {**self.meta.options, "memory_limit": parse_size(limit)}
+        return Snapshot(self.path, replace(self.meta, options=options))
 
     def check_current(self) -> None:
         """Raise unless this version's files are still the dataset's. Appends leave them so."""
@@ -120,8 +129,7 @@ class Snapshot:
                 return inside
         except OSError:
             pass
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        outside = cache / "arrowgraph" / Path(self.meta.dataset_id).name
+        outside = user_cache() / Path(self.meta.dataset_id).name
         try:
             outside.mkdir(parents=True, exist_ok=True)
         except OSError as error:

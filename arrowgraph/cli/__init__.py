@@ -1,0 +1,5 @@
+"""The `arrowgraph` command."""
+
+from arrowgraph.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,33 @@
+"""The command group, and how errors reach a terminal."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from arrowgraph.constants import VERSION
+from arrowgraph.exceptions import ArrowGraphError
+
+_COMMANDS = ("convert", "info", "sql", "report", "export", "verify", "compact")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return (
+            import_module(f"arrowgraph.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+        )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ArrowGraphError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="arrowgraph")
+def main() -> None:
+    """Convert graphs to Parquet and DeepGNN binaries, and look at them with SQL."""

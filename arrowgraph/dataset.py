@@ -1,0 +1,273 @@
+"""The front door: `convert`, `open` and `Dataset`.
+
+Most imports wait until a method needs them, so that looking at a dataset never loads torch or numba.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from arrowgraph.exceptions import ArgumentError
+from arrowgraph.inspection.summary import Summary, summarize
+from arrowgraph.storage.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    import duckdb
+    import numpy as np
+    import pyarrow as pa
+
+    from arrowgraph.batching.stream import BatchStream
+    from arrowgraph.core import DGraph
+    from arrowgraph.ingest.specs import Column, OptionalColumn
+    from arrowgraph.inspection.verification import Verified
+    from arrowgraph.storage.connection import Database
+    from arrowgraph.timedelta import TimeDeltaDG
+
+PathLike = str | os.PathLike[str]
+
+
+def open(path: PathLike, *, memory_limit: int | str | None = None) -> Dataset:
+    """The dataset's current version. Only meta.json is read.
+
+    `memory_limit`, like `"2GB"`, bounds its queries and the building of its index.
+    """
+    return Dataset(Snapshot.open(path), memory_limit)
+
+
+def convert(
+    source: Any,
+    dest: PathLike,
+    *,
+    src: Column | None = None,
+    dst: Column | None = None,
+    time: OptionalColumn = None,
+    type: OptionalColumn = None,
+    weight: OptionalColumn = None,
+    removed_at: OptionalColumn = None,
+    features: Sequence[Column] = (),
+    categorical: Sequence[Column] = (),
+    time_unit: TimeDeltaDG | str | None = None,
+    time_format: str | None = None,
+    time_zone: str | None = None,
+    src_type: str | None = None,
+    dst_type: str | None = None,
+    edge_type: str | None = None,
+    names: Sequence[str] | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip_rows: int | None = None,
+    ids: Literal["keep", "dense"] | None = None,
+    decoder: Any = None,
+    dtypes: Mapping[str, Any] | None = None,
+    partitions: int | None = None,
+    binary: bool = True,
+    mode: Literal["create", "overwrite", "append"] = "create",
+    on_error: Literal["raise", "skip"] = "raise",
+    memory_limit: int | str | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> Dataset:
+    """Stream `source` into the dataset folder `dest`, in bounded memory, and commit it in one step.
+
+    `source` is a path, glob, folder or list of them; an Arrow table or stream; a DataFrame; records
+    for a `decoder`; `Edges` and `Nodes`, or a TOML file of them; or a DeepGNN folder. Rows may be
+    in any order. A column is a name, a dotted path or a 0-based position. Left out, it is found
+    by its usual names; False says that there is none. With `progress`, a terminal shows a bar, and
+    the end a summary. docs/convert.md describes every argument.
+    """
+    given = locals()
+    from dataclasses import fields
+
+    from arrowgraph.ingest.conversion import convert_source
+    from arrowgraph.ingest.settings import Settings
+    from arrowgraph.ingest.specs import Edges
+
+    spec = Edges(**{item.name: given[item.name] for item in fields(Edges)})
+    settings = Settings(**{item.name: given[item.name] for item in fields(Settings)})
+    dataset = Dataset(convert_source(spec, dest, settings, progress=progress), memory_limit)
+    if progress:
+        print(dataset)
+    return dataset
+
+
+class Dataset:
+    """One version of a dataset folder, from `open` or `convert`.
+
+    It keeps that version across appends, and raises `StaleDatasetError` once the folder has been
+    overwritten or compacted. A pickled copy sees the same version.
+    """
+
+    def __init__(self, snapshot: Snapshot, memory_limit: int | str | None = None) -> None:
+        self._snapshot = snapshot.with_memory_limit(memory_limit)
+        self._memory_limit = memory_limit
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._snapshot, self._memory_limit)
+
+    def __repr__(self) -> str:
+        return repr(self.info())
+
+    def _repr_html_(self) -> str:
+        return self.info()._repr_html_()
+
+    @property
+    def path(self) -> Path:
+        return self._snapshot.path
+
+    @property
+    def version(self) -> int:
+        """1 at first, and one more with each commit."""
+        return self._snapshot.meta.version
+
+    @property
+    def num_edges(self) -> int:
+        return self._snapshot.meta.tables["edges"].rows
+
+    @property
+    def num_nodes(self) -> int:
+        """How many nodes there are. A graph's `num_nodes` is the highest id plus one."""
+        return self._snapshot.meta.tables["nodes"].rows
+
+    def info(self) -> Summary:
+        """Counts, time span, schema and sizes, as a dict that prints as a table."""
+        return summarize(self._snapshot)
+
+    def verify(self) -> Verified:
+        """Read every file. Raises a `DatasetError` that names all that is damaged."""
+        from arrowgraph.inspection.verification import verify
+
+        return verify(self._current(), self._memory_limit)
+
+    def compact(self, *, partitions: int | None = None, progress: bool = True) -> Dataset:
+        """Merge the folder's appends, and give the new version. This one is stale afterwards."""
+        from arrowgraph.ingest.compaction import compact
+        from arrowgraph.ingest.settings import Settings
+
+        settings = Settings(partitions=partitions, memory_limit=self._memory_limit)
+        return Dataset(
+            compact(self._current().path, settings, progress=progress), self._memory_limit
+        )
+
+    def sql(self, query: str, params: Any = None) -> duckdb.DuckDBPyRelation:
+        """A lazy DuckDB relation over the views `edges` and `nodes`; errors are DuckDB's own.
+
+        `params` fills the query's `?` or `$name` places.
+        """
+        return self._cursor().sql(query, params=params)
+
+    def attach(self, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+        """Define the views and macros, as temporary ones, on the caller's own connection."""
+        from arrowgraph.storage.macros import all_statements
+
+        for statement in all_statements(self._current(), temporary=True):
+            connection.execute(statement)
+        return connection
+
+    def graph(
+        self,
+        features: Sequence[str] | None = None,
+        label: str | Sequence[str] | None = None,
+        columns: Sequence[str] = (),
+        engine: Literal["index", "sql"] = "index",
+    ) -> DGraph:
+        """A lazy view of all events.
+
+        `features` are the columns of `edge_x` (left out: those given to `convert`), `label` those
+        of `edge_y`, and `columns` any more for the batch. `engine="sql"` builds no index.
+        """
+        from arrowgraph.core.opening import open_graph
+
+        return open_graph(
+            self._current(), features=features, label=label, columns=columns, engine=engine
+        )
+
+    def batches(
+        self, query: str, cls: type, batch_size: int, *, params: Any = None, **options: Any
+    ) -> BatchStream:
+        """The query's rows as `Batch[cls]`, streamed anew for each pass. See docs/batches.md."""
+        from functools import partial
+
+        from arrowgraph.batching.stream import stream_batches
+
+        return stream_batches(partial(self._reader, query, params), cls, batch_size, **options)
+
+    def to_ids(
+        self, keys: Any, type: str | int | None = None, missing: str | int = "raise"
+    ) -> np.ndarray:
+        """The int64 ids of `keys`, in their shape.
+
+        `type` is needed where each node type has its own keys. An unknown key raises, unless
+        `missing` is the id to give instead, such as -1.
+        """
+        from arrowgraph.storage.key_lookup import ids_of
+
+        return ids_of(self._cursor(), self._snapshot.meta, keys, type, missing)[()]
+
+    def to_keys(self, ids: Any) -> np.ndarray:
+        """The keys of `ids`, in their shape. The padding id -1 gives None, in an object array."""
+        from arrowgraph.storage.key_lookup import keys_of
+
+        return keys_of(self._cursor(), ids)[()]
+
+    def node_table(self, ids: Any, **columns: Any) -> pa.Table:
+        """Results under the users' own keys: `ds.node_table(ids, embedding=tensor)`.
+
+        The table has `id`, `key`, `type_name` if there are several node types, and `columns`, each
+        with one row an id. It shares memory with contiguous CPU tensors.
+        """
+        from arrowgraph.storage.key_lookup import node_table
+
+        return node_table(self._cursor(), self._snapshot.meta, ids, columns)
+
+    def report(self, path: PathLike) -> Path:
+        """Write one self-contained HTML page on what the graph holds and what may spoil training."""
+        from arrowgraph.inspection.report import write_report
+
+        write_report(self._current(), path, memory_limit=self._memory_limit)
+        return Path(path)
+
+    def export(
+        self, dest: PathLike, *, where: str | None = None, format: str | None = None, **options: Any
+    ) -> Any:
+        """Write the edges that pass `where` as a file or a smaller dataset. See docs/inspect.md."""
+        from arrowgraph.inspection.export import export
+
+        return export(self._current(), dest, where=where, format=format, **options)
+
+    def to_networkx(self, **options: Any) -> Any:
+        """The graph in memory, as NetworkX has it. See docs/inspect.md."""
+        from arrowgraph.inspection.in_memory import to_networkx
+
+        return to_networkx(self._current(), **options)
+
+    def to_pyg(self, *args: Any, **options: Any) -> Any:
+        """The graph in memory, as PyG's `Data`, `HeteroData` or `TemporalData`."""
+        from arrowgraph.inspection.in_memory import to_pyg
+
+        return to_pyg(self._current(), *args, **options)
+
+    def _current(self) -> Snapshot:
+        self._snapshot.check_current()
+        return self._snapshot
+
+    def _cursor(self) -> duckdb.DuckDBPyConnection:
+        self._snapshot.check_current()
+        return self._database.cursor()
+
+    def _reader(self, query: str, params: Any) -> pa.RecordBatchReader:
+        if (relation := self.sql(query, params)) is None:
+            raise ArgumentError(f"The query must give rows, and {query!r} gives none.")
+        return relation.to_arrow_reader(8192)
+
+    @cached_property
+    def _database(self) -> Database:
+        from arrowgraph.storage.connection import Database
+        from arrowgraph.storage.macros import all_statements
+
+        return Database(all_statements(self._snapshot), memory_limit=self._memory_limit)

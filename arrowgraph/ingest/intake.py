@@ -1,0 +1,230 @@
+"""Reading a conversion's sources into staged rows."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from arrowgraph.exceptions import ArgumentError
+from arrowgraph.ingest.key_spaces import node_types_of, with_node_types
+from arrowgraph.ingest.ledger import Ledger
+from arrowgraph.ingest.readers import open_source
+from arrowgraph.ingest.readers.base import Source, Wanted
+from arrowgraph.ingest.readers.files import expand
+from arrowgraph.ingest.records import RecordChunk
+from arrowgraph.ingest.rows.columns import read_column
+from arrowgraph.ingest.rows.from_records import RecordRules
+from arrowgraph.ingest.rows.from_table import TableRules
+from arrowgraph.ingest.rows.model import CheckedChunk, TypeLabel
+from arrowgraph.ingest.rows.roles import EDGE_ROLES, resolve_roles
+from arrowgraph.ingest.rows.ticks import ORDER_ONLY, TimeColumn
+from arrowgraph.ingest.specs import Edges, Nodes
+from arrowgraph.ingest.stored_specs import identity, to_stored, use_of, with_stored
+from arrowgraph.ingest.type_names import TypeNames
+from arrowgraph.ingest.writing.staging import stage_chunk
+from arrowgraph.ingest.writing.tasks import Job
+from arrowgraph.ingest.writing.version import Intake
+from arrowgraph.storage.feature_types import is_text
+from arrowgraph.storage.meta import Meta
+from arrowgraph.timedelta import as_time_delta
+
+_RECORDS = ["records"]  # the ledger's word for files that are read as graph records
+_RECORD_ARGUMENTS = {"time_unit", "encoding"}
+
+
+class Reading:
+    """Fills `intake` from sources. `base` is the version that an append adds to."""
+
+    def __init__(self, job: Job, base: Meta | None) -> None:
+        self._job, self._base, self._notify = job, base, job.reporter.notice
+        self._ledger = Ledger(base.sources if base else (), self._notify)
+        options = dict(base.options) if base else {**job.settings.stored(), "tables": []}
+        options["tables"] = list(options["tables"])
+        self.intake = Intake(
+            node_types=TypeNames("node", base.node_types if base else ()),
+            edge_types=TypeNames("edge", base.edge_types if base else ()),
+            typed_keys=bool(base and base.typed_keys),
+            from_records=options.get("from_records", False),
+            declared_spaces=set(options.get("declared_spaces", ())),
+            options=options,
+            sources=self._ledger.entries,
+            split=base.split if base else None,
+        )
+        self._rows_read = 0
+
+    def read_tables(self, specs: Sequence[Edges | Nodes], *, plain: bool) -> None:
+        """`plain` says that the user gave one source, and not `Edges` and `Nodes`."""
+        stored = self.intake.options["tables"]
+        specs = with_node_types(
+            [with_stored(spec, stored, plain=plain) for spec in specs], self._base
+        )
+        self.intake.typed_keys = None not in node_types_of(specs[0])
+        for spec in specs:
+            source = self._open(spec)
+            if (
+                plain
+                and spec.given().keys() <= _RECORD_ARGUMENTS
+                and self._read_if_records(spec, source)
+            ):
+                continue
+            resolved = resolve_roles(spec, source, self._notify)
+            if source_left := self._new_files(spec, source, use_of(to_stored(resolved))):
+                self._read_table(resolved, source_left)
+
+    def read_decoded(self, spec: Edges, decoder: Any) -> None:
+        from arrowgraph.ingest.decoding import decode_records
+
+        settings, source = self._job.settings, spec.source
+        if _names_files(source):
+            files = expand(source)
+            repeats = self._ledger.admit(files, _RECORDS)
+            if not (source := [file for file in files if file not in repeats]):
+                return
+        made_by = decoder if isinstance(decoder, type) else type(decoder)
+        self.intake.options.setdefault("decoder", f"{made_by.__module__}:{made_by.__qualname__}")
+        options = spec.read_options(settings.chunk_bytes)
+        chunks = decode_records(
+            source,
+            decoder,
+            options=options,
+            workers=settings.threads,
+            skip_errors=settings.skip_errors,
+        )
+        self._read_records(spec, chunks)
+
+    def read_binaries(self, spec: Edges, folder: os.PathLike[str]) -> None:
+        from arrowgraph.ingest.deepgnn_folder import read_deepgnn
+
+        settings = self._job.settings
+        self._read_records(spec, read_deepgnn(folder, settings.dtypes, settings.chunk_bytes))
+
+    def stage(self, rules: Callable[[Any], CheckedChunk], chunks: Iterable[Any]) -> None:
+        job, intake, first = self._job, self.intake, len(self.intake.rows)
+        job.reporter.stage("Reading")
+        task = partial(stage_chunk, rules, job.work.scratch, job.settings.skip_errors)
+        for staged in job.map(task, chunks):
+            intake.rows += staged.rows
+            intake.rejects += [staged.rejects] if staged.rejects else []
+            if staged.from_records:
+                intake.from_records = True
+                intake.declared_spaces.add(0)
+            for notice in staged.notices:
+                self._notify(notice)
+            self._rows_read += sum(rows.count for rows in staged.rows)
+            job.reporter.update(staged.progress, f"{self._rows_read:,} rows")
+        # Node records go first, so that dense ids do not depend on where the chunks were cut.
+        intake.rows[first:] = sorted(intake.rows[first:], key=lambda rows: rows.table != "nodes")
+        intake.options.update(
+            from_records=intake.from_records, declared_spaces=sorted(intake.declared_spaces)
+        )
+
+    def _open(self, spec: Edges | Nodes, **leaving_out: Any) -> Source:
+        roles = [getattr(spec, role, None) for role in (*EDGE_ROLES, "key")]
+        mentioned = [
+            each
+            for each in (*roles, *spec.features)
+            if isinstance(each, str) and not each.isdigit()
+        ]
+        options = spec.read_options(self._job.settings.chunk_bytes)
+        return open_source(spec.source, options, mentioned, **leaving_out)
+
+    def _new_files(self, spec: Edges | Nodes, source: Source, use: Sequence[Any]) -> Source | None:
+        if not (repeats := self._ledger.admit(source.files, use)):
+            return source
+        return self._open(spec, without=repeats) if len(repeats) < len(source.files) else None
+
+    def _read_if_records(self, spec: Edges | Nodes, source: Source) -> bool:
+        if not {"src", "dst", "type", "weight"} <= set(source.schema.names):
+            return False  # spares most conversions the import
+        from arrowgraph.ingest.decoding import graph_records, is_graph_records
+
+        if not is_graph_records(source.schema):
+            return False
+        if source_left := self._new_files(spec, source, _RECORDS):
+            self._read_records(spec, graph_records(source_left))
+        return True
+
+    def _read_records(self, spec: Edges | Nodes, chunks: Iterable[RecordChunk]) -> None:
+        if extra := sorted(spec.given().keys() - _RECORD_ARGUMENTS):
+            raise ArgumentError(
+                f"Graph records bring their own columns, so leave out {', '.join(extra)}."
+            )
+        if self.intake.typed_keys:
+            raise ArgumentError(
+                "The dataset has a key space for each node type, so it cannot take graph records, "
+                "whose ids share one. Append Edges and Nodes, or convert to another folder."
+            )
+        unit = spec.time_unit or (self._base.time_unit if self._base else ORDER_ONLY)
+        self.stage(RecordRules(as_time_delta(unit)), chunks)
+
+    def _read_table(self, spec: Edges | Nodes, source: Source) -> None:
+        intake = self.intake
+        names = node_types_of(spec)
+        spaces = [
+            0 if name is None else intake.node_types.number(name, source.name) for name in names
+        ]
+        if isinstance(spec, Nodes) and not spec.time:
+            intake.declared_spaces.add(spaces[0])
+        fixed = self._base.time_unit if self._base and self._base.temporal else None
+        times = {
+            role: TimeColumn(name, spec, source.decimal, fixed, partial(_column, source, name))
+            for role in ("time", "removed_at")
+            if (name := getattr(spec, role, False))
+        }
+        rules = TableRules(spec, spaces, self._type_label(spec), times)
+        self.stage(rules, source.chunks(self._wanted(spec, source)))
+        stored = to_stored(replace(spec, time_format=times["time"].format) if times else spec)
+        if identity(stored) not in map(identity, intake.options["tables"]):
+            intake.options["tables"].append(stored)
+
+    def _type_label(self, spec: Edges | Nodes) -> TypeLabel:
+        if isinstance(spec, Nodes):
+            return spec.node_type or self.intake.node_types.default()
+        if spec.edge_type is None and spec.src_type is not None:
+            return f"{spec.src_type}_to_{spec.dst_type}"
+        return spec.edge_type or "edge"
+
+    def _wanted(self, spec: Edges | Nodes, source: Source) -> Wanted:
+        roles = [getattr(spec, role, False) for role in ("src", "dst", "key", "time", "removed_at")]
+        verbatim = {str(name) for name in (*roles, *spec.categorical) if name}
+        if self._base is not None:
+            # Digits in a column that the dataset has as text are text, whatever this file suggests.
+            stored = self._base.tables.get(identity(to_stored(spec))[0])
+            text = (
+                {each.name.casefold() for each in stored.schema if is_text(each.type)}
+                if stored
+                else ()
+            )
+            verbatim |= {name for name in source.schema.names if name.casefold() in text}
+            if isinstance(spec, Edges) and not all(
+                map(str.isdigit, set(self._base.edge_types) - {"edge"})
+            ):
+                verbatim.add(str(spec.type))
+        numeric = {str(name) for name in (*spec.features, spec.weight) if name} - verbatim
+        return Wanted(verbatim, numeric, notify=self._notify)
+
+
+def _column(source: Source, name: str) -> Iterator[pa.Array]:
+    top = [name] if name in source.schema.names else None  # a nested one needs its parent
+    for chunk in source.chunks(Wanted(verbatim=[name], only=top)):
+        yield read_column(chunk, name, required=False)
+
+
+def _names_files(source: Any) -> bool:
+    """A list of strings may also be the lines for a decoder."""
+    if isinstance(source, list | tuple) and source:
+        first = source[0]
+        if isinstance(first, str):
+            return os.path.exists(os.path.expanduser(first)) or _matches_files(first)
+        source = first
+    return isinstance(source, str | os.PathLike)
+
+
+def _matches_files(pattern: str) -> bool:
+    try:
+        return bool(expand(pattern))
+    except (OSError, ValueError):
+        return False

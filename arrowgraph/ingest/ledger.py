@@ -1,0 +1,54 @@
+"""The files that a dataset has taken in, so that an append can be run again."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from arrowgraph.exceptions import InputError
+from arrowgraph.storage.checksums import checksum
+
+Entry = Mapping[str, Any]
+
+
+class Ledger:
+    """`entries` has the `earlier` files, then those that `admit` has let in."""
+
+    def __init__(self, earlier: Sequence[Entry], notify: Callable[[str], None]) -> None:
+        self._earlier, self._notify = earlier, notify
+        self.entries = list(earlier)
+
+    def admit(self, files: Sequence[Path], use: Sequence[Any]) -> list[Path]:
+        """Record `files` as read for `use`, and give back those that were, by their content."""
+        same_use = [entry for entry in self._earlier if entry["use"] == list(use)]
+        by_path = {entry["path"]: entry for entry in same_use}
+        checksums = {entry["checksum"] for entry in same_use}
+        repeats = []
+        for file in filter(Path.is_file, files):
+            try:
+                entry = _entry(file, by_path.get(os.path.abspath(file)))
+            except OSError as error:
+                raise InputError(f"Cannot read {file}: {error.strerror}.") from error
+            if entry["checksum"] in checksums:
+                repeats.append(file)
+            else:
+                self.entries.append({**entry, "use": list(use)})
+        if repeats:
+            others = f" and {len(repeats) - 1:,} more files are" if repeats[1:] else " is"
+            self._notify(f"{repeats[0]}{others} already in the dataset, and skipped.")
+        return repeats
+
+
+def _entry(file: Path, before: Entry | None) -> Entry:
+    status = file.stat()
+    entry = {"path": os.path.abspath(file), "size": status.st_size, "modified": status.st_mtime_ns}
+    if before is not None:
+        if entry.items() <= before.items():
+            return before  # so that a nightly glob does not read all the old files again
+        grown = 0 < before["size"] < status.st_size
+        if grown and checksum(file, before["size"]) == before["checksum"]:
+            raise InputError(
+                f"{file} has grown since it was taken in, so its first rows are in the dataset "
+                "already. Append only the new rows, from a file of their own, or use --overwrite."
+            )
+    return {**entry, "checksum": checksum(file)}

@@ -1,0 +1,59 @@
+"""A column of node keys or type names, as int64 or string and never changed on the way."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrowgraph.exceptions import InputError
+from arrowgraph.ingest.rows.rejects import Screen, is_null
+
+_MAX_INT64 = 2**63 - 1
+
+
+def clean_keys(column: pa.Array, name: str, screen: Screen) -> pa.Array:
+    """`column` as int64 or string, without nulls. Rows that have no usable key are refused."""
+    screen.refuse(is_null(column), f"column {name!r} is empty")
+    kind = column.type
+    if pa.types.is_floating(kind):
+        return _whole_floats(column, name, screen)
+    if pa.types.is_integer(kind) and (pc.max(column).as_py() or 0) <= _MAX_INT64:
+        return column.cast(pa.int64()).fill_null(0)
+    if isinstance(kind, pa.UuidType):
+        column = _uuid_text(column.storage)
+    try:
+        text = column.cast(pa.string()).fill_null("")
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise InputError(
+            f"{screen.origin}: column {name!r} holds {kind}, which is neither integers nor UTF-8 "
+            "text. Choose another column; a nested one is named by its path, like 'user.id'."
+        ) from None
+    screen.refuse(np.asarray(pc.equal(text, "")), f"column {name!r} is empty")
+    return text
+
+
+def as_integers(keys: pa.Array) -> pa.Array | None:
+    """The keys as int64 if each is an integer's one plain spelling: `7`, but not `007` or `+7`."""
+    if keys.type == pa.int64():
+        return keys
+    try:
+        integers = keys.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    return integers if integers.cast(pa.string()).equals(keys) else None
+
+
+def _whole_floats(column: pa.Array, name: str, screen: Screen) -> pa.Array:
+    # pandas makes floats of integers beside a missing value. Large ones have lost digits by now.
+    values = column.fill_null(0).to_numpy()
+    exact = np.abs(values.astype(np.float64)) < 2.0 ** (np.finfo(values.dtype).nmant + 1)
+    usable = exact & (values == np.floor(values))
+    reason = f"column {name!r} must hold integers or text, but has the floating-point value"
+    screen.refuse(~usable, reason, column)
+    return pa.array(np.where(usable, values, 0).astype(np.int64))
+
+
+def _uuid_text(column: pa.Array) -> pa.Array:
+    filled = column.fill_null(bytes(16))
+    raw = filled.buffers()[1][16 * filled.offset : 16 * (filled.offset + len(filled))]
+    digits = np.frombuffer(raw.to_pybytes().hex().encode(), np.uint8).reshape(-1, 32)
+    return pa.array(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).view("S36").ravel())

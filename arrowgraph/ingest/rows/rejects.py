@@ -1,0 +1,77 @@
+"""Bad rows: an error for the first, or a table of all."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrowgraph.exceptions import InputError
+
+REJECTS = pa.schema([("file", pa.string()), ("row", pa.int64()), ("reason", pa.string())])
+
+
+class Screen:
+    """Collects the bad rows of one chunk, each with the first reason found.
+
+    `places` has each row's place in the file, and `good` is true for the rows not refused so far.
+    `unread` are the rows that the reader has refused already.
+    """
+
+    def __init__(
+        self, origin: str, unit: str, places: np.ndarray, unread: Sequence[tuple[int, str]] = ()
+    ) -> None:
+        self.origin, self.unit, self.places = origin, unit, places
+        self.good = np.ones(len(places), bool)
+        self._found = [REJECTS.empty_table()]
+        if unread:
+            rows, reasons = zip(*unread, strict=True)
+            self._add(pa.array(rows, pa.int64()), pa.array(reasons, pa.string()))
+
+    def refuse(self, bad: np.ndarray, reason: str, values: pa.Array | None = None) -> None:
+        """Refuse the rows where `bad` is true. Given `values`, the reason ends with the row's."""
+        if not (bad := bad & self.good).any():
+            return
+        reasons = pa.repeat(reason, int(bad.sum()))
+        if values is not None:
+            shown = values.filter(bad).cast(pa.string()).fill_null("nothing")
+            reasons = pc.binary_join_element_wise(reasons, shown, " ")
+        self.good &= ~bad
+        self._add(pa.array(self.places[bad]), reasons)
+
+    def refuse_each(self, positions: np.ndarray, reasons: Sequence[str]) -> None:
+        new = self.good[positions]
+        self.good[positions] = False
+        self._add(pa.array(self.places[positions[new]]), pa.array(reasons, pa.string()).filter(new))
+
+    def error(self, position: int, reason: str) -> InputError:
+        """An error about one row that skipping must not hide."""
+        return InputError(f"{self.origin}, {self.unit} {self.places[position]}: {reason}")
+
+    def _add(self, rows: pa.Array, reasons: pa.Array) -> None:
+        origin = self.origin.encode(errors="backslashreplace").decode()  # names need not be UTF-8
+        self._found.append(pa.table([pa.repeat(origin, len(rows)), rows, reasons], schema=REJECTS))
+
+    @property
+    def rejects(self) -> pa.Table:
+        return pa.concat_tables(self._found)
+
+
+def settle(rejects: pa.Table, unit: str, skip_errors: bool) -> pa.Table:
+    """One chunk's rejects in file order or, unless they are to be skipped, an error."""
+    if not rejects.num_rows:
+        return rejects
+    rejects = rejects.take(np.argsort(rejects["row"].to_numpy(), kind="stable"))
+    if skip_errors:
+        return rejects
+    file, row, reason = rejects.slice(0, 1).to_pylist()[0].values()
+    raise InputError(
+        f"{file}, {unit} {row}: {reason.rstrip('.')}. Correct it, or set such rows aside with "
+        '--on-error skip (on_error="skip").'
+    )
+
+
+def is_null(column: pa.Array) -> np.ndarray:
+    if not column.null_count:
+        return np.zeros(len(column), bool)
+    return np.asarray(column.is_null())

@@ -1,0 +1,1 @@
+"""From checked rows to a dataset's files: staging, key mapping, sorting and writing."""

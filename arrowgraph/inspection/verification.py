@@ -1,0 +1,180 @@
+"""Checking that a dataset's files are whole and agree with meta.json and with each other."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from arrowgraph.exceptions import DatasetError
+from arrowgraph.ingest.writing.ordering import is_sorted
+from arrowgraph.storage.checksums import checksum
+from arrowgraph.storage.connection import Database
+from arrowgraph.storage.meta import DataFile
+from arrowgraph.storage.sizes import format_size
+from arrowgraph.storage.snapshot import Snapshot
+
+_PROBLEMS_SHOWN = 50
+_CHUNK_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Verified:
+    """What `verify` read and found whole."""
+
+    files: int
+    bytes: int
+
+    def __str__(self) -> str:
+        return f"OK: {self.files:,} files ({format_size(self.bytes)}) are whole and agree."
+
+
+def verify(snapshot: Snapshot, memory_limit: int | str | None = None) -> Verified:
+    """Raise a `DatasetError` that names every problem, if there is one."""
+    files = snapshot.meta.files
+    problems = [problem for file in files if (problem := _file_problem(snapshot, file))]
+    if not problems:  # what damaged files hold would only repeat it
+        with Database(memory_limit=memory_limit) as database:
+            problems = [
+                *(
+                    each
+                    for table in snapshot.meta.tables
+                    for each in _row_problems(snapshot, table)
+                ),
+                *_graph_problems(snapshot, database.cursor()),
+                *_binary_problems(snapshot, database.cursor()),
+            ]
+    if not problems:
+        return Verified(len(files), sum(file.size for file in files))
+    snapshot.check_current()
+    if (more := len(problems) - _PROBLEMS_SHOWN) > 0:
+        problems[_PROBLEMS_SHOWN:] = [f"and {more:,} more"]
+    listed = "".join(f"\n  {problem}" for problem in problems)
+    raise DatasetError(
+        f"{snapshot.path} is damaged:{listed}\nRestore these files, or convert the source again."
+    )
+
+
+def _file_problem(snapshot: Snapshot, file: DataFile) -> str | None:
+    path = snapshot.path / file.path
+    try:
+        if (size := path.stat().st_size) != file.size:
+            return f"{file.path} has {size:,} bytes, not {file.size:,}"
+        if checksum(path) != file.checksum:
+            return f"{file.path} does not have the checksum that it was written with"
+    except FileNotFoundError:
+        return f"{file.path} is missing"
+    except OSError as error:
+        return f"{file.path} cannot be read: {error.strerror}"
+    return None
+
+
+def _row_problems(snapshot: Snapshot, table: str) -> Iterator[str]:
+    """Each file's count and time range, and the order within one commit's files."""
+    stored = snapshot.meta.tables[table]
+    wanted = {"nodes": ["id"], "rejects": ["row"]}.get(table, ["time", "eid"])
+    keys = [name for name in wanted if name in stored.schema.names]
+    for _, files in groupby(stored.files, lambda file: (file.version, file.replaces)):
+        last = [np.empty(0, np.int64)] * len(keys)
+        for file in files:
+            rows, ordered, times = 0, True, []
+            for batch in snapshot.scan(table, keys, [file]):
+                columns = [column.to_numpy(zero_copy_only=False) for column in batch.columns]
+                ordered &= is_sorted([np.append(*pair) for pair in zip(last, columns, strict=True)])
+                last, rows = [column[-1:] for column in columns], rows + batch.num_rows
+                times += [columns[0].min(), columns[0].max()] if keys[0] == "time" else []
+            if rows != file.rows:
+                yield f"{file.path} has {rows:,} rows, and meta.json says {file.rows}"
+            if not ordered and table != "rejects":
+                yield f"{file.path} is not in order of {' and '.join(keys)}"
+            if (min(times, default=None), max(times, default=None)) != (
+                file.min_time,
+                file.max_time,
+            ):
+                yield f"{file.path} has another time range than meta.json says"
+
+
+def _graph_problems(snapshot: Snapshot, cursor: duckdb.DuckDBPyConnection) -> Iterator[str]:
+    meta, nodes = snapshot.meta, snapshot.table_sql("nodes")
+    for table, counts in (("nodes", meta.node_counts), ("edges", meta.edge_counts)):
+        query = f"SELECT type, count(*) FROM {snapshot.table_sql(table)} WHERE type >= 0 GROUP BY 1"
+        if dict(cursor.sql(query).fetchall()) != {
+            n: count for n, count in enumerate(counts) if count
+        }:
+            yield f"{table}/ has other counts by type than meta.json says"
+    query = f"SELECT count(*), count(DISTINCT id), max(id) FROM {nodes}"
+    if cursor.sql(query).fetchall() != [(*[meta.tables["nodes"].rows] * 2, meta.max_node_id)]:
+        yield "nodes/ repeats an id, or has other ids than meta.json says"
+    for table in (name for name in meta.tables if name not in ("nodes", "rejects")):
+        source, rows = snapshot.table_sql(table), meta.tables[table].rows
+        # Equal sums of hashes show that the `eid`s are 0..n-1, without sorting them.
+        query = (
+            f"SELECT sum(hash(eid)) FROM {source} EXCEPT SELECT sum(hash(range)) FROM range({rows})"
+        )
+        if cursor.sql(query).fetchall():
+            yield f"{table}/ does not have each eid from 0 to {rows - 1:,} once"
+        for end in ("src", "dst") if table == "edges" else ("id",):
+            query = f"SELECT e.{end} FROM {source} e ANTI JOIN {nodes} n ON e.{end} = n.id LIMIT 1"
+            for (stray,) in cursor.sql(query).fetchall():
+                yield f"{table}/ has the {end} {stray}, which is not in nodes/"
+
+
+def _binary_problems(snapshot: Snapshot, cursor: duckdb.DuckDBPyConnection) -> Iterator[str]:
+    meta = snapshot.meta
+    if meta.deepgnn is None:
+        return
+    from arrowgraph.binary.records import read_records
+    from arrowgraph.ingest.writing.binary_records import binary_records
+
+    try:
+        partitions = range(len(meta.deepgnn["partitions"]))
+        found = _digests(
+            cursor,
+            (
+                each
+                for number in partitions
+                for each in read_records(snapshot.path, number, _CHUNK_BYTES)
+            ),
+        )
+    except (DatasetError, FileNotFoundError, KeyError) as error:
+        yield f"the binaries cannot be read: {error}"
+        return
+    tables = ("nodes", "edges")
+    expected = _digests(
+        cursor,
+        (
+            each
+            for name in tables
+            for each in binary_records(snapshot, name, meta.tables[name].files)
+        ),
+    )
+    for kind in ("node", "edge"):
+        if found[kind] != expected[kind]:
+            yield f"the binaries' {kind}s are not those of {kind}s/"
+        counts = dict(enumerate(meta.deepgnn[f"{kind}_count_per_type"]))
+        held = {number: count for number, (count, _) in found[kind].items()}
+        if {n: count for n, count in counts.items() if count} != held or sum(
+            held.values()
+        ) != meta.deepgnn[f"{kind}_count"]:
+            yield f"the binaries have other {kind} counts than meta.json says"
+
+
+def _digests(
+    cursor: duckdb.DuckDBPyConnection, tables: Iterable[pa.Table]
+) -> dict[str, dict[int, tuple[int, int]]]:
+    """For nodes and for edges, each type's count and a hash of its records in any order."""
+    digests: dict[str, dict[int, tuple[int, int]]] = {"node": {}, "edge": {}}
+    for records in tables:
+        cursor.register("records", records)
+        # The binaries keep a node's weight only approximately, in its alias table.
+        rows = cursor.sql("""
+            SELECT if(dst = -1, 'node', 'edge'), type, count(*), sum(hash(
+                src, dst, if(dst = -1, NULL, hash(weight::FLOAT, created_at, removed_at)),
+                slot_sizes, payload
+            )) FROM records GROUP BY 1, 2""").fetchall()
+        for kind, number, count, digest in rows:
+            before = digests[kind].get(number, (0, 0))
+            digests[kind][number] = (before[0] + count, before[1] + digest)
+    return digests
