@@ -6,7 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from arrowgraph.inspection.wording import counted, moment_text, printable, shortened, unit_text
+from arrowgraph.inspection.wording import (
+    counted,
+    is_untyped,
+    moment_text,
+    printable,
+    shortened,
+    unit_text,
+)
 from arrowgraph.storage.meta import Feature, Meta, TableMeta
 from arrowgraph.storage.sizes import format_size
 from arrowgraph.storage.snapshot import Snapshot
@@ -24,10 +31,13 @@ class Summary(dict[str, Any]):
 
     def lines(self) -> list[tuple[str, str]]:
         """(label, text) pairs. Long lists are cut short here; the dict has them whole."""
-        return [(label, printable(text)) for label, text in _lines(self)]
+        return [(label, printable(text)) for label, text in self._lines()]
 
     def __repr__(self) -> str:
-        return aligned(self._title(), self.lines())
+        lines = self.lines()
+        width = max(len(label) for label, _ in lines)
+        rows = (f"  {label:<{width}}  {text}" for label, text in lines)
+        return "\n".join([printable(self._title()), *rows])
 
     def _repr_html_(self) -> str:
         cell = 'style="text-align: left; vertical-align: top"'
@@ -41,7 +51,10 @@ class Summary(dict[str, Any]):
         printer.text(repr(self))  # IPython would otherwise print it as any other dict
 
     def _title(self) -> str:
-        return printable(f"Dataset {self['path']} (version {self['version']})")
+        return f"Dataset {self['path']} (version {self['version']})"
+
+    def _lines(self) -> Iterator[tuple[str, str]]:
+        return _dataset_lines(self)
 
 
 def summarize(snapshot: Snapshot) -> Summary:
@@ -72,11 +85,6 @@ def summarize(snapshot: Snapshot) -> Summary:
         binary_partitions=len(meta.deepgnn["partitions"]) if meta.deepgnn else 0,
         bytes={"parquet": parquet, "binary": binary, "total": parquet + binary},
     )
-
-
-def aligned(title: str, lines: Sequence[tuple[str, str]]) -> str:
-    width = max(len(label) for label, _ in lines)
-    return "\n".join([title, *(f"  {label:<{width}}  {text}" for label, text in lines)])
 
 
 def _time(meta: Meta) -> dict[str, Any] | None:
@@ -120,10 +128,10 @@ def _feature(feature: Feature) -> dict[str, Any]:
     return {"column": feature.column, "kind": feature.kind, "width": feature.width, "types": types}
 
 
-def _lines(summary: Summary) -> Iterator[tuple[str, str]]:
+def _dataset_lines(summary: Summary) -> Iterator[tuple[str, str]]:
     tables = summary["tables"]
-    yield "edges", f"{summary['num_edges']:,}{_by_type(summary['edge_types'])}"
-    yield "nodes", f"{summary['num_nodes']:,}{_by_type(summary['node_types'])}"
+    yield "edges", f"{summary['num_edges']:,}{by_type(summary['edge_types'])}"
+    yield "nodes", f"{summary['num_nodes']:,}{by_type(summary['node_types'])}"
     for name in ("node_events", "node_labels"):
         if name in tables:
             yield name.replace("_", " "), f"{tables[name]['rows']:,}"
@@ -150,8 +158,8 @@ def _lines(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "on disk", _bytes_text(summary["bytes"])
 
 
-def _by_type(counts: Mapping[str, int]) -> str:
-    if list(counts) in ([], ["0"]):
+def by_type(counts: Mapping[str, int]) -> str:
+    if is_untyped(counts):
         return ""
     ranked = sorted(counts.items(), key=lambda pair: -pair[1])
     listed = shortened([f"{name}: {count:,}" for name, count in ranked])

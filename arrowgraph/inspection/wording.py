@@ -1,7 +1,7 @@
 """Counts, times and users' text, as they are shown to people."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from arrowgraph.timedelta import TimeDeltaDG, to_datetime
 
@@ -18,6 +18,11 @@ _UNIT_NAMES = {
     "us": "microseconds",
     "ns": "nanoseconds",
 }
+
+
+def is_untyped(type_names: Iterable[str]) -> bool:
+    """Whether there is only the type that rows get when the source names none."""
+    return list(type_names) in ([], ["0"], ["edge"], ["node"])
 
 
 def counted(count: int, noun: str) -> str:
@@ -46,3 +51,16 @@ def moment_text(ticks: int, unit: TimeDeltaDG) -> str | None:
     """A tick's UTC moment in ISO form; None if it has none."""
     moment = to_datetime(ticks, unit)
     return None if moment is None else moment.replace(tzinfo=None).isoformat(" ")
+
+
+def time_text(ticks: int, unit: TimeDeltaDG) -> str:
+    moment = moment_text(ticks, unit)
+    return f"time {ticks}" if moment is None else f"{moment} UTC"
+
+
+def share(part: int, whole: int) -> str:
+    """A percentage that is 0% or 100% only if it is so exactly."""
+    if part in (0, whole):
+        return "100%" if part else "0%"
+    text = f"{part / whole:.1%}"
+    return {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(text, text)

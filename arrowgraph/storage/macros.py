@@ -1,7 +1,27 @@
-"""Graph words in SQL: the `degrees` view and the table macros."""
+"""Graph words in SQL: the `degrees` view and the table macros.
 
+DuckDB pastes a macro's arguments into its body, where a caller's `time` or `key` would come to
+mean our column of that name. So each body reads its arguments only in `_given`, which has no FROM
+clause, and qualifies every column that is named like a parameter.
+"""
+
+from arrowgraph.storage import macro_arguments as arguments
 from arrowgraph.storage.meta import Meta
+from arrowgraph.storage.neighbor_sql import Direction, candidates_sql, recent_neighbors_sql
 from arrowgraph.storage.snapshot import Snapshot
+from arrowgraph.storage.sql import text_list
+from arrowgraph.storage.views import timestamp_sql
+
+_OPTIONS = "type := NULL, direction := 'both', node_type := NULL"
+_OF_TYPE = "coalesce(e.type = (SELECT _edge_type FROM _given), true)"
+
+_DEGREES = """
+    SELECT n.id, n."key", n.type, n.type_name,
+        coalesce(leaving.edges, 0) AS out_degree, coalesce(arriving.edges, 0) AS in_degree,
+        out_degree + in_degree AS degree
+    FROM nodes n
+    LEFT JOIN (SELECT src, count(*) AS edges FROM edges GROUP BY src) leaving ON src = n.id
+    LEFT JOIN (SELECT dst, count(*) AS edges FROM edges GROUP BY dst) arriving ON dst = n.id"""
 
 
 def all_statements(snapshot: Snapshot, *, temporary: bool = False) -> list[str]:
@@ -12,4 +32,150 @@ def all_statements(snapshot: Snapshot, *, temporary: bool = False) -> list[str]:
 
 def macro_statements(meta: Meta, *, temporary: bool = False) -> list[str]:
     """The `degrees` view and the table macros, over the views `edges` and `nodes`."""
-    return []
+    create = "CREATE OR REPLACE TEMPORARY" if temporary else "CREATE OR REPLACE"
+    tables = {
+        f"neighbors(node, {_OPTIONS})": _neighbors(meta),
+        f"recent_neighbors(node, before, k, {_OPTIONS})": _recent_neighbors(meta),
+        f"k_hop(node, hops, {_OPTIONS})": _k_hop(meta),
+        "snapshot(t, type := NULL)": _snapshot(meta),
+        "activity(width, type := NULL)": _activity(meta),
+    }
+    helpers = arguments.helper_macros(meta)
+    return [
+        f"{create} VIEW degrees AS {_DEGREES}",
+        *(f"{create} MACRO {signature} AS {body}" for signature, body in helpers.items()),
+        *(f"{create} MACRO {signature} AS TABLE {body}" for signature, body in tables.items()),
+    ]
+
+
+def _seed(meta: Meta, *more: str) -> str:
+    """Common tables, of which `_seed` has one row: the node's `_id` (or NULL) and the options."""
+    given = [
+        f"node{'::VARCHAR' if meta.key_type == 'string' else ''} AS _key",
+        f"{arguments.edge_type(meta, or_node_type=True)} AS _edge_type",
+        f"{arguments.node_type(meta)} AS _node_type",
+        f"{arguments.direction()} AS _direction",
+        *more,
+    ]
+    ambiguous = arguments.refuse(
+        "Add node_type := '...', since nodes of several types have the key ", "min(_key)"
+    )
+    return f"""
+    _given AS (SELECT {", ".join(given)}),
+    _found AS (
+        SELECT CASE WHEN count(*) > 1 THEN {ambiguous} ELSE min(n.id) END AS _id
+        FROM nodes n, _given WHERE n."key" = _key AND (_node_type IS NULL OR n.type = _node_type)),
+    _seed AS (FROM _given, _found)"""
+
+
+def _neighbors(meta: Meta) -> str:
+    return f"""
+    WITH {_seed(meta)},
+    _met AS (
+        SELECT CASE WHEN e.src = _id THEN e.dst ELSE e.src END AS id, count(*) AS edges,
+            min(e."time") AS first_time, max(e."time") AS last_time
+        FROM edges e, _seed
+        WHERE {_OF_TYPE} AND CASE WHEN e.src = _id AND _direction != 'in' THEN true
+            ELSE e.dst = _id AND _direction != 'out' END
+        GROUP BY 1)
+    SELECT n.id, n."key", n.type, n.type_name, m.edges, m.first_time, m.last_time
+    FROM _met m JOIN nodes n ON n.id = m.id
+    ORDER BY m.edges DESC, n.id"""
+
+
+def _recent_neighbors(meta: Meta) -> str:
+    given = ("arrowgraph_ticks(before, true) AS _before", f"{arguments.whole_number('k', 0)} AS _k")
+    sides: dict[Direction, str] = {"out": "in", "in": "out"}
+    candidates = " UNION ALL ".join(
+        candidates_sql(
+            f"(FROM edges e WHERE {_OF_TYPE})",
+            f"(SELECT 0 AS seed, _id AS node, _before AS before FROM _seed "
+            f"WHERE _direction != '{opposite}')",
+            direction=side,
+            temporal=meta.temporal,
+            removals=_has_removals(meta),
+        )
+        for side, opposite in sides.items()
+    )
+    moment = ""
+    if meta.temporal and meta.time_unit.is_time_ordered:
+        moment = timestamp_sql('r."time"', meta.time_unit) + ' AS "timestamp",'
+    return f"""
+    WITH {_seed(meta, *given)}
+    SELECT n.id, n."key", n.type, n.type_name, r.recency, r.eid, r."time", {moment}
+        ({text_list(meta.edge_types)}::VARCHAR[])[r.type + 1] AS edge_type, r.weight
+    FROM ({recent_neighbors_sql(candidates, "SELECT _k FROM _given")}) r
+    JOIN nodes n ON n.id = r.neighbor
+    ORDER BY r.recency"""
+
+
+def _has_removals(meta: Meta) -> bool:
+    return "removed_at" in meta.tables["edges"].schema.names
+
+
+def _k_hop(meta: Meta) -> str:
+    # Written as a join, a hop would put all edges in a hash table. IN inside CASE streams them.
+    frontier = "(SELECT id FROM _reached)"
+    return f"""
+    WITH RECURSIVE {_seed(meta, f"{arguments.whole_number('hops', 0)} AS _hops")},
+    _reached(id, hop) USING KEY (id) AS (
+        SELECT _id, 0 FROM _seed WHERE _id IS NOT NULL
+        UNION ALL
+        SELECT id, (SELECT min(hop) + 1 FROM _reached)
+        FROM (
+            SELECT DISTINCT unnest([ahead, behind]) AS id
+            FROM (
+                SELECT CASE WHEN _direction != 'in' AND e.src IN {frontier} THEN e.dst END AS ahead,
+                    CASE WHEN _direction != 'out' AND e.dst IN {frontier} THEN e.src END AS behind
+                FROM edges e, (FROM _seed WHERE _hops > (SELECT min(hop) FROM _reached))
+                WHERE {_OF_TYPE})
+            WHERE coalesce(ahead, behind) IS NOT NULL)
+        WHERE id IS NOT NULL AND id NOT IN (SELECT id FROM recurring._reached))
+    SELECT n.id, n."key", n.type, n.type_name, r.hop
+    FROM _reached r JOIN nodes n ON n.id = r.id
+    ORDER BY r.hop, n.id"""
+
+
+def _snapshot(meta: Meta) -> str:
+    alive = [_OF_TYPE]
+    if meta.temporal:
+        alive.append('e."time" <= (SELECT _t FROM _given)')
+        if _has_removals(meta):
+            alive.append("(e.removed_at IS NULL OR e.removed_at > (SELECT _t FROM _given))")
+    return f"""
+    WITH _given AS (
+        SELECT arrowgraph_ticks(t, false) AS _t, {arguments.edge_type(meta)} AS _edge_type)
+    SELECT * FROM edges e WHERE {" AND ".join(alive)}"""
+
+
+def _activity(meta: Meta) -> str:
+    if not meta.temporal:
+        return "SELECT error('activity() needs times, and this graph is static.') AS edges"
+    in_ticks = arguments.is_number("width")
+    start = arguments.rounded_down('e."time"', "_ticks")
+    starts = '_start AS "time"'
+    if meta.time_unit.is_time_ordered:
+        # Buckets are keyed by ticks or by a moment, whichever the width is in.
+        tick = meta.time_unit.nanoseconds
+        moment = 'e."timestamp"'
+        if tick % 1000:  # a cast from nanoseconds would round, perhaps into the next bucket
+            nanoseconds = arguments.rounded_down(f"epoch_ns({moment})", "1000")
+            moment = f"make_timestamp({nanoseconds} // 1000)"
+        moment = f"time_bucket(_interval, {moment})"
+        start = f"CASE WHEN _ticks IS NULL THEN epoch_us({moment}) ELSE {start} END"
+        first = arguments.rounded_down(f"(_start * 1000::HUGEINT + {tick} - 1)", str(tick))
+        starts = f"""
+            CASE WHEN {in_ticks} THEN _start ELSE ({first} // {tick})::BIGINT END AS "time",
+            CASE WHEN {in_ticks} THEN {timestamp_sql("_start", meta.time_unit)}
+                ELSE make_timestamp(_start) END AS "timestamp" """
+    return f"""
+    WITH _given AS (
+        SELECT {arguments.edge_type(meta)} AS _edge_type,
+            CASE WHEN {in_ticks} THEN {arguments.whole_number("width", 1)} END AS _ticks,
+            CASE WHEN NOT {in_ticks} THEN {arguments.interval(meta, "width")} END AS _interval)
+    SELECT {starts}, edges, sources, destinations
+    FROM (
+        SELECT {start} AS _start, count(*) AS edges,
+            count(DISTINCT e.src) AS sources, count(DISTINCT e.dst) AS destinations
+        FROM edges e, _given WHERE {_OF_TYPE} GROUP BY 1)
+    ORDER BY _start"""

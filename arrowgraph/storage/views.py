@@ -7,6 +7,7 @@ from arrowgraph.storage.meta import Meta, TableMeta
 from arrowgraph.storage.sql import quote_name, text_list
 from arrowgraph.timedelta import TimeDeltaDG
 
+_FARTHEST_TIMESTAMP = 9 * 10**18
 _EVENT_COLUMNS = ("eid", "id", "type", "time")
 # The names that each table or its view takes for itself.
 OWN_COLUMNS = {
@@ -34,7 +35,8 @@ def view_statements(
 
 def view_query(meta: Meta, table: str, source: str) -> str:
     columns = [*_own_columns(meta, table), *_user_columns(table, meta.tables[table])]
-    return f"SELECT {', '.join(columns)} FROM {source}"
+    # Columns are qualified, or DuckDB would refuse a macro with a parameter of the same name.
+    return f"SELECT {', '.join(columns)} FROM {source} AS stored"
 
 
 def view_schema(meta: Meta, table: str) -> dict[str, str]:
@@ -50,11 +52,19 @@ def view_schema(meta: Meta, table: str) -> dict[str, str]:
     return {name: known[name] for name in (*shown, *users) if name in known}
 
 
-def timestamp_sql(ticks: str, unit: TimeDeltaDG) -> str:
-    """The UTC moment of the SQL expression `ticks`; NULL where a timestamp cannot hold it."""
+def timestamp_sql(ticks: str, unit: TimeDeltaDG, span: tuple[int, int] | None = None) -> str:
+    """The UTC moment of the SQL expression `ticks`; NULL where a timestamp cannot hold it.
+
+    Give the `span` of the ticks if it is known: only then can a filter on the moment skip row
+    groups, because DuckDB does not look through the `try` that far-off times need.
+    """
     if unit.nanoseconds % 1000:
-        return f"try(make_timestamp_ns({ticks} * {unit.nanoseconds}))"
-    return f"try(make_timestamp({ticks} * {unit.nanoseconds // 1000}))"
+        function, factor = "make_timestamp_ns", unit.nanoseconds
+    else:
+        function, factor = "make_timestamp", unit.nanoseconds // 1000
+    moment = f"{function}({ticks} * {factor})"
+    fits = span is not None and max(map(abs, span)) * factor < _FARTHEST_TIMESTAMP
+    return moment if fits else f"try({moment})"
 
 
 def _own_columns(meta: Meta, table: str) -> Iterator[str]:
@@ -62,21 +72,21 @@ def _own_columns(meta: Meta, table: str) -> Iterator[str]:
     if table == "edges":
         yield "eid, src, dst"
         yield "src AS src_key, dst AS dst_key" if kept else "src_key, dst_key"
-        yield f"type, {_type_name(meta.edge_types)}, weight"
+        yield f"stored.type, {_type_name(meta.edge_types)}, weight"
         yield '"time"' if meta.temporal else 'NULL::BIGINT AS "time"'
         if meta.temporal and meta.time_unit.is_time_ordered:
-            yield timestamp_sql('"time"', meta.time_unit) + ' AS "timestamp"'
+            yield timestamp_sql('"time"', meta.time_unit, meta.time_span) + ' AS "timestamp"'
         if "removed_at" in meta.tables[table].schema.names:
             yield "removed_at"
     elif table == "nodes":
         yield 'id, id AS "key"' if kept else 'id, "key"'
-        yield f"type, {_type_name(meta.node_types)}, weight, declared"
+        yield f"stored.type, {_type_name(meta.node_types)}, weight, declared"
     elif table != "rejects":
         yield 'id, "time"'
 
 
 def _type_name(names: tuple[str, ...]) -> str:
-    return f"({text_list(names)}::VARCHAR[])[type + 1] AS type_name"
+    return f"({text_list(names)}::VARCHAR[])[stored.type + 1] AS type_name"
 
 
 def _user_columns(name: str, table: TableMeta) -> Iterator[str]:
@@ -87,6 +97,6 @@ def _user_columns(name: str, table: TableMeta) -> Iterator[str]:
         categories = table.categories.get(column.name)
         if categories and is_text(column.type):
             # An ENUM reaches Arrow as a dictionary whose indices are the dataset's codes.
-            yield f"{quoted}::ENUM({text_list(categories)[1:-1]}) AS {quoted}"
+            yield f"stored.{quoted}::ENUM({text_list(categories)[1:-1]}) AS {quoted}"
         else:
-            yield quoted
+            yield f"stored.{quoted}"

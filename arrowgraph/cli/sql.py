@@ -1,0 +1,146 @@
+"""`arrowgraph sql`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import click
+
+from arrowgraph.exceptions import ArgumentError, InputError, WriteError
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+_FILE_FORMATS = ("csv", "json", "jsonl", "parquet")
+
+
+@click.command("sql", short_help="Query a dataset with SQL.")
+@click.argument("dataset", type=click.Path(path_type=Path))
+@click.argument("query", required=False)
+@click.option("-f", "--file", type=click.File("rb"), help="Read the query from this file.")
+@click.option(
+    "--format",
+    type=click.Choice(["table", *_FILE_FORMATS]),
+    help="[default: table, or what the name of --output ends in]",
+)
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write the result here.")
+@click.option("--overwrite", is_flag=True, help="Let --output replace a file.")
+@click.option(
+    "--max-rows",
+    type=click.IntRange(0, 10_000),
+    help="Rows of a table; 0 for all.  [default: 40 in a terminal, all in a pipe]",
+)
+@click.option("--memory-limit", metavar="SIZE", help="Such as 2GB; larger work spills to disk.")
+@click.option("--print-views", is_flag=True, help="Print the SQL of the views and macros.")
+def command(
+    dataset: Path,
+    query: str | None,
+    file: BinaryIO | None,
+    format: str | None,
+    output: Path | None,
+    overwrite: bool,
+    max_rows: int | None,
+    memory_limit: str | None,
+    print_views: bool,
+) -> None:
+    """Run QUERY on DATASET. Without one, read standard input or start DuckDB's shell.
+
+    \b
+    Views:   edges, nodes, degrees (and node_events, node_labels, rejects, if any)
+    Macros:  neighbors(node), recent_neighbors(node, before, k), k_hop(node, hops),
+             snapshot(t), activity(width)
+    """
+    from arrowgraph.cli.shell import run_shell, script
+    from arrowgraph.inspection.queries import connected
+    from arrowgraph.storage.macros import all_statements
+    from arrowgraph.storage.snapshot import Snapshot
+
+    if (query is not None) + (file is not None) + print_views > 1:
+        raise click.UsageError("Give only one of QUERY, --file and --print-views.")
+    if print_views and (output or format):
+        raise click.UsageError("--print-views prints SQL, and takes no --output or --format.")
+    format = _chosen_format(format, output)
+    snapshot = Snapshot.open(dataset)
+    if print_views:
+        click.echo(script(all_statements(snapshot)), nl=False)
+        return
+    if query is None and file is None and sys.stdin.isatty():
+        if output or format != "table":
+            raise click.UsageError("--output and --format need a query.")
+        sys.exit(run_shell(all_statements(snapshot), memory_limit))
+    if query is None or query == "-":
+        query = _read(file or sys.stdin.buffer)
+    with connected(snapshot, memory_limit) as connection:
+        if output:
+            _write(_results(connection, query), output, format, overwrite)
+        else:
+            _print(_results(connection, query), format, max_rows)
+
+
+def _chosen_format(format: str | None, output: Path | None) -> str:
+    from arrowgraph.inspection.results import check_compression, format_of
+
+    if output is None:
+        if format == "parquet":
+            raise click.UsageError("--format parquet needs --output FILE.")
+        return format or "table"
+    format = format or format_of(output, _FILE_FORMATS)
+    if format is None or format == "table":
+        raise click.UsageError(
+            f"--output writes {', '.join(_FILE_FORMATS)}. End the name in one, or give --format."
+        )
+    check_compression(output, format)
+    return format
+
+
+def _read(file: BinaryIO) -> str:
+    try:
+        return file.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"The query in {file.name} is not UTF-8 text: {error}.") from None
+
+
+def _results(connection: DuckDBPyConnection, query: str) -> Iterator[DuckDBPyRelation]:
+    """Run the statements one by one, and give the rows of those that ask something."""
+    statements = connection.extract_statements(query)
+    if not statements:
+        raise ArgumentError("The query is empty. Give one, such as: SELECT * FROM edges LIMIT 5")
+    for statement in statements:
+        rows = connection.sql(statement)
+        asks = statement.type.name in ("SELECT", "EXPLAIN")
+        if rows is not None and (asks or rows.columns not in (["Count"], ["Success"])):
+            yield rows
+
+
+def _write(results: Iterator[DuckDBPyRelation], output: Path, format: str, overwrite: bool) -> None:
+    from arrowgraph.inspection.new_file import new_file
+    from arrowgraph.inspection.results import compression_of, write_rows
+
+    with new_file(output, overwrite=overwrite) as scratch:
+        if (rows := next(results, None)) is None:
+            raise ArgumentError(
+                f"The query gives no rows to write to {output}. End it in a SELECT."
+            )
+        write_rows(rows, scratch, format, compression_of(output))
+        if next(results, None) is not None:
+            raise ArgumentError(f"The query gives several results, and {output} can hold only one.")
+
+
+def _print(results: Iterator[DuckDBPyRelation], format: str, max_rows: int | None) -> None:
+    from arrowgraph.cli.printing import print_rows
+
+    try:
+        for rows in results:
+            print_rows(rows, format, max_rows)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        # Python flushes standard output once more as it exits, which would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # a reader such as `head` has had enough
+            raise WriteError(f"Could not write the result: {error.strerror}.") from error

@@ -1,0 +1,154 @@
+"""A smaller dataset. DuckDB chooses the rows, and they are copied in their stored types."""
+
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from arrowgraph.exceptions import ArgumentError, DestinationError
+from arrowgraph.ingest.conversion import writing_job
+from arrowgraph.ingest.settings import Settings
+from arrowgraph.ingest.writing.assembly import count_types, sort_keys
+from arrowgraph.ingest.writing.binaries import with_binaries
+from arrowgraph.ingest.writing.sorting import write_runs
+from arrowgraph.ingest.writing.tables import write_table
+from arrowgraph.ingest.writing.tasks import Job
+from arrowgraph.inspection.queries import Connection, connected
+from arrowgraph.inspection.selection import Selection
+from arrowgraph.storage.meta import Meta, TableMeta
+from arrowgraph.storage.meta_file import is_dataset
+from arrowgraph.storage.parquet_files import write_parquet
+from arrowgraph.storage.snapshot import Snapshot
+
+
+def write_subset(
+    snapshot: Snapshot,
+    dest: Path,
+    selection: Selection,
+    overwrite: bool,
+    memory_limit: int | str | None,
+) -> int:
+    """Keys, types, features and kept ids stay. Dense ids and `eid`s close ranks, in their order."""
+    meta = snapshot.meta
+    if dest.resolve() == snapshot.path:
+        raise DestinationError(
+            f"{dest} is the dataset that is being exported. Choose another folder."
+        )
+    if is_dataset(dest) and not overwrite:
+        raise DestinationError(
+            f"{dest} holds a dataset already. Choose another folder, or replace it with "
+            "--overwrite (overwrite=True)."
+        )
+    settings = Settings(
+        mode="overwrite" if overwrite else "create",
+        partitions=meta.options.get("partitions"),
+        memory_limit=memory_limit,
+    )
+    with writing_job(dest, settings, progress=False) as job:
+        with connected(snapshot, settings.database_bytes) as connection:
+            copier = _Copier(job, snapshot, connection, selection)
+        subset = copier.copy()
+        if meta.deepgnn is not None:
+            subset = with_binaries(job, subset, extend=False)
+        job.work.commit(subset)
+    return subset.tables["edges"].rows
+
+
+class _Copier:
+    def __init__(
+        self, job: Job, snapshot: Snapshot, connection: Connection, selection: Selection
+    ) -> None:
+        self.job, self.snapshot, self.whole = job, snapshot, selection.is_whole
+        self.counts = {table: Counter[int]() for table in snapshot.meta.tables}
+        selection.fix(connection)
+        first, last, edges = connection.sql(
+            'SELECT min("time"), max("time"), count(*) FROM chosen_edges'
+        ).fetchall()[0]
+        if not edges and not self.whole:
+            raise ArgumentError("No edge is chosen, so there is no dataset to write.")
+        self.span = None if self.whole or first is None else (first, last)
+        queries = {
+            "edges": "SELECT eid FROM chosen_edges",
+            "nodes": "SELECT id FROM chosen_nodes",
+            **{
+                table: f"SELECT eid FROM {snapshot.table_sql(table)} "
+                f"WHERE {selection.rows_filter(table)}"
+                for table in ("node_events", "node_labels")
+                if table in snapshot.meta.tables
+            },
+        }
+        self.chosen = {table: self._sorted(connection, query) for table, query in queries.items()}
+        self.undeclared = self._sorted(connection, f"{queries['nodes']} WHERE NOT declared")
+
+    def copy(self) -> Meta:
+        meta, ids = self.snapshot.meta, self.chosen["nodes"]
+        tables = {table: self._copy_table(table) for table in self.chosen}
+        highest = int(ids[-1]) if len(ids) and meta.ids == "keep" else len(ids) - 1
+        return replace(
+            meta,
+            dataset_id=uuid.uuid4().hex,
+            version=self.job.work.version,
+            base_version=self.job.work.version,
+            max_node_id=highest,
+            node_counts=tuple(self.counts["nodes"][n] for n in range(len(meta.node_types))),
+            edge_counts=tuple(self.counts["edges"][n] for n in range(len(meta.edge_types))),
+            tables=tables,
+            sources=(),
+            split=meta.split if self.whole else None,
+            binary_files=(),
+            deepgnn=None,
+        )
+
+    def _sorted(self, connection: Connection, query: str) -> np.ndarray:
+        """The query's one int64 column, ascending, in a mapped scratch file."""
+        path = self.job.work.scratch / uuid.uuid4().hex
+        with path.open("wb") as file:
+            for batch in connection.sql(f"{query} ORDER BY 1").to_arrow_reader():
+                file.write(batch.column(0).to_numpy().data)
+        return np.memmap(path, np.int64, "r") if path.stat().st_size else np.empty(0, np.int64)
+
+    def _copy_table(self, table: str) -> TableMeta:
+        job, stored = self.job, self.snapshot.meta.tables[table]
+        keys = sort_keys(table, stored.schema)
+        runs = write_runs(self._rows(table), keys, job.work.scratch, job.settings.part_bytes)
+        files = write_table(job, table, stored.schema, runs)
+        files = files or [write_parquet(job.work, table, 0, stored.schema, [])]
+        return replace(stored, files=tuple(files))
+
+    def _rows(self, table: str) -> Iterator[pa.Table]:
+        files = [
+            file
+            for file in self.snapshot.meta.tables[table].files
+            if self.span is None
+            or file.min_time is None
+            or file.max_time is None
+            or (file.min_time <= self.span[1] and file.max_time >= self.span[0])
+        ]
+        for batch in self.snapshot.scan(table, files=files):
+            numbers = batch["id" if table == "nodes" else "eid"].to_numpy()
+            wanted = _among(numbers, self.chosen[table])
+            if table == "nodes":  # an undeclared row may have been replaced by a later one
+                declared = batch["declared"].to_numpy(zero_copy_only=False)
+                wanted &= declared | _among(numbers, self.undeclared)
+            rows = pa.table(batch).filter(wanted)
+            self.counts[table] += count_types(rows["type"].to_numpy())
+            yield self._renumbered(table, rows)
+
+    def _renumbered(self, table: str, rows: pa.Table) -> pa.Table:
+        orders = {} if table == "nodes" else {"eid": self.chosen[table]}
+        if self.snapshot.meta.ids == "dense":
+            ends = ("src", "dst") if table == "edges" else ("id",)
+            orders |= dict.fromkeys(ends, self.chosen["nodes"])
+        for name, order in orders.items():
+            place = rows.schema.get_field_index(name)
+            ranks = pa.array(np.searchsorted(order, rows[name].to_numpy()), pa.int64())
+            rows = rows.set_column(place, rows.field(place), ranks)
+        return rows
+
+
+def _among(numbers: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    return np.searchsorted(ascending, numbers, "right") > np.searchsorted(ascending, numbers)

@@ -1,0 +1,208 @@
+"""`to_pyg`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from arrowgraph._optional import require
+from arrowgraph.exceptions import ArgumentError
+from arrowgraph.inspection.in_memory.loading import load
+from arrowgraph.inspection.selection import Selection
+from arrowgraph.storage.features import (
+    category_codes,
+    feature_matrix,
+    feature_width,
+    features_by_type,
+    features_named,
+    single_array,
+)
+from arrowgraph.storage.meta import Feature, Meta, TableMeta
+from arrowgraph.storage.snapshot import Snapshot
+
+_KINDS = {"data": "Data", "hetero": "HeteroData", "heterodata": "HeteroData"}
+_KINDS |= {"temporal": "TemporalData", "temporaldata": "TemporalData"}
+_BYTES_AN_EDGE = 120
+_BYTES_A_VALUE = 12
+_NO_LABEL = -1
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    table: pa.Table
+    stored: TableMeta
+    features: Sequence[Feature]
+    labels: Sequence[Feature]
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return np.asarray(self.table[column].to_numpy())
+
+    def of_type(self, number: int, positions: np.ndarray) -> _Rows:
+        """The rows at `positions`, which all have this type, with only that type's columns."""
+        features, labels = (
+            by_type.get(number, by_type[None])
+            for by_type in map(features_by_type, (self.features, self.labels))
+        )
+        return _Rows(self.table.take(positions), self.stored, features, labels)
+
+    def arrays(self, features_name: str, labels_name: str) -> Arrays:
+        found = {}
+        if feature_width(self.features):
+            found[features_name] = feature_matrix(self.table, self.features, self.stored.categories)
+        if feature_width(self.labels):
+            found[labels_name] = self._label_array()
+        return found
+
+    def _label_array(self) -> np.ndarray:
+        if len(self.labels) == 1:
+            name = self.labels[0].column
+            column = single_array(self.table[name])
+            if name in self.stored.categories:
+                column = category_codes(column, self.stored.categories[name])
+            if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+                return np.asarray(column.cast(pa.int64()).fill_null(_NO_LABEL))
+        matrix = feature_matrix(self.table, self.labels, self.stored.categories)
+        return matrix[:, 0] if matrix.shape[1] == 1 else matrix
+
+
+def to_pyg(
+    snapshot: Snapshot,
+    kind: str | type | None = None,
+    *,
+    where: str | None = None,
+    limit: int | None = None,
+    features: Sequence[str] | str | None = None,
+    label: str | None = None,
+) -> Any:
+    """The edges that pass `where`, or the first `limit` of them, in event order, for PyG.
+
+    `kind` is "data", "hetero" or "temporal", or PyG's class. Left out, it is `HeteroData` with
+    several node types, `TemporalData` for other graphs with times, and else `Data`. `features` and
+    `label` name edge columns. The tensors are the caller's own.
+
+    `node_id` has the dataset's id of each node. Outside `HeteroData`, a node's number is that id
+    wherever the ids fill at least half of 0..max; otherwise it is the id's rank.
+    """
+    meta = snapshot.meta
+    name = _class_name(meta, kind)
+    data = getattr(require("torch_geometric.data", "to_pyg", "'arrowgraph[pyg]'"), name)()
+    edges, nodes = _load(snapshot, Selection(where, limit), features, label)
+    if name == "HeteroData":
+        _fill_hetero(data, meta, edges, nodes)
+        return data
+    node_arrays = {"node_id": nodes["id"], **nodes.arrays("x", "y" if name == "Data" else "node_y")}
+    if len(meta.node_types) > 1:
+        node_arrays["node_type"] = nodes["type"].astype(np.int64)
+    node_arrays = _with_gaps(node_arrays)
+    src, dst = (np.searchsorted(node_arrays["node_id"], edges[end]) for end in ("src", "dst"))
+    if name == "Data":
+        data.num_nodes = len(node_arrays["node_id"])
+        edge_arrays = _edge_arrays(edges, src, dst)
+    else:
+        edge_arrays = {"src": src, "dst": dst, "t": edges["time"], **_edge_extras(edges)}
+        edge_arrays |= {"msg": np.zeros((len(src), 0), np.float32), **edges.arrays("msg", "y")}
+    if len(meta.edge_types) > 1:
+        edge_arrays["edge_type"] = edges["type"].astype(np.int64)
+    _assign(data, node_arrays | edge_arrays)
+    return data
+
+
+def _class_name(meta: Meta, kind: str | type | None) -> str:
+    if kind is None:
+        kind = "hetero" if len(meta.node_types) > 1 else "temporal" if meta.temporal else "data"
+    name = _KINDS.get(str(getattr(kind, "__name__", kind)).lower())
+    if name is None:
+        raise ArgumentError(f"kind must be 'data', 'hetero' or 'temporal', not {kind!r}.")
+    if name == "TemporalData" and not meta.temporal:
+        raise ArgumentError("This graph is static, so it makes no TemporalData. Use kind='data'.")
+    return name
+
+
+def _load(
+    snapshot: Snapshot,
+    selection: Selection,
+    features: Sequence[str] | str | None,
+    label: str | None,
+) -> tuple[_Rows, _Rows]:
+    edges, nodes = snapshot.meta.tables["edges"], snapshot.meta.tables["nodes"]
+    labels = edges.labels if label is None else features_named(edges, [label])
+    if features is None:  # a label among the features would give the answer away
+        chosen = tuple(each for each in edges.features if each.column != label)
+    else:
+        chosen = features_named(edges, [features] if isinstance(features, str) else features)
+
+    def names(*features: Feature) -> list[str]:
+        return [feature.column for feature in features if feature.width]
+
+    times = ["time"] * snapshot.meta.temporal
+    edge_table, node_table = load(
+        snapshot,
+        selection,
+        ["eid", "src", "dst", "type", "weight", *times, *names(*chosen, *labels)],
+        ["id", "type", *names(*nodes.features, *nodes.labels)],
+        bytes_an_edge=_BYTES_AN_EDGE + _BYTES_A_VALUE * feature_width(chosen),
+    )
+    return _Rows(edge_table, edges, chosen, labels), _Rows(
+        node_table, nodes, nodes.features, nodes.labels
+    )
+
+
+def _with_gaps(arrays: Arrays) -> Arrays:
+    """The arrays with a row for every id up to the highest, if that at most doubles them."""
+    ids = arrays["node_id"]
+    count = int(ids[-1]) + 1 if len(ids) else 0
+    if not len(ids) < count <= 2 * len(ids):
+        return arrays
+    padded = {}
+    for name, array in arrays.items():
+        fill = _NO_LABEL if array.dtype == np.int64 else 0
+        padded[name] = np.full((count, *array.shape[1:]), fill, array.dtype)
+        padded[name][ids] = array
+    return padded | {"node_id": np.arange(count)}
+
+
+def _edge_extras(edges: _Rows) -> Arrays:
+    return {"edge_id": edges["eid"], "edge_weight": edges["weight"].astype(np.float32)}
+
+
+def _edge_arrays(edges: _Rows, src: np.ndarray, dst: np.ndarray) -> Arrays:
+    times = {"time": edges["time"]} if "time" in edges.table.schema.names else {}
+    values = edges.arrays("edge_attr", "edge_label")
+    return {"edge_index": np.stack([src, dst]), **_edge_extras(edges), **times, **values}
+
+
+def _fill_hetero(data: Any, meta: Meta, edges: _Rows, nodes: _Rows) -> None:
+    node_types = nodes["type"]
+    type_names = {-1: "unknown", **dict(enumerate(meta.node_types))}
+    numbers = np.empty(len(node_types), np.int64)  # each node's, within its type
+    for (number,), positions in _groups(node_types):
+        own = nodes.of_type(number, positions)
+        numbers[positions] = np.arange(len(positions))
+        data[type_names[number]].num_nodes = len(positions)
+        _assign(data[type_names[number]], {"node_id": own["id"], **own.arrays("x", "y")})
+    src, dst = (np.searchsorted(nodes["id"], edges[end]) for end in ("src", "dst"))
+    for (start, number, end), positions in _groups(node_types[src], edges["type"], node_types[dst]):
+        own = edges.of_type(number, positions)
+        arrays = _edge_arrays(own, numbers[src[positions]], numbers[dst[positions]])
+        _assign(data[type_names[start], meta.edge_types[number], type_names[end]], arrays)
+
+
+def _groups(*keys: np.ndarray) -> list[tuple[list[int], np.ndarray]]:
+    """Each distinct row of `keys`, with the ascending positions that have it."""
+    order = np.lexsort(keys[::-1])
+    changes = np.any([np.diff(key[order]) != 0 for key in keys], axis=0)
+    parts = np.split(order, np.flatnonzero(changes) + 1) if len(order) else []
+    return [([int(key[part[0]]) for key in keys], part) for part in parts]
+
+
+def _assign(store: Any, arrays: Arrays) -> None:
+    import torch
+
+    for name, array in arrays.items():
+        store[name] = torch.from_numpy(np.require(array, requirements=["C", "W"]))

@@ -1,0 +1,51 @@
+"""Output files that appear whole or not at all, and replace nothing unasked."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from arrowgraph.exceptions import ArrowGraphError, DestinationError, WriteError
+from arrowgraph.storage.meta_file import sync
+
+
+@contextmanager
+def new_file(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[Path]:
+    """A scratch path beside `path`, which takes its place if the block ends without an error."""
+    final = Path(os.path.realpath(os.path.expanduser(path)))
+    scratch = final.with_name(f".arrowgraph-{uuid.uuid4().hex}")
+    try:
+        _check_free(path, final, overwrite)
+        final.parent.mkdir(parents=True, exist_ok=True)
+        scratch.touch()
+        yield scratch
+        sync(scratch)
+        if not overwrite:
+            # Unlike a rename, a link fails if the name was taken meanwhile. Not every file system
+            # has links, so any failure leads back to the plain check.
+            with suppress(OSError):
+                os.link(scratch, final)
+                return
+        _check_free(path, final, overwrite)
+        os.replace(scratch, final)
+    except ArrowGraphError:
+        raise
+    except OSError as error:
+        raise WriteError(f"Could not write {path}: {error.strerror or error}.") from error
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def _check_free(path: str | os.PathLike[str], final: Path, overwrite: bool) -> None:
+    if not final.exists():
+        return
+    if not final.is_file():
+        kind = "a folder" if final.is_dir() else "not an ordinary file"
+        raise DestinationError(f"{path} is {kind}. Give the name of a file to write.")
+    if not overwrite:
+        raise DestinationError(
+            f"{path} exists already. Choose another name, or replace it with --overwrite "
+            "(overwrite=True)."
+        )

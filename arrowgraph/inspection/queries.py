@@ -1,0 +1,25 @@
+"""A connection for looking at a dataset."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+
+from arrowgraph.exceptions import QueryError
+from arrowgraph.storage.connection import Database
+from arrowgraph.storage.macros import all_statements
+from arrowgraph.storage.snapshot import Snapshot
+
+Connection = duckdb.DuckDBPyConnection
+
+
+@contextmanager
+def connected(snapshot: Snapshot, memory_limit: int | str | None = None) -> Iterator[Connection]:
+    """A connection with the views and macros. In the block, DuckDB's errors become `QueryError`."""
+    snapshot.check_current()
+    try:
+        with Database(all_statements(snapshot), memory_limit=memory_limit) as database:
+            yield database.cursor()
+    except duckdb.Error as error:
+        snapshot.check_current()
+        raise QueryError(str(error)) from error

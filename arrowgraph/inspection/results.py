@@ -1,0 +1,89 @@
+"""A query's rows as a CSV, JSON or Parquet file, through DuckDB's own writers."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from arrowgraph.exceptions import ArgumentError
+from arrowgraph.storage.sql import quote_name, quote_text
+
+_COPY_OPTIONS = {
+    "csv": "FORMAT csv, HEADER true",
+    "json": "FORMAT json, ARRAY true",
+    "jsonl": "FORMAT json",
+    "parquet": "FORMAT parquet",
+}
+_SUFFIXES = {".pq": "parquet", ".ndjson": "jsonl"}
+_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
+
+
+def format_of(path: Path, formats: Sequence[str]) -> str | None:
+    """Which of `formats` the file's name asks for, if any."""
+    suffix = (Path(path.stem) if compression_of(path) else path).suffix.lower()
+    found = _SUFFIXES.get(suffix, suffix[1:])
+    return found if found in formats else None
+
+
+def compression_of(path: Path) -> str | None:
+    return _COMPRESSIONS.get(path.suffix.lower())
+
+
+def check_compression(path: Path, format: str) -> None:
+    if compression_of(path) and format in ("avro", "parquet"):
+        raise ArgumentError(f"{path}: {format} is compressed inside. Leave {path.suffix} out.")
+
+
+def write_rows(
+    rows: duckdb.DuckDBPyRelation, path: Path, format: str, compression: str | None = None
+) -> int:
+    """Stream `rows` to `path` and count them. JSON has no NaN or infinity, so they become null."""
+    if format in ("json", "jsonl"):
+        rows = _converted(rows, _for_json)
+    elif format == "parquet":
+        rows, compression = _converted(rows, _for_parquet), "zstd"
+    options = f"{_COPY_OPTIONS[format]}, COMPRESSION {compression or 'uncompressed'}"
+    copy = f"COPY arrowgraph_rows TO {quote_text(str(path))} ({options}, USE_TMP_FILE false)"
+    written = rows.query("arrowgraph_rows", copy)
+    return int(written.fetchall()[0][0])
+
+
+def _converted(
+    rows: duckdb.DuckDBPyRelation, convert: Callable[[str, Any], str]
+) -> duckdb.DuckDBPyRelation:
+    rows = rows.project("*")  # makes repeated column names unique
+    names = map(quote_name, rows.columns)
+    return rows.project(
+        ", ".join(
+            f"{convert(name, kind)} AS {name}" for name, kind in zip(names, rows.types, strict=True)
+        )
+    )
+
+
+def _for_json(value: str, kind: Any) -> str:
+    if kind.id in ("float", "double"):
+        # By way of text, a FLOAT 1.1 stays 1.1 and does not grow into 1.100000023841858.
+        number = f"{value}::VARCHAR::DOUBLE" if kind.id == "float" else value
+        return f"CASE WHEN isfinite({value}) THEN {number} END"
+    if kind.id in ("list", "array"):
+        item = _for_json("item", kind.children[0][1])
+        return value if item == "item" else f"list_transform({value}, lambda item: {item})"
+    if kind.id == "struct" and all(name for name, _ in kind.children):
+        changes = [
+            f"{quote_name(name)} := {changed}"
+            for name, child in kind.children
+            if (changed := _for_json(field := f"({value}).{quote_name(name)}", child)) != field
+        ]
+        if changes:
+            updated = f"struct_update({value}, {', '.join(changes)})"
+            return f"CASE WHEN {value} IS NOT NULL THEN {updated} END"
+    return value
+
+
+def _for_parquet(value: str, kind: Any) -> str:
+    if kind.id in ("hugeint", "uhugeint"):  # the type of a sum; it would be written as a double
+        return f"{value}::DECIMAL(38, 0)"
+    if kind.id == "array":  # pyarrow cannot read a null one back
+        return f"{value}::{kind.children[0][1]}[]"
+    return value
