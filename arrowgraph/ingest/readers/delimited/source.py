@@ -1,0 +1,85 @@
+"""Delimited text files as one typed table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from arrowgraph.exceptions import InputError
+from arrowgraph.ingest.readers.base import Chunk, ReadOptions
+from arrowgraph.ingest.readers.delimited.layout import Layout, find_layout
+from arrowgraph.ingest.readers.delimited.rows import read_rows
+from arrowgraph.ingest.readers.lines import read_blocks
+from arrowgraph.ingest.readers.names import Spellings, given_names, unique_names
+from arrowgraph.ingest.readers.text_source import TextSource
+
+
+@dataclass(frozen=True)
+class _File:
+    layout: Layout
+    names: list[str]
+
+
+class DelimitedSource(TextSource):
+    """Each file has its own layout. One with no header takes the names of the file before it."""
+
+    def __init__(
+        self, files: Sequence[Path], options: ReadOptions, mentioned: Collection[str] = ()
+    ) -> None:
+        self._files: dict[Path, _File] = {}
+        spellings, previous = Spellings(), None
+        for path in files:
+            if previous is None:
+                layout = find_layout(path, options, mentioned)
+            else:
+                known = [*mentioned, *(previous.layout.header or ())]
+                layout = find_layout(path, options, known, undecided=False)
+            if layout is not None:
+                names = spellings.align(_names(layout, previous, options, str(path)))
+                self._files[path] = previous = _File(layout, names)
+        if not self._files:
+            raise InputError(f"{files[0]} has no rows.")
+        layouts = [file.layout for file in self._files.values()]
+        self.named = options.names is not None or layouts[0].header is not None
+        decimal = next((layout.decimal for layout in layouts if layout.decimal), None)
+        super().__init__(list(self._files), options, decimal)
+
+    def _text_chunks(
+        self, path: Path, block_bytes: int, notify: Callable[[str], None]
+    ) -> Iterator[Chunk]:
+        layout, names = self._files[path].layout, self._files[path].names
+        for notice in layout.notices:
+            notify(notice)
+        blocks = read_blocks(path, str(path), self._options.encoding, block_bytes, notify)
+        is_empty = True
+        for rows in read_rows(blocks, layout):
+            is_empty = False
+            yield Chunk(_table(rows.columns, names), str(path), rows.lines, "line", rows.rejects)
+        if is_empty:
+            columns = [pa.array([], pa.string())] * layout.width
+            yield Chunk(_table(columns, names), str(path), np.empty(0, np.int64), "line")
+
+
+def _names(layout: Layout, previous: _File | None, options: ReadOptions, origin: str) -> list[str]:
+    if options.names is not None:
+        count = len(layout.header) if layout.header else layout.width
+        return given_names(options.names, count, origin)
+    if layout.header is not None:
+        return unique_names(layout.header, origin)
+    if previous is not None and previous.layout.width == layout.width:
+        return previous.names
+    return unique_names([""] * layout.width, origin)
+
+
+def _table(columns: Sequence[pa.StringArray], names: list[str]) -> pa.Table:
+    """Fields beyond the names join the last named one, as a list."""
+    if len(columns) == len(names):
+        return pa.table(list(columns), names)
+    tail = columns[len(names) - 1 :]
+    by_row = np.arange(len(tail) * len(tail[0])).reshape(len(tail), -1).T.ravel()
+    lists = pa.FixedSizeListArray.from_arrays(pa.concat_arrays(tail).take(by_row), len(tail))
+    return pa.table([*columns[: len(names) - 1], lists], names)

@@ -1,0 +1,23 @@
+"""What the readers refuse. Each limit lies well above real use."""
+
+from arrowgraph.exceptions import InputError
+
+MAX_LINE_BYTES = 64 << 20
+MAX_COLUMNS = 65_536
+MAX_JSON_DEPTH = 32
+MAX_JSON_FIELDS = 4_096
+
+
+def check_column_count(count: int, origin: str) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"{origin} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Put a wide vector in one list column."
+        )
+
+
+def too_long(what: str, origin: str, line: int) -> InputError:
+    return InputError(
+        f"{origin}, line {line}: the {what} is longer than the limit of "
+        f"{MAX_LINE_BYTES >> 20} MiB. Check that the file is text, with one record a line."
+    )
