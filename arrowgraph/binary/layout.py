@@ -7,13 +7,14 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from arrowgraph.storage.meta import MAX_TYPES  # noqa: F401
+
 Kind = Literal["node", "edge"]
 KINDS: tuple[Kind, Kind] = ("node", "edge")
 
 NODE = -1  # the `dst` of a node record
 PLACEHOLDER = -1  # the type of a node row that only owns edges
 NEVER = -1  # the `removed_at` of an edge that stays
-MAX_TYPES = 2**16  # each type costs an alias file in each partition
 
 # Offsets and ids are unsigned on disk. Read as signed, a damaged offset is merely out of range.
 OFFSET = np.dtype("<i8")

@@ -16,6 +16,7 @@ from arrowgraph.binary.layout import KINDS, Kind, PartitionFiles
 from arrowgraph.binary.ragged import Ragged, offsets_of
 from arrowgraph.exceptions import InputError, WriteError
 from arrowgraph.storage.features import single_array
+from arrowgraph.storage.meta import MAX_TYPES
 
 
 @dataclass
@@ -56,12 +57,13 @@ class PartitionWriter:
         self._last_src, self._last_edge_type = -1, -1
         with self._reporting():
             for path in (files.node_map, files.node_index, files.neighbors, files.edge_index):
-                path.write_bytes(b"")
+                _create(path)
             for kind in KINDS:
-                files.feature_index(kind).write_bytes(b"")
-                files.feature_data(kind).write_bytes(b"")
+                _create(files.feature_index(kind))
+                _create(files.feature_data(kind))
             if watermark is not None:
-                files.timestamps.write_bytes(np.int64(watermark).tobytes())
+                _create(files.timestamps)
+                _append(files.timestamps, np.int64(watermark))
 
     def write(self, table: pa.Table | pa.RecordBatch) -> None:
         if not table.num_rows:
@@ -102,7 +104,7 @@ class PartitionWriter:
     ) -> None:
         if src.min() < 0 or dst.min() < layout.NODE:
             raise InputError(f"Node id {min(src.min(), dst.min())} is negative.")
-        if types.min() < 0 or types.max() >= layout.MAX_TYPES:
+        if types.min() < 0 or types.max() >= MAX_TYPES:
             raise type_out_of_range(types.min() if types.min() < 0 else types.max())
         before = np.append(self._last_edge_type, np.where(dst == layout.NODE, -1, types)[:-1])
         for at in np.flatnonzero((types < before) & ~opens_row)[:1]:
@@ -174,7 +176,7 @@ class PartitionWriter:
         if kind not in self._samplers:
             return
         for number in range(known, len(counts)):
-            self._files.alias(kind, number).write_bytes(b"")
+            _create(self._files.alias(kind, number))
         order = (
             np.argsort(types.astype(np.uint16), kind="stable")
             if counts.max() < len(types)
@@ -200,7 +202,7 @@ class PartitionWriter:
 
 def type_out_of_range(number: int) -> InputError:
     return InputError(
-        f"Type {number} is outside 0..{layout.MAX_TYPES - 1}. Number the types from 0: each "
+        f"Type {number} is outside 0..{MAX_TYPES - 1}. Number the types from 0: each "
         "number up to the largest costs a file."
     )
 
@@ -210,6 +212,12 @@ def types_out_of_order(src: int, before: int, after: int) -> InputError:
         f"Node {src} has an edge of type {after} after one of type {before}. Sort each node's "
         "edges by type, or use arrowgraph.convert, which takes records in any order."
     )
+
+
+def _create(path: Path) -> None:
+    # Emptying the old file instead would crash every process that has it mapped.
+    path.unlink(missing_ok=True)
+    path.touch()
 
 
 def _append(path: Path, values: np.ndarray | np.generic) -> None:

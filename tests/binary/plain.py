@@ -1,5 +1,6 @@
 """The format written the obvious way, record by record, and seeded random graphs to write."""
 
+import json
 import struct
 from collections import defaultdict
 
@@ -7,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgraph.binary.layout import RECORDS
+from arrowgraph.binary.metadata import deepgnn_keys
+from arrowgraph.binary.partition import PartitionWriter
 
 
 class Versions(list):
@@ -101,6 +104,17 @@ def alias_table(members):
         shares[large] = (shares[large] + shares[small]) - 1
         (light if shares[large] < 1 else heavy).append(large)
     return b"".join(struct.pack(f"<{len(row) - 1}qf", *row) for row in rows)
+
+
+def write_folder(folder, partitions, watermark=None):
+    """A whole graph through our own writer, with its meta.json."""
+    stats = {}
+    for number, records in enumerate(partitions):
+        writer = PartitionWriter(folder, number, watermark=watermark)
+        writer.write(as_table(records))
+        stats[number] = writer.close()
+    (folder / "meta.json").write_text(json.dumps(deepgnn_keys(folder, stats, watermark=watermark)))
+    return folder
 
 
 def binaries_in(folder):

@@ -1,0 +1,1 @@
+"""Compiled queries over mapped partitions."""

@@ -1,0 +1,134 @@
+"""`MemoryGraph` beside DeepGNN's C++ engine, on the same folder and the same batches.
+
+The two run in one child process, turn by turn, with DeepGNN's telemetry off.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from arrowgraph.binary import MemoryGraph
+from arrowgraph.binary.encoding import encode_slots
+from arrowgraph.binary.layout import NEVER, NODE, RECORDS
+from arrowgraph.binary.metadata import deepgnn_keys
+from arrowgraph.binary.partition import PartitionWriter
+from benchmarks.harness import print_table, seconds, skewed_ids
+
+NODES, EDGES, WIDTH, EDGE_WIDTH = 100_000, 1_000_000, 64, 8
+BATCH, FAN_OUT, BATCHES, ROUNDS = 1024, 10, 100, 7
+
+Edges = tuple[np.ndarray, np.ndarray]
+
+
+def generate_edges() -> Edges:
+    rng = np.random.default_rng(1)
+    return skewed_ids(rng, EDGES, NODES), skewed_ids(rng, EDGES, NODES)
+
+
+def write_graph(folder: Path) -> None:
+    rng, rows = np.random.default_rng(2), NODES + EDGES
+    edge_src, edge_dst = generate_edges()
+    src, dst = np.append(np.arange(NODES), edge_src), np.append(np.full(NODES, NODE), edge_dst)
+    order = np.lexsort((dst, src))
+    src, dst = src[order], dst[order]
+    bounds = np.append(0, np.cumsum(np.where(dst == NODE, WIDTH, EDGE_WIDTH)))
+    features = pa.LargeListArray.from_arrays(bounds, rng.random(bounds[-1], np.float32))
+    columns = [src, dst, np.zeros(rows, np.int32), 0.1 + rng.random(rows)]
+    columns += [np.zeros(rows, np.int64), np.full(rows, NEVER), *encode_slots([[features]], rows)]
+    writer = PartitionWriter(folder, 0, watermark=None)
+    writer.write(pa.table(columns, schema=RECORDS))
+    keys = deepgnn_keys(folder, {0: writer.close()}, watermark=None)
+    (folder / "meta.json").write_text(json.dumps(keys))
+
+
+def queries() -> dict[str, Callable[[Any, int], Any]]:
+    """Each takes a graph and a batch's number."""
+    rng, (src, dst) = np.random.default_rng(3), generate_edges()
+    picked = rng.integers(0, EDGES, (BATCHES, BATCH))
+    src, dst, types = src[picked], dst[picked], np.zeros(BATCH, np.int32)
+    node_slot, edge_slot = np.array([[0, WIDTH]], np.int32), np.array([[0, EDGE_WIDTH]], np.int32)
+    found: dict[str, Callable[[Any, int], Any]] = {}
+    for seeds, nodes in (("any nodes", rng.integers(0, NODES, picked.shape)), ("busy nodes", src)):
+        found |= {
+            f"{WIDTH} node features, {seeds}": lambda graph, n, nodes=nodes: graph.node_features(
+                nodes[n], node_slot, np.float32
+            ),
+            f"uniform sampling, {seeds}": lambda graph, n, nodes=nodes: (
+                graph.uniform_sample_neighbors(False, nodes[n], 0, FAN_OUT, seed=n)
+            ),
+            f"uniform without replacement, {seeds}": lambda graph, n, nodes=nodes: (
+                graph.uniform_sample_neighbors(True, nodes[n], 0, FAN_OUT, seed=n)
+            ),
+            f"weighted sampling, {seeds}": lambda graph, n, nodes=nodes: (
+                graph.weighted_sample_neighbors(nodes[n], 0, FAN_OUT, seed=n)
+            ),
+        }
+    found[f"{EDGE_WIDTH} edge features"] = lambda graph, n: graph.edge_features(
+        src[n], dst[n], types, edge_slot, np.float32
+    )
+    return found
+
+
+def check_agreement(name: str, ours: Any, theirs: Any) -> None:
+    if "features" in name:
+        np.testing.assert_array_equal(ours, theirs)
+        return
+    # Draws differ, but the same places are filled, and by equally heavy edges on average.
+    np.testing.assert_array_equal(ours[0] == -1, theirs[0] == -1)
+    np.testing.assert_allclose(ours[0].mean(), theirs[0].mean(), rtol=0.05)
+    np.testing.assert_allclose(ours[1].mean(), theirs[1].mean(), rtol=0.05)
+
+
+def compare(folder: str) -> None:
+    from deepgnn.graph_engine.snark import client
+
+    graphs = MemoryGraph(folder), client.MemoryGraph(folder, [0])
+    rows = []
+    for name, query in queries().items():
+        check_agreement(name, *(query(graph, 0) for graph in graphs))
+
+        def one_pass(graph: Any, query: Callable[[Any, int], Any] = query) -> float:
+            return seconds(lambda: sum(len(query(graph, n)) for n in range(BATCHES))) / BATCHES
+
+        rounds = [[one_pass(graph) for graph in graphs] for _ in range(ROUNDS)]
+        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        rows.append(
+            [name, f"{ours * 1e6:,.0f} µs", f"{theirs * 1e6:,.0f} µs", f"{theirs / ours:.1f}x"]
+        )
+    ours, theirs = (seconds(partial(type(graph), folder, [0])) for graph in graphs)
+    rows.append(
+        ["open, warm", f"{ours * 1e3:,.0f} ms", f"{theirs * 1e3:,.0f} ms", f"{theirs / ours:.1f}x"]
+    )
+    print_table(
+        f"MemoryGraph: {EDGES:,} edges, batches of {BATCH:,}, fan-out {FAN_OUT}; busy nodes are "
+        "drawn by degree",
+        ["query", "arrowgraph", "DeepGNN", "ratio"],
+        rows,
+    )
+
+
+def main() -> None:
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("APPLICATIONINSIGHTS", "APPINSIGHTS"))
+    }
+    environment["APPLICATIONINSIGHTS_STATSBEAT_DISABLED_ALL"] = "true"
+    with tempfile.TemporaryDirectory() as folder:
+        write_graph(Path(folder))
+        code = "import sys, benchmarks.memory_graph as this; this.compare(sys.argv[1])"
+        subprocess.run([sys.executable, "-c", code, folder], env=environment, check=True)
+
+
+if __name__ == "__main__":
+    main()
