@@ -12,8 +12,9 @@ from arrowgraph.exceptions import InputError
 from arrowgraph.ingest.readers.avro.compression import CODECS, Bytes, CodecError, decompress
 from arrowgraph.ingest.readers.avro.limits import MAX_BLOCK_BYTES, MAX_HEADER_BYTES
 from arrowgraph.ingest.readers.avro.schema import Node, SchemaError, parse_schema
+from arrowgraph.ingest.readers.files import open_bytes
 
-_MAGIC = b"Obj\x01"
+MAGIC = b"Obj\x01"
 _SYNC_BYTES = 16
 _WINDOW_BYTES = 1 << 20
 
@@ -147,12 +148,12 @@ class _Scanner:
 
 @contextmanager
 def _scan(path: Path, window_bytes: int) -> Iterator[_Scanner]:
-    with open(path, "rb") as stream:
+    with open_bytes(path) as stream:
         yield _Scanner(stream, window_bytes)
 
 
 def _read_header(scanner: _Scanner, path: Path) -> tuple[dict[bytes, bytes], bytes]:
-    if not scanner.has(len(_MAGIC)) or scanner.take(len(_MAGIC)) != _MAGIC:
+    if not scanner.has(len(MAGIC)) or scanner.take(len(MAGIC)) != MAGIC:
         cause = "does not start with 'Obj'" if scanner.offset or scanner.has(1) else "is empty"
         raise InputError(f"{path} is not an Avro container file: it {cause}.")
 
