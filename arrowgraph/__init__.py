@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         LazyBatch,
         NoStackCatTensor,
         NoStackTensor,
+        Ragged,
         collate,
     )
     from arrowgraph.core import DGBatch, DGraph
@@ -43,6 +44,7 @@ __getattr__ = lazy_exports(
             "LazyBatch",
             "NoStackCatTensor",
             "NoStackTensor",
+            "Ragged",
             "collate",
         ),
         "arrowgraph.core": ("DGBatch", "DGraph"),

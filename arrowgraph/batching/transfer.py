@@ -15,14 +15,31 @@ Value = TypeVar("Value")
 Change = Callable[[Any], Any]
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
-class TensorHolder:
-    """An object whose attributes hold tensors, at any depth.
+class TensorTree:
+    """An object that holds tensors, at any depth.
 
-    `to` and `pin_memory` return a new object and leave this one as it is. A pickle carries only
-    the elements that each tensor shows, never the rest of the memory that it is a slice of.
+    A pickle carries only the elements that each tensor shows, never the rest of the memory that
+    it is a slice of.
     """
+
+    __slots__ = ()
+
+    def _map_values(self, change: Change) -> Self:
+        """A new object like this one, with `change` applied to each attribute."""
+        return _with_attributes(self, change)
+
+    def __copy__(self) -> Self:
+        return _with_attributes(self, lambda value: value)
+
+    def __getstate__(self) -> Any:
+        return for_pickle(object.__getstate__(self))
+
+
+class TensorHolder(TensorTree):
+    """A `TensorTree` that moves as a tensor does. Each method leaves this object as it is."""
 
     __slots__ = ()
 
@@ -33,32 +50,21 @@ class TensorHolder:
     def cpu(self) -> Self:
         return self.to("cpu")
 
-    def cuda(self, device: torch.device | int | None = None, non_blocking: bool = False) -> Self:
-        return self.to("cuda" if device is None else device, non_blocking=non_blocking)
+    def cuda(self, device: torch.device | int | None = None, **options: Any) -> Self:
+        return self.to("cuda" if device is None else device, **options)
 
     def pin_memory(self) -> Self:
         """The same in page-locked memory. Without an accelerator the tensors stay as they are."""
         return pin_memory(self)
 
-    def _map_values(self, change: Change) -> Self:
-        """A new object like this one, with `change` applied to each value that it holds."""
-        return _with_attributes(self, _changed(vars(self), change))
 
-    def __copy__(self) -> Self:
-        return self._map_values(lambda value: value)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return compact(vars(self))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-
-
-def map_leaves(value: Value, change: Change) -> Value:
+def map_leaves(
+    value: Value, change: Change, is_leaf: Callable[[Any], bool] = lambda item: False
+) -> Value:
     """`value` rebuilt with `change` applied to each tensor, and to each object of an unknown kind.
 
-    Lists, tuples, dicts, dataclasses and `TensorHolder`s are entered and keep their class. An
-    object that occurs twice is changed once.
+    Lists, tuples, dicts, dataclasses and `TensorTree`s are entered and keep their class, unless
+    `is_leaf` picks them. An object that occurs twice is changed once.
     """
     done: dict[int, tuple[Any, Any]] = {}
 
@@ -71,42 +77,48 @@ def map_leaves(value: Value, change: Change) -> Value:
         return done[id(item)][1]
 
     def rebuild(item: Any) -> Any:
-        if isinstance(item, torch.Tensor):
+        if type(item) is torch.Tensor or is_leaf(item):
             return change(item)
-        if isinstance(item, TensorHolder):
+        if isinstance(item, TensorTree):
             return item._map_values(visit)
         if isinstance(item, list | tuple):
             return like_sequence(item, [visit(each) for each in item])
         if isinstance(item, dict):
-            rebuilt = copy.copy(item)
-            rebuilt.update(_changed(item, visit))
-            return rebuilt
+            return like_dict(item, {key: visit(each) for key, each in item.items()})
         if dataclasses.is_dataclass(item) and not isinstance(item, type):
-            names = [field.name for field in dataclasses.fields(item) if hasattr(item, field.name)]
-            attributes = {name: getattr(item, name) for name in names} | getattr(
-                item, "__dict__", {}
-            )
-            return _with_attributes(item, _changed(attributes, visit))
+            return _with_attributes(item, visit)
         return change(item)
 
-    return visit(value)
+    try:
+        return visit(value)
+    finally:
+        done.clear()  # the closures form a cycle, which would hold the tensors until a collection
 
 
 def to(value: Value, *args: Any, **kwargs: Any) -> Value:
     """`value` with every tensor moved; the arguments are those of `TensorHolder.to`.
 
-    Other objects that have a `to` method, such as PyG and DGL graphs, get the device alone.
+    An object inside it that has a `to` of its own moves itself. One of another library, such as a
+    PyG or DGL graph, is given the device alone.
     """
     device, dtype, options = _parse_target(*args, **kwargs)
+
+    def moves_itself(item: Any) -> bool:
+        if item is value or isinstance(item, torch.Tensor | type):
+            return False
+        method = getattr(item, "to", None)
+        return callable(method) and getattr(method, "__func__", None) is not TensorHolder.to
 
     def move(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
             return leaf.to(device, dtype if leaf.is_floating_point() else None, **options)
-        if device is not None and not isinstance(leaf, type) and callable(getattr(leaf, "to", 0)):
-            return copy.copy(leaf).to(device)  # PyG's `to` works in place
-        return leaf
+        if not moves_itself(leaf):
+            return leaf
+        if isinstance(leaf, TensorHolder):
+            return leaf.to(*args, **kwargs)
+        return leaf if device is None else copy.copy(leaf).to(device)  # PyG's works in place
 
-    return map_leaves(value, move)
+    return map_leaves(value, move, moves_itself)
 
 
 def pin_memory(value: Value) -> Value:
@@ -119,9 +131,9 @@ def pin_memory(value: Value) -> Value:
     return map_leaves(value, pin)
 
 
-def compact(value: Value) -> Value:
+def for_pickle(value: Any) -> Any:
     """`value` with a copy in place of each tensor that shows only part of its storage."""
-    return map_leaves(value, _own_storage)
+    return map_leaves(value, _pickled_form, lambda item: isinstance(item, torch.Tensor))
 
 
 def like_sequence(model: list[Any] | tuple[Any, ...], items: list[Any]) -> Any:
@@ -129,10 +141,32 @@ def like_sequence(model: list[Any] | tuple[Any, ...], items: list[Any]) -> Any:
     return type(model)(*items) if hasattr(model, "_fields") else type(model)(items)
 
 
-def _own_storage(leaf: Any) -> Any:
-    if not _is_dense(leaf) or leaf.untyped_storage().nbytes() <= leaf.nbytes:
+def like_dict(model: dict[Any, Any], items: dict[Any, Any]) -> dict[Any, Any]:
+    """`items`, which has the keys of `model`, in the class of `model`."""
+    if type(model) is dict:
+        return items
+    rebuilt = copy.copy(model)
+    rebuilt.update(items)
+    return rebuilt
+
+
+def _pickled_form(leaf: Any) -> Any:
+    if type(leaf) is not torch.Tensor or not _is_dense(leaf):  # a subclass pickles itself
         return leaf
-    return leaf.detach().clone().requires_grad_(leaf.requires_grad)
+    if leaf.untyped_storage().nbytes() > leaf.nbytes:
+        leaf = leaf.detach().clone().requires_grad_(leaf.requires_grad)
+    return _Unsigned(leaf) if leaf.dtype in _SIGNED else leaf
+
+
+class _Unsigned:
+    """Unpickles as its tensor, whose dtype torch can pickle but not unpickle."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor = tensor
+
+    def __reduce__(self) -> Any:
+        signed = self._tensor.view(_SIGNED[self._tensor.dtype])
+        return torch.Tensor.view, (signed, self._tensor.dtype)
 
 
 def _is_dense(leaf: Any) -> bool:
@@ -158,12 +192,10 @@ def _parse_target(*args: Any, **options: Any) -> tuple[Any, torch.dtype | None, 
     return None if device is None else torch.device(device), dtype, options
 
 
-def _changed(values: dict[Any, Any], change: Change) -> dict[Any, Any]:
-    return {name: change(value) for name, value in values.items()}
-
-
-def _with_attributes(model: Value, attributes: dict[str, Any]) -> Value:
+def _with_attributes(model: Value, change: Change) -> Value:
     rebuilt = object.__new__(type(model))
-    for name, value in attributes.items():
-        object.__setattr__(rebuilt, name, value)  # a dataclass may be frozen or have slots
+    state: Any = object.__getstate__(model)
+    for attributes in state if isinstance(state, tuple) else (state,):  # the second part is slots
+        for name, value in (attributes or {}).items():
+            object.__setattr__(rebuilt, name, change(value))  # a dataclass may be frozen
     return rebuilt

@@ -10,22 +10,15 @@ from torch import Tensor
 from arrowgraph.batching.transfer import TensorHolder
 from arrowgraph.exceptions import ArgumentTypeError, MissingAttributeError
 
-# The names of TGM 0.1.0b0, and the attribute that each one stands for.
-ALIASES = {
-    "src": "edge_src",
-    "dst": "edge_dst",
-    "time": "edge_time",
-    "edge_feats": "edge_x",
-    "node_ids": "node_x_nids",
-    "node_times": "node_x_time",
-    "dynamic_node_feats": "node_x",
-    "nids": "seed_nids",
-    "times": "seed_times",
-    "nbr_times": "nbr_edge_time",
-    "nbr_feats": "nbr_edge_x",
-}
-
 _REQUIRED: Any = object()
+
+
+def _alias(target: str) -> Any:
+    return property(
+        lambda batch: getattr(batch, target),
+        lambda batch, value: setattr(batch, target, value),
+        doc=f"Another name for `{target}`.",
+    )
 
 
 @dataclass(init=False, repr=False, eq=False)
@@ -38,9 +31,8 @@ class DGBatch(TensorHolder):
     - `edge_x` `[E, D]` float32, `edge_type` `[E]`, `eid` `[E]` int64 and `edge_y` `[E, ...]`.
     - `node_x_time` `[n]`, `node_x_nids` `[n]`, `node_x` `[n, D]`; `node_y_*` likewise for m.
 
-    All but the first three are None where the batch has none. `src`, `dst`, `time` and the other
-    names in `ALIASES` read and write the same attributes. Writing to a tensor in place changes
-    this batch only.
+    All but the first three are None where the batch has none. `src`, `dst` and `time` are short
+    for the first three. Writing to a tensor in place changes this batch only.
     """
 
     edge_src: Tensor
@@ -56,6 +48,10 @@ class DGBatch(TensorHolder):
     node_y: Tensor | None = None
     eid: Tensor | None = None
     edge_y: Tensor | None = None
+
+    src = _alias("edge_src")
+    dst = _alias("edge_dst")
+    time = _alias("edge_time")
 
     def __init__(
         self,
@@ -108,23 +104,10 @@ class DGBatch(TensorHolder):
         return f"DGBatch({shown})"
 
 
-def _alias(target: str) -> property:
-    return property(
-        lambda batch: getattr(batch, target),
-        lambda batch, value: setattr(batch, target, value),
-        doc=f"Another name for `{target}`.",
-    )
-
-
-for _name, _target in ALIASES.items():
-    setattr(DGBatch, _name, _alias(_target))
-
-
 def _describe(value: Any) -> str:
     if isinstance(value, Tensor):
         return str(list(value.shape))
-    if isinstance(value, list | tuple | dict):
-        items = value.values() if isinstance(value, dict) else value
-        kinds = "|".join(dict.fromkeys(map(_describe, items)))
+    if isinstance(value, list | tuple | set | dict):
+        kinds = "|".join(sorted(set(map(_describe, value))))
         return f"{type(value).__name__}({kinds} x{len(value)})"
-    return type(value).__name__
+    return value if isinstance(value, str) else type(value).__name__

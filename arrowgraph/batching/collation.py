@@ -1,0 +1,157 @@
+"""Turning a list of values into one batched value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import default_collate, get_worker_info
+
+from arrowgraph.batching.batchable import Batchable, field_hook
+from arrowgraph.batching.errors import CollateError
+from arrowgraph.batching.rows import Positions, Rows, by_key, by_position
+from arrowgraph.batching.transfer import like_dict, like_sequence
+from arrowgraph.batching.wrappers import NoStack
+
+if TYPE_CHECKING:
+    from arrowgraph.batching.batch import Batch
+    from arrowgraph.batching.graph import Edge, Graph, Node
+    from arrowgraph.batching.graph_batch import GraphBatch
+
+Item = TypeVar("Item", bound=Batchable)
+
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+
+
+@overload
+def collate(batch: Sequence[Graph[Node, Edge]]) -> GraphBatch[Node, Edge]: ...
+@overload
+def collate(batch: Sequence[Item]) -> Batch[Item]: ...
+@overload
+def collate(batch: Iterable[Any], lazy: bool = False) -> Any: ...
+def collate(batch: Any, lazy: bool = False) -> Any:
+    """One batched value for a list of values of one kind. The result owns its memory.
+
+    - `Batchable`s and views give their class's batch type; with `lazy`, a `LazyBatch`.
+    - Tensors and arrays are stacked on a new first axis. Python's ints, floats and bools give
+      int64, float64 and bool tensors.
+    - Tuples, lists and dicts are collated by position or key, and must agree in those.
+    - Anything else stays a list: text, `NoStackTensor`s, values mixed with None.
+
+    No values give an empty `Batch`, and a batch is returned as it is.
+    """
+    if type(batch) is not list:
+        if isinstance(batch, Rows):
+            return batch
+        batch = list(batch)
+    if not batch:
+        return Batchable.get_batch_type()(batch)
+    first = batch[0]
+    if type(first) is Tensor:
+        return _stack(batch)
+    if isinstance(first, _NUMBERS):
+        return _numbers(batch)
+    if isinstance(first, Batchable):
+        return _items(batch, lazy) if _all_are(batch, Batchable) else batch
+    if isinstance(first, dict) and _all_are(batch, dict):
+        return like_dict(first, collate_fields(object, batch, lazy))
+    if isinstance(first, tuple | list) and _all_are(batch, (tuple, list)):
+        parts = [collate(part, lazy) for part in by_position(batch)]
+        return Positions(parts) if isinstance(first, list) else like_sequence(first, parts)
+    if isinstance(first, np.ndarray) and first.dtype.kind in "biufc":
+        return _stack_arrays(batch) if _all_are(batch, (np.ndarray, Tensor)) else batch
+    if isinstance(first, Tensor) and not isinstance(first, NoStack):
+        return _stack(batch)
+    return batch
+
+
+def collate_fields(
+    cls: type, dicts: Sequence[dict[Any, Any]], lazy: bool = False
+) -> dict[Any, Any]:
+    """Each field of `dicts` collated, by the class's `collate_<field>` where it has one."""
+    fields = by_key(dicts)
+    for name, values in fields.items():
+        hook = None if cls is object else field_hook(cls, "collate", name)
+        try:
+            fields[name] = hook(values) if hook else collate(values, lazy)
+        except CollateError as error:
+            raise CollateError(f"In {name!r}: {error}") from error.__cause__
+    return fields
+
+
+def _items(items: list[Any], lazy: bool) -> Any:
+    batch_type = items[0]._item_class().get_batch_type()
+    if lazy and batch_type is Batchable.get_batch_type():
+        from arrowgraph.batching.lazy import LazyBatch
+
+        return LazyBatch(items)
+    return batch_type(items)
+
+
+def _all_are(values: list[Any], kind: Any) -> bool:
+    """False if some values are None; an error if some are of yet another kind."""
+    kinds = set(map(type, values))
+    if type(None) in kinds:
+        return False
+    for other in kinds:
+        if not issubclass(other, kind):
+            place = list(map(type, values)).index(other)
+            raise CollateError(
+                f"Item 0 is a {type(values[0]).__name__}, but item {place} is a {other.__name__}."
+            )
+    return True
+
+
+def _stack(tensors: list[Any]) -> Any:
+    try:
+        if get_worker_info() is not None and _can_share(tensors):
+            return default_collate(tensors)  # stacks straight into shared memory
+        return torch.stack(tensors)
+    except TypeError:
+        if not _all_are(tensors, (Tensor, np.ndarray, *_NUMBERS)):
+            return tensors
+        return _stack(
+            [each if isinstance(each, Tensor) else torch.tensor(np.array(each)) for each in tensors]
+        )
+    except RuntimeError as error:
+        _check_shapes(tensors)
+        raise CollateError(str(error)) from error
+
+
+def _can_share(tensors: list[Any]) -> bool:
+    dtype = tensors[0].dtype
+    return tensors[0].layout is torch.strided and all(
+        type(each) is Tensor and each.dtype is dtype and not each.requires_grad for each in tensors
+    )
+
+
+def _stack_arrays(arrays: list[Any]) -> Tensor:
+    _check_shapes(arrays)
+    return torch.from_numpy(np.stack(arrays))
+
+
+def _check_shapes(values: list[Any]) -> None:
+    shape = tuple(values[0].shape)
+    for place, value in enumerate(values):
+        if tuple(value.shape) != shape:
+            raise CollateError(
+                f"Item 0 has shape {list(shape)}, but item {place} has shape {list(value.shape)}. "
+                "Pad them, or wrap them in NoStackTensor."
+            )
+
+
+def _numbers(numbers: list[Any]) -> Any:
+    # 0-d tensors are what views give for numbers, and views may be collated with items.
+    if not _all_are(numbers, (*_NUMBERS, Tensor)):
+        return numbers
+    array = np.array(numbers)
+    if array.dtype.kind != "i" and (array.dtype == object or _all_python_ints(numbers)):
+        raise CollateError(f"{max(numbers, key=abs)} does not fit in int64.")
+    return torch.from_numpy(array)
+
+
+def _all_python_ints(numbers: list[Any]) -> bool:
+    return all(type(number) is int for number in numbers)

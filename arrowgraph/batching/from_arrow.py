@@ -1,0 +1,256 @@
+"""Arrow columns as the fields of a batch."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from arrowgraph.batching.batch import Batch
+from arrowgraph.batching.batchable import Batchable, declared_fields, field_hook
+from arrowgraph.batching.buffers import tensor_of
+from arrowgraph.batching.categorical import CategoricalTensor
+from arrowgraph.batching.collation import collate
+from arrowgraph.batching.graph import Graph, checked_pairs
+from arrowgraph.batching.graph_batch import GraphBatch, shifted
+from arrowgraph.batching.nulls import Fills, exact_scalar
+from arrowgraph.batching.ragged import Ragged, offsets_of
+from arrowgraph.batching.rows import row_at, take
+from arrowgraph.batching.wanted import Wanted, wanted_fields
+from arrowgraph.batching.wrappers import NoStack, TensorWrapper
+from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, InputError
+
+types = pa.types
+
+
+def batch_from_arrow(item_type: Any, data: Any, fill_null: Any, copy: bool | None) -> Any:
+    """See `Batch.from_arrow`."""
+    return Converter(item_type, fill_null, copy).convert(data)
+
+
+class Converter:
+    """Converts record batches for one class, and keeps what need not be worked out for each."""
+
+    def __init__(self, item_type: Any, fill_null: Any = None, copy: bool | None = None) -> None:
+        self._wanted = Wanted.of(item_type)
+        if not self._wanted.is_a(Batchable):
+            raise ArgumentTypeError(
+                f"The class of the items must be a subclass of Batchable, not {item_type!r}. "
+                "DFRow takes every column."
+            )
+        self._fill_null, self._copy = fill_null, copy
+        self._fields: dict[type, dict[str, Wanted]] = {}
+        self._categories: dict[str, tuple[pa.Array, tuple[Any, ...]]] = {}
+
+    def convert(self, data: Any) -> Any:
+        if not isinstance(data, pa.RecordBatch | pa.Table):
+            try:
+                data = pa.table(data)
+            except TypeError as error:
+                raise ArgumentTypeError(f"A {type(data).__name__} is not Arrow data.") from error
+        self._fills = Fills(self._fill_null, data.schema)
+        return self._items("", data.schema.names, data.columns, data.num_rows, self._wanted)
+
+    def _items(
+        self, prefix: str, names: list[str], arrays: Sequence[Any], length: int, wanted: Wanted
+    ) -> Batch[Any]:
+        item_type = wanted.item_type()
+        if item_type not in self._fields:
+            self._fields[item_type] = wanted_fields(item_type)
+        fields = self._fields[item_type]
+        if not fields or issubclass(item_type, Graph):
+            fields = dict.fromkeys(names, Wanted()) | fields
+        if issubclass(item_type, Graph):
+            fields = fields | _graph_columns(wanted, names)
+        values = {}
+        for name, field in fields.items():
+            if names.count(name) > 1:
+                raise InputError(f"There are two columns named {prefix + name!r}. Rename one.")
+            if name not in names:
+                values[name] = _default(item_type, name, prefix, names, length)
+                continue
+            join = field_hook(item_type, "collate", name)
+            value = self._column(prefix + name, arrays[names.index(name)], field)
+            if join and length:
+                value = join([row_at(value, position) for position in range(length)])
+            values[name] = value
+        if issubclass(item_type, Graph):
+            return _graphs(item_type, values)
+        return Batch._of(item_type, length, values)
+
+    def _column(self, path: str, array: Any, wanted: Wanted) -> Any:
+        if isinstance(array, pa.ChunkedArray):
+            array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+        kind = array.type
+        if isinstance(kind, pa.FixedShapeTensorType):
+            return self._shaped(path, array)
+        if isinstance(kind, pa.BaseExtensionType):
+            return self._column(path, array.storage, wanted)
+        if types.is_struct(kind):
+            names = [field.name for field in kind]
+            return self._items(f"{path}.", names, array.flatten(), len(array), wanted)
+        if types.is_list_view(kind) or types.is_large_list_view(kind):
+            return self._lists(path, array, wanted)
+        if types.is_fixed_size_list(kind) or types.is_list(kind) or types.is_large_list(kind):
+            return self._lists(path, array, wanted)
+        if wanted.is_a(Batchable | CategoricalTensor) and not types.is_dictionary(kind):
+            raise InputError(f"Column {path!r} holds {kind}, not a {wanted.kind.__name__}.")
+        if types.is_dictionary(kind):
+            if wanted.is_a(str | bytes):
+                return self._column(path, array.dictionary_decode(), wanted)
+            return self._codes(path, array, wanted)
+        if types.is_null(kind) and len(array) and not wanted.optional:
+            return self._column(
+                path, pa.repeat(self._fills.needed(path, array), len(array)), wanted
+            )
+        if types.is_decimal(kind):
+            array = _without_decimals(path, array)
+        if types.is_primitive(array.type) and not (types.is_null(kind) or types.is_interval(kind)):
+            return self._numbers(self._fills.filled(path, array))
+        if wanted.is_a(Tensor):
+            raise InputError(
+                f"Column {path!r} holds {kind}, which cannot go into a tensor. Annotate the field "
+                "as str, or make the column a dictionary (an ENUM in SQL)."
+            )
+        keeps_nulls = wanted.optional and self._fills.named(path) is None
+        return (array if keeps_nulls else self._fills.filled(path, array)).to_pylist()
+
+    def _numbers(self, array: pa.Array) -> Tensor:
+        if types.is_boolean(array.type):
+            return torch.from_numpy(array.to_numpy(zero_copy_only=False, writable=True))
+        if types.is_temporal(array.type):
+            array = array.view(pa.int64() if array.type.bit_width == 64 else pa.int32())
+        return tensor_of(array, self._copy)
+
+    def _shaped(self, path: str, array: pa.Array) -> Tensor:
+        kind = array.type
+        tensor = self._lists(path, array.storage, Wanted(Tensor)).unflatten(1, kind.shape)
+        return tensor.permute(0, *(1 + axis for axis in kind.permutation or range(len(kind.shape))))
+
+    def _codes(self, path: str, array: pa.DictionaryArray, wanted: Wanted) -> Tensor:
+        known = self._categories.get(path)
+        if known is None or not known[0].equals(array.dictionary):
+            known = self._categories[path] = array.dictionary, tuple(array.dictionary.to_pylist())
+        categories, codes = known[1], array.indices.cast(pa.int64())
+        if array.dictionary.null_count:
+            codes = pc.if_else(array.dictionary.is_valid().take(codes), codes, None)
+        fill = self._fills.needed(path, codes) if codes.null_count else self._fills.given(path)
+        is_code = isinstance(fill, int) and not types.is_integer(array.type.value_type)
+        if codes.null_count and not is_code:
+            exact_scalar(path, fill, array.type.value_type)
+        # A new category is added to every batch, so that all have the same number of classes.
+        if isinstance(fill, type(next(iter(categories), fill))) and fill not in (None, *categories):
+            categories = (*categories, fill)
+        if codes.null_count:
+            codes = codes.fill_null(fill if is_code else categories.index(fill))
+        tensor = tensor_of(codes, self._copy)
+        return (
+            tensor if wanted.is_a(int) else CategoricalTensor(tensor, len(categories), categories)
+        )
+
+    def _lists(self, path: str, array: pa.Array, wanted: Wanted) -> Any:
+        as_tensor = wanted.is_a(Tensor | np.ndarray) and not wanted.is_a(NoStack)
+        width = getattr(array.type, "list_size", None)
+        if array.null_count:
+            array = self._without_null_rows(path, array, width, as_tensor)
+        is_tensor = wanted.is_a(Tensor | np.ndarray)
+        values = self._column(path, array.flatten(), wanted if is_tensor else wanted.argument(0))
+        if width is None:
+            offsets = self._offsets(array)
+            lengths = np.diff(offsets.numpy())
+            if not as_tensor or (lengths != lengths[:1]).any():
+                return Ragged(values, offsets)
+            width = int(lengths[0]) if len(lengths) else 0
+        if not isinstance(values, Tensor) or wanted.is_a(Ragged):
+            return Ragged(values, torch.arange(len(array) + 1) * width)
+        shape = (len(array), width, *values.shape[1:])
+        if isinstance(values, TensorWrapper):
+            return values._map_values(lambda codes: codes.view(shape))
+        return values.view(shape)
+
+    def _offsets(self, array: pa.Array) -> Tensor:
+        if hasattr(array, "sizes") or not len(array):  # a list view's rows may lie anywhere
+            return torch.from_numpy(offsets_of(pc.list_value_length(array).to_numpy()))
+        offsets = tensor_of(array.offsets, self._copy)
+        return offsets - offsets[0] if offsets[0] else offsets
+
+    def _without_null_rows(
+        self, path: str, array: pa.Array, width: int | None, as_tensor: bool
+    ) -> pa.Array:
+        """A null row becomes the list given, a row of the number given, or else an empty row."""
+        row = self._fills.needed(path, array)
+        if not isinstance(row, list | tuple):
+            if width is None and as_tensor:
+                lengths = pc.unique(pc.list_value_length(array).drop_null()).to_pylist()
+                if not lengths:
+                    raise InputError(
+                        f"Every row of column {path!r} here is null, so their width is unknown. "
+                        f"Pass a whole row: fill_null={{{path!r}: [{row!r}, ...]}}."
+                    )
+                width = lengths[0] if len(lengths) == 1 else 0
+            row = [None] * (width or 0)  # filled with the values' other nulls
+        return array.fill_null(exact_scalar(path, row, array.type))
+
+
+def _without_decimals(path: str, array: pa.Array) -> pa.Array:
+    """Whole decimals, which is what DuckDB's sums of ints are, become int64; others float64."""
+    try:
+        return array.cast(pa.float64() if array.type.scale else pa.int64())
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"Column {path!r} has a value beyond int64. Cast it to a float."
+        ) from error
+
+
+def _default(item_type: type, name: str, prefix: str, columns: list[str], length: int) -> Any:
+    """The batched default of a field that has no column."""
+    field = next((each for each in declared_fields(item_type) if each.name == name), None)
+    if field is not None and field.default is not dataclasses.MISSING:
+        return take(collate([field.default]), np.zeros(length, np.int64))
+    if field is not None and field.default_factory is not dataclasses.MISSING:
+        return take(collate([field.default_factory()]), np.zeros(length, np.int64))
+    raise InputError(
+        f"{item_type.__name__} needs a column {prefix + name!r}. The columns are: "
+        f"{', '.join(prefix + each for each in columns)}."
+    )
+
+
+def _graph_columns(wanted: Wanted, names: list[str]) -> dict[str, Wanted]:
+    # The classes of nodes and edges: from `Graph[A, B]`, or from a subclass's base of that form.
+    classes = wanted.arguments or get_args(getattr(wanted.kind, "__orig_bases__", [None])[0])
+    columns = {"ndata": Wanted(list, classes[:1]), "edges": Wanted(list, (Tensor,))}
+    return columns | ({"edata": Wanted(list, classes[1:])} if "edata" in names else {})
+
+
+def _graphs(item_type: type, columns: dict[str, Any]) -> GraphBatch[Any, Any]:
+    nodes, edges, edata = columns.pop("ndata"), columns.pop("edges"), columns.pop("edata", None)
+    lists = [nodes, edges] if edata is None else [nodes, edges, edata]
+    kinds = (Batch, Tensor, Batch)
+    if not all(
+        isinstance(each, Ragged) and isinstance(each.values, kind)
+        for each, kind in zip(lists, kinds, strict=False)
+    ) or (edata is not None and not torch.equal(edata.offsets, edges.offsets)):
+        raise ArgumentError(
+            "A graph needs `ndata`, a list of structs, and `edges`, a list of pairs. `edata`, if "
+            "it is there, is a list with a struct for each pair."
+        )
+    node_offsets, edge_offsets = (each.offsets.numpy().astype(np.int64) for each in (nodes, edges))
+    edge_counts = np.diff(edge_offsets)
+    pairs = checked_pairs(edges.values, np.repeat(np.diff(node_offsets), edge_counts))
+    edge_index = shifted(torch.from_numpy(pairs.T.copy()), node_offsets[:-1], edge_counts)
+    graphs: GraphBatch[Any, Any] = GraphBatch._of_parts(
+        nodes.values,
+        getattr(edata, "values", None),
+        edge_index,
+        node_offsets,
+        edge_offsets,
+        item_type,
+    )
+    vars(graphs).update(columns)
+    return graphs

@@ -1,0 +1,73 @@
+"""What a class's annotations ask for, where a batch is built without items."""
+
+from __future__ import annotations
+
+import sys
+import types
+import typing
+from dataclasses import dataclass
+from typing import Any
+
+from arrowgraph.batching.batchable import Batchable, declared_fields
+from arrowgraph.batching.dataframe import DFRow
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """An annotation, taken apart. The default asks for nothing."""
+
+    kind: type = object
+    arguments: tuple[Any, ...] = ()
+    optional: bool = False
+
+    @classmethod
+    def of(cls, annotation: Any) -> Wanted:
+        origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+        if origin is typing.Annotated:
+            return cls.of(arguments[0])
+        if origin in (typing.Union, types.UnionType):
+            others = [each for each in arguments if each is not type(None)]
+            inner = cls.of(others[0]) if len(others) == 1 else cls()
+            return cls(inner.kind, inner.arguments, len(others) < len(arguments))
+        kind = origin or annotation
+        return cls(kind, arguments) if isinstance(kind, type) and kind is not Any else cls()
+
+    def is_a(self, kind: Any) -> bool:
+        return issubclass(self.kind, kind)
+
+    def argument(self, position: int) -> Wanted:
+        """What `list[X]`, `Batch[X]` or `Graph[X, Y]` asks of its contents."""
+        return Wanted.of(self.arguments[position]) if position < len(self.arguments) else Wanted()
+
+    def item_type(self) -> type[Batchable]:
+        return self.kind if issubclass(self.kind, Batchable) else DFRow
+
+
+def wanted_fields(cls: type) -> dict[str, Wanted]:
+    """Each annotated field of `cls`, in order."""
+    return {
+        field.name: Wanted.of(_evaluated(cls, field.name, field.type))
+        for field in declared_fields(cls)
+    }
+
+
+def _evaluated(cls: type, name: str, annotation: Any) -> Any:
+    owner = next(base for base in cls.__mro__ if name in getattr(base, "__annotations__", ()))
+    holder = types.SimpleNamespace(__annotations__={name: annotation})
+    try:
+        module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+        return typing.get_type_hints(holder, module, {owner.__name__: owner})[name]
+    except (NameError, TypeError):  # a name local to a function, or imported only for type checks
+        return _batchable_named(annotation, owner)
+
+
+def _batchable_named(annotation: Any, owner: type) -> Any:
+    """The latest class of that name in the scope that defined `owner`."""
+    scope = owner.__qualname__.removesuffix(owner.__name__)
+    found, pending = object, [Batchable]
+    while pending:
+        each = pending.pop(0)
+        if (each.__module__, each.__qualname__) == (owner.__module__, f"{scope}{annotation}"):
+            found = each
+        pending.extend(each.__subclasses__())
+    return found
