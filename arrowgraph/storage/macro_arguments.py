@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.sql import quote_text, text_list
 
-_NO_UNIT = "This dataset's times only give an order, so {} must be a number, not "
 _MOST_NAMES = 12
 
 
@@ -51,9 +50,13 @@ def whole_number(name: str, least: int) -> str:
         THEN {name}::VARCHAR::BIGINT ELSE {refusal} END"""
 
 
-def interval(meta: Meta, name: str) -> str:
-    if meta.time_unit.is_event_ordered:
-        return f"{refuse(_NO_UNIT.format(name), name)}::INTERVAL"
+def no_unit(what: str, value: str) -> str:
+    return refuse(
+        f"This dataset's times only give an order, so {what} must be a number, not ", value
+    )
+
+
+def interval(name: str) -> str:
     refusal = refuse(
         f"{name} must be a number of ticks or a positive interval such as '1 day', not ", name
     )
@@ -92,7 +95,7 @@ def _ticks(meta: Meta) -> str:
     if not meta.temporal:
         return "NULL::BIGINT"
     if meta.time_unit.is_event_ordered:
-        moment = refuse(_NO_UNIT.format("a time"), "x")
+        moment = no_unit("a time", "x")
     else:
         # A cast to TIMESTAMP drops an offset, and one to TIMESTAMPTZ assumes the session's zone.
         nanoseconds = r"""(1000::HUGEINT * CASE

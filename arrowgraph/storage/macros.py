@@ -153,8 +153,9 @@ def _activity(meta: Meta) -> str:
         return "SELECT error('activity() needs times, and this graph is static.') AS edges"
     in_ticks = arguments.is_number("width")
     start = arguments.rounded_down('e."time"', "_ticks")
-    starts = '_start AS "time"'
+    starts, otherwise = '_start AS "time"', arguments.no_unit("width", "width")
     if meta.time_unit.is_time_ordered:
+        otherwise = "NULL"
         # Buckets are keyed by ticks or by a moment, whichever the width is in.
         tick = meta.time_unit.nanoseconds
         moment = 'e."timestamp"'
@@ -171,8 +172,9 @@ def _activity(meta: Meta) -> str:
     return f"""
     WITH _given AS (
         SELECT {arguments.edge_type(meta)} AS _edge_type,
-            CASE WHEN {in_ticks} THEN {arguments.whole_number("width", 1)} END AS _ticks,
-            CASE WHEN NOT {in_ticks} THEN {arguments.interval(meta, "width")} END AS _interval)
+            CASE WHEN {in_ticks} THEN {arguments.whole_number("width", 1)}
+                ELSE {otherwise} END AS _ticks,
+            CASE WHEN NOT {in_ticks} THEN {arguments.interval("width")} END AS _interval)
     SELECT {starts}, edges, sources, destinations
     FROM (
         SELECT {start} AS _start, count(*) AS edges,

@@ -72,8 +72,9 @@ def draw_activity(axes: Axes, facts: Facts) -> None:
         if name == "test" or split.train_end < split.test_start:
             x = place(min(max(start, buckets.first), buckets.last))
             axes.axvline(x, color=INK, linewidth=0.8, linestyle=(0, (4, 3)))
-            height = 0.97 if name == "test" else 0.87
-            axes.text(x, height, f" {name}", transform=axes.get_xaxis_transform(), va="top")
+            at = (x, 0.92 if name == "test" else 0.82)
+            beside: dict[str, Any] = {"xytext": (3, 0), "textcoords": "offset points"}
+            axes.annotate(name, at, xycoords=axes.get_xaxis_transform(), **beside)
     _count_axis(axes, f"edges per {buckets.name}")
 
 
@@ -211,7 +212,7 @@ def _bucket_places(buckets: Buckets, place: Callable[[int], float]) -> Sequence[
 
 def _count_axis(axes: Axes, label: str) -> None:
     axes.set_ylabel(label)
-    axes.yaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+    axes.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     axes.yaxis.set_major_formatter(_short_number)
 
 

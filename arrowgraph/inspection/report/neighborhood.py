@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from arrowgraph.exceptions import UnknownKeyError
 from arrowgraph.inspection.queries import Connection
 
-_FIRST_RING = 10
+_FIRST_RING = 8
 _EACH_IN_SECOND_RING = 4
 
 
@@ -32,7 +32,7 @@ def typical_node(connection: Connection) -> int | None:
     """A node that is busy but no hub, from `active_nodes`; None if there are no edges."""
     found = connection.sql("""
         SELECT id FROM active_nodes
-        ORDER BY abs(ln(out_degree + in_degree) - ln(40)), id LIMIT 1""").fetchall()
+        ORDER BY abs(ln(out_degree + in_degree) - ln(100)), id LIMIT 1""").fetchall()
     return found[0][0] if found else None
 
 

@@ -59,7 +59,7 @@ def _tiles(facts: Facts) -> Markup:
         "edges": f"{edges:,}",
         "nodes": f"{facts.num_nodes:,}",
         "distinct pairs": f"{pairs:,}",
-        "of edges repeat a pair": share(edges - pairs, edges),
+        "repeated edges": share(edges - pairs, edges),
         "mean degree": f"{2 * edges / max(facts.num_nodes, 1):,.1f}",
         "isolated nodes": f"{facts.nodes.isolated:,}",
     }
@@ -105,10 +105,11 @@ def _charts(facts: Facts) -> Iterator[Markup]:
             height=3.7,
         )
     if near := facts.neighborhood:
+        some = f"The busiest {len(near.branches)} of its"
         yield chart(
             f"Neighbourhood of {near.keys[near.center]}",
-            f"The busiest {len(near.branches)} of its {counted(near.neighbors, 'neighbour')}, and "
-            "theirs. Thicker arrows stand for more edges.",
+            f"{some if len(near.branches) < near.neighbors else 'Its'} "
+            f"{counted(near.neighbors, 'neighbour')}, and some of theirs.",
             partial(charts.draw_neighborhood, near=near),
             height=3.7,
         )

@@ -27,7 +27,7 @@ li::before { position: absolute; left: 0; top: 2px; width: 18px; height: 18px; b
 summary { color: #2a6fb0; font-size: 13px; cursor: pointer }
 .scrolls { overflow: auto; max-height: 560px }
 table { width: 100%; border-collapse: collapse; font-size: 13.5px }
-th, td { padding: 5px 10px 5px 0; border-bottom: 1px solid #edf0f3; vertical-align: top }
+th, td { padding: 5px 16px 5px 0; border-bottom: 1px solid #edf0f3; vertical-align: top }
 th { position: sticky; top: 0; background: #fff; color: #566170; overflow-wrap: normal }
 .text { text-align: left; min-width: 6em }
 .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
