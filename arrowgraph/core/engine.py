@@ -1,0 +1,183 @@
+"""The interface behind a graph, which the index and plain SQL both implement."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from multiprocessing.context import get_spawning_popen
+from typing import Any, Literal, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from arrowgraph.core.columns import EARLIEST, EDGES, Column, OwnColumns
+from arrowgraph.core.index.arrays import chunk_ranges
+from arrowgraph.core.store import Store
+from arrowgraph.exceptions import InvalidNodeIDError
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+Reader = Callable[[int, int], np.ndarray]
+Strategy = Literal["recent", "uniform", "weighted"]
+
+
+class Cache(dict[Key, Value]):
+    """Derived values. A spawned worker inherits them, and any other pickle leaves them out."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (dict(self) if get_spawning_popen() else {},)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Which edges are candidates, and how to choose among them. `lookback` is in ticks."""
+
+    strategy: Strategy = "recent"
+    directed: bool = False
+    types: tuple[int, ...] | None = None
+    lookback: int | None = None
+
+
+class Hop(NamedTuple):
+    """`[seeds, k]` arrays, and `[seeds, k, D]` features. Padding is -1, 0, -1 and zeros."""
+
+    nodes: np.ndarray
+    times: np.ndarray
+    eids: np.ndarray
+    features: np.ndarray
+
+
+class Engine(ABC):
+    """A store's events, without the edges that fail `predicate`.
+
+    A row is an event's number in its table, in (time, eid) order, counting only those that pass.
+    Arrays that an engine returns are writable and the caller's own, unless it says otherwise.
+    Node ids and times that it is given are C-contiguous int64.
+    """
+
+    def __init__(self, store: Store, predicate: str | None = None) -> None:
+        self.store = store
+        self.predicate = predicate
+        self.own = OwnColumns(store.meta)
+        self.cache: Cache[Any, Any] = Cache()
+
+    @abstractmethod
+    def filtered(self, predicate: str) -> Self:
+        """An engine of the same kind for the same store, with this predicate alone."""
+
+    @abstractmethod
+    def count(self, table: str) -> int:
+        """The rows of an event table; 0 if the store has no such table."""
+
+    @abstractmethod
+    def key(self, table: str, row: int) -> tuple[int, int]:
+        """The `(time, eid)` of a row."""
+
+    @abstractmethod
+    def rank(self, table: str, time: int, eid: int = EARLIEST) -> int:
+        """How many rows come before this key. `time` need not fit in 64 bits."""
+
+    @abstractmethod
+    def read(self, column: Column, start: int, stop: int) -> np.ndarray:
+        """A range of rows."""
+
+    @abstractmethod
+    def reader(self, column: Column) -> Reader:
+        """As `read`, and faster for one pass over ascending ranges."""
+
+    @abstractmethod
+    def take(self, column: Column, rows: np.ndarray) -> np.ndarray:
+        """Any rows of an edge column."""
+
+    @abstractmethod
+    def sample(
+        self,
+        sampling: Sampling,
+        nodes: np.ndarray,
+        times: np.ndarray,
+        *,
+        k: int,
+        end_edge: int,
+        features: Column | None,
+        key: int = 0,
+        first_hop: bool = True,
+    ) -> Hop:
+        """Up to `k` of each node's edges that lie before its time and before row `end_edge`."""
+
+    @abstractmethod
+    def count_edges(
+        self, src: np.ndarray, dst: np.ndarray | None, start: int, stop: int
+    ) -> np.ndarray:
+        """For each source, its edges among these rows: to `dst[i]`, or to anywhere."""
+
+    @abstractmethod
+    def nth_destination(self, src: np.ndarray, n: np.ndarray, start: int, stop: int) -> np.ndarray:
+        """Where each source's `n[i]`-th edge among these rows leads, or -1."""
+
+    @abstractmethod
+    def node_ids(self, of_type: int | None) -> np.ndarray:
+        """Ascending."""
+
+    @abstractmethod
+    def node_values(self, column: Column, ids: np.ndarray, width: int | None = None) -> np.ndarray:
+        """A node column by id, a matrix cut to `width`. The id -1 gets `column.missing`."""
+
+    def node_table(self, column: Column) -> np.ndarray:
+        """A node column in which row i is node i."""
+        ids = self.node_ids(None)
+        size = self.store.meta.max_node_id + 1
+        values = np.full((size, *column.row_shape), column.missing, column.dtype)
+        for start, stop in chunk_ranges(0, len(ids), values[:1].nbytes):
+            values[ids[start:stop]] = self.node_values(column, ids[start:stop].astype(np.int64))
+        return values
+
+    def chunks(self, column: Column, start: int, stop: int) -> Iterator[np.ndarray]:
+        return (self.read(column, *each) for each in chunk_ranges(start, stop, 8))
+
+    def distinct(self, column: Column, start: int, stop: int) -> np.ndarray:
+        """The distinct values of an integer column in these rows, ascending."""
+        rows = self.rows_sql(column.table, start, stop)
+        found = self.store.query(f"SELECT DISTINCT {column.sources[0]} FROM ({rows}) ORDER BY ALL")
+        return np.array(found[0], column.dtype)
+
+    def time_sql(self, table: str) -> str:
+        return '"time"' if self.store.meta.temporal or table != EDGES else "0::BIGINT"
+
+    def rows_sql(self, table: str, start: int = 0, stop: int | None = None) -> str:
+        """A SELECT of these rows, in no order. Edges have the columns of the `edges` view."""
+        conditions = ["true"]
+        if table == EDGES and self.predicate is not None:
+            conditions.append(self.predicate)
+        if stop is not None and start >= stop:
+            conditions.append("false")
+        else:
+            if start > 0:
+                conditions.append(self.key_sql(table, ">", *self.key(table, start - 1)))
+            if stop is not None and stop < self.count(table):
+                conditions.append(self.key_sql(table, "<", *self.key(table, stop)))
+        source = table if table == EDGES else self.store.table_sql(table)
+        return f"SELECT * FROM {source} WHERE {' AND '.join(conditions)}"
+
+    def key_sql(self, table: str, side: Literal["<", ">"], time: int, eid: int) -> str:
+        """A condition for the rows on one side of a key, in a form that skips row groups."""
+        column = self.time_sql(table)
+        return f"{column} {side}= {time} AND ({column} {side} {time} OR eid {side} {eid})"
+
+
+def check_found(ids: np.ndarray, found: np.ndarray) -> None:
+    """Raise for a node id that is neither found nor padding."""
+    if len(unknown := ids[~found & (ids != -1)]):
+        raise InvalidNodeIDError(f"The graph has no node with id {unknown[0]}.")
+
+
+def locate(ascending: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each wanted value's position, and whether it is really there."""
+    if not len(ascending):
+        return np.zeros(wanted.shape, np.int64), np.zeros(wanted.shape, bool)
+    first, last = int(ascending[0]), int(ascending[-1])
+    within = wanted.clip(first, last)
+    if last - first == len(ascending) - 1:
+        return within - first, within == wanted
+    # With another dtype, NumPy would convert the whole of `ascending`.
+    positions = np.searchsorted(ascending, within.astype(ascending.dtype))
+    return positions, ascending[positions] == wanted

@@ -1,0 +1,143 @@
+"""Which columns a graph's batches carry, and reading them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from arrowgraph.core.batch import DGBatch
+from arrowgraph.core.columns import (
+    EDGES,
+    EVENT_TABLES,
+    NODE_EVENTS,
+    NODE_LABELS,
+    NODES,
+    Column,
+    OwnColumns,
+    label_column,
+    matrix_column,
+    value_column,
+)
+from arrowgraph.core.cuts import Cut
+from arrowgraph.core.engine import Cache, Engine
+from arrowgraph.exceptions import ArgumentError
+from arrowgraph.storage.features import features_named
+from arrowgraph.storage.meta import Meta
+
+_ALWAYS = ("edge_src", "edge_dst", "edge_time")
+_STRUCTURE = (*_ALWAYS, "edge_type", "eid")
+
+
+@dataclass(frozen=True)
+class Fields:
+    """`events` has the column of each batch attribute; `extra` names those that the user added.
+
+    Static node features and types are columns of the store, or tensors that a script assigned.
+    """
+
+    events: Mapping[str, Column]
+    extra: tuple[str, ...] = ()
+    node_x: Column | Tensor | None = None
+    node_type: Column | Tensor | None = None
+    node_label: Column | None = None
+    cache: Cache[tuple[str, torch.device], Tensor] = field(default_factory=Cache, init=False)
+
+
+def choose_fields(
+    meta: Meta,
+    features: str | Sequence[str] | None = None,
+    label: str | Sequence[str] | None = None,
+    columns: str | Sequence[str] = (),
+) -> Fields:
+    """The stored features and labels, unless others are named. A label is never a feature."""
+    own, edges, nodes = OwnColumns(meta), meta.tables[EDGES], meta.tables[NODES]
+    labels = edges.labels if label is None else features_named(edges, _names(label))
+    label_names = {each.column for each in labels}
+    if features is None:
+        inputs = tuple(each for each in edges.features if each.column not in label_names)
+    else:
+        inputs = features_named(edges, _names(features))
+        if label is None:
+            labels = tuple(each for each in labels if each.column not in _names(features))
+        elif leaked := label_names.intersection(_names(features)):
+            raise ArgumentError(
+                f"{min(leaked)!r} is both the label and a feature, so a model would be shown its "
+                "answer. Take it out of features=."
+            )
+    events = {
+        "edge_src": own.src,
+        "edge_dst": own.dst,
+        "edge_time": own.time[EDGES],
+        "edge_x": matrix_column(meta, EDGES, inputs),
+        "edge_type": own.type[EDGES] if _are_named(meta.edge_types) else None,
+        "eid": own.eid[EDGES],
+        "edge_y": label_column(meta, EDGES, labels),
+    }
+    for table, name in ((NODE_EVENTS, "node_x"), (NODE_LABELS, "node_y")):
+        if table in meta.tables:
+            events[f"{name}_time"], events[f"{name}_nids"] = own.time[table], own.id[table]
+            events[name] = matrix_column(meta, table, meta.tables[table].features)
+    # Every batch has these already, under the same names.
+    extra = tuple(name for name in _names(columns) if name not in ("eid", "src", "dst", "time"))
+    for name in extra:
+        if hasattr(DGBatch, name) or name in events:
+            raise ArgumentError(
+                f"Column {name!r} cannot go on a batch, which uses that name itself. "
+                "Pass it as features= or label=."
+            )
+    events.update({name: value_column(meta, EDGES, name) for name in extra})
+    return Fields(
+        {name: column for name, column in events.items() if column is not None},
+        extra,
+        matrix_column(meta, NODES, nodes.features),
+        own.type[NODES] if _are_named(meta.node_types) else None,
+        label_column(meta, NODES, nodes.labels),
+    )
+
+
+class BatchReader:
+    """Makes the batch between two cuts. With `one_pass`, neighbouring batches share a map."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        fields: Fields,
+        device: torch.device,
+        *,
+        one_pass: bool = False,
+        features: bool = True,
+    ) -> None:
+        self._device = None if device.type == "cpu" else device
+        self._readers = [
+            (
+                name,
+                EVENT_TABLES.index(column.table),
+                engine.reader(column) if one_pass else partial(engine.read, column),
+                name in _ALWAYS or name == "eid" or name in fields.extra,
+            )
+            for name, column in fields.events.items()
+            if features or name in _STRUCTURE
+        ]
+
+    def __call__(self, start: Cut, stop: Cut) -> DGBatch:
+        tensors = {
+            name: torch.from_numpy(read(start[kind], stop[kind]))
+            for name, kind, read, even_if_empty in self._readers
+            if even_if_empty or start[kind] < stop[kind]
+        }
+        if self._device is not None:
+            tensors = {name: tensor.to(self._device) for name, tensor in tensors.items()}
+        return DGBatch(**tensors)
+
+
+def _names(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _are_named(types: Sequence[str]) -> bool:
+    """Rows that were given no type have the type "0"."""
+    return any(name != "0" for name in types)

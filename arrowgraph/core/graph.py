@@ -1,0 +1,172 @@
+"""A read-only view of a graph's events."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+import torch
+
+from arrowgraph.core import cuts
+from arrowgraph.core.batch import DGBatch
+from arrowgraph.core.columns import EDGES
+from arrowgraph.core.cuts import Cut
+from arrowgraph.core.engine import Engine, Strategy
+from arrowgraph.core.fields import Fields
+from arrowgraph.core.neighbors import Neighbors, NeighborSampler, given_seeds
+from arrowgraph.core.splits import SplitStrategy, chosen_strategy, stored_strategy
+from arrowgraph.core.static_nodes import NodeView
+from arrowgraph.core.step import default_seed
+from arrowgraph.core.store import query_errors
+from arrowgraph.core.view import NO_TIMES
+from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
+from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks
+
+if TYPE_CHECKING:
+    from arrowgraph.core.data import DGData
+
+__all__ = ["DGBatch", "DGraph"]
+
+
+class DGraph(NodeView):
+    """Edges, node events and labels in time order, between two bounds, that pass a predicate.
+
+    Make one with `ds.graph()` or `DGraph(data)`. Slicing, filtering and splitting give new views
+    and load nothing. Times are int64 ticks of `time_delta`; a `datetime` or an ISO string works
+    wherever one is asked for. A view pickles.
+    """
+
+    _unfiltered: Engine
+    _base: tuple[Cut, Cut]  # the events, in `_unfiltered`, that slice_events counts
+    _split_strategy: SplitStrategy | None = None
+
+    def __init__(self, data: DGData, device: str | torch.device = "cpu") -> None:
+        from arrowgraph.core.data import DGData  # which is built on this class
+
+        if not isinstance(data, DGData):
+            raise ArgumentTypeError(
+                f"DGraph takes a DGData, not {type(data).__name__}. For a dataset, use ds.graph()."
+            )
+        self.__dict__ = vars(data._graph().to(device))
+
+    @classmethod
+    def _of(cls, engine: Engine, fields: Fields) -> DGraph:
+        graph = object.__new__(cls)
+        graph._engine = graph._unfiltered = engine
+        graph._fields = fields
+        graph._start, graph._stop = graph._base = cuts.BEGINNING, cuts.end_of(engine)
+        graph._split_strategy = stored_strategy(engine.store.meta.split)
+        return graph
+
+    def slice_time(
+        self, start_time: Moment | None = None, end_time: Moment | None = None
+    ) -> DGraph:
+        """The events of this view with `start_time <= t < end_time`."""
+        low, high = (
+            None if moment is None else to_ticks(moment, self.time_delta)
+            for moment in (start_time, end_time)
+        )
+        _check_order("start_time", low, "end_time", high)
+        start, stop, (first, last) = self._start, self._stop, self._times
+        if low is not None:
+            start = cuts.at_time(self._engine, low)
+            first = low if first is None else max(first, low)
+        if high is not None:
+            stop = cuts.at_time(self._engine, high)
+            last = high - 1 if last is None else min(last, high - 1)
+        return self._narrowed(start, stop)._with(_times=(first, last))
+
+    def slice_events(self, start_idx: int | None = None, end_idx: int | None = None) -> DGraph:
+        """The events of this view with `start_idx <= position < end_idx`.
+
+        Positions count events of all kinds from the start of the graph, or of the part of a
+        split. Slicing and `where` do not renumber them.
+        """
+        _check_order("start_idx", start_idx, "end_idx", end_idx)
+        start = self._start if start_idx is None else self._at_position(start_idx)
+        return self._narrowed(start, self._stop if end_idx is None else self._at_position(end_idx))
+
+    def where(self, predicate: str) -> DGraph:
+        """This view without the edges that fail an SQL condition on the columns of `edges`.
+
+        They are gone from batches and from neighbour history. Node events and labels stay.
+        """
+        if not isinstance(predicate, str):
+            raise ArgumentTypeError(
+                f"where takes SQL text such as 'rating > 0', not {predicate!r}."
+            )
+        with query_errors():
+            duckdb.SQLExpression(predicate)  # one expression, so that it stays in its brackets
+        conditions = filter(None, (self._engine.predicate, f"({predicate}\n)"))
+        engine = self._engine.filtered(" AND ".join(conditions))
+        engine.store.query(f"{engine.rows_sql(EDGES)} LIMIT 0")
+        start, stop = (
+            cuts.translate(cut, self._engine, engine) for cut in (self._start, self._stop)
+        )
+        return self._with(_engine=engine, _start=start, _stop=stop, _step=None)
+
+    def split(self, strategy: SplitStrategy | None = None) -> tuple[DGraph, ...]:
+        """Train, validation and test views. Later parts see earlier ones as neighbour history.
+
+        The default is the split saved with the dataset, else `TemporalRatioSplit()`.
+        """
+        return chosen_strategy(self._split_strategy, strategy).apply(self)
+
+    def neighbors(
+        self,
+        ids: Any,
+        times: Any = None,
+        num_nbrs: int | Sequence[int] = 10,
+        *,
+        strategy: Strategy = "recent",
+        directed: bool = False,
+        edge_types: str | int | Sequence[str | int] | None = None,
+        lookback: int | timedelta | TimeDeltaDG | None = None,
+        features: bool = True,
+        seed: int | None = None,
+    ) -> Neighbors:
+        """What a neighbour hook would give these nodes: edges strictly before their `times`.
+
+        `times` has one time for each id or one for all; None means up to the view's end. Nothing
+        past the view's end is seen, and everything before its start is. `strategy` is "recent",
+        "uniform" or "weighted", and the other options are the hooks'.
+        """
+        sampler = NeighborSampler(num_nbrs, strategy, directed, edge_types, lookback, features)
+        key = 0 if strategy == "recent" else default_seed() if seed is None else seed
+        return sampler.sample(self, self._stop[0], *given_seeds(self, ids, times), key)
+
+    def __repr__(self) -> str:
+        return (
+            f"DGraph(edges={self.num_edge_events:,}, node_events={self.num_node_events:,}, "
+            f"node_labels={self.num_node_labels:,}, time_delta={self.time_delta}, "
+            f"device={self._device})"
+        )
+
+    def _at_position(self, position: int) -> Cut:
+        if not hasattr(position, "__index__"):
+            raise ArgumentTypeError(f"An event position must be an int, not {position!r}.")
+        cut = cuts.at_position(self._unfiltered, int(position), *self._base)
+        return cuts.translate(cut, self._unfiltered, self._engine)
+
+    def _narrowed(self, start: Cut, stop: Cut) -> DGraph:
+        stop = cuts.clamp(stop, self._start, self._stop)
+        return self._with(_start=cuts.clamp(start, self._start, stop), _stop=stop)
+
+    def _part(self, start_times: Sequence[int], end_times: Sequence[int]) -> DGraph:
+        """One part of a split, which has a half-open range of times for each kind of event."""
+        start, stop = (cuts.at_times(self._engine, times) for times in (start_times, end_times))
+        part = self._narrowed(start, stop)
+        base = part._start, part._stop
+        if self._engine is not self._unfiltered:
+            start, stop = (
+                cuts.at_times(self._unfiltered, each) for each in (start_times, end_times)
+            )
+            base = cuts.clamp(start, *self._base), cuts.clamp(stop, *self._base)
+        return part._with(_base=base, _times=NO_TIMES, _split_strategy=None)
+
+
+def _check_order(low_name: str, low: int | None, high_name: str, high: int | None) -> None:
+    if low is not None and high is not None and low > high:
+        raise ArgumentError(f"{low_name} ({low}) must not be greater than {high_name} ({high}).")

@@ -1,0 +1,1 @@
+"""The default engine: memory-mapped arrays that DuckDB sorts once."""

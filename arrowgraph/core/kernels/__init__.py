@@ -1,0 +1,1 @@
+"""Compiled loops. They check every position that they read from an index."""

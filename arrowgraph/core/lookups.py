@@ -1,0 +1,86 @@
+"""Questions that hooks and loaders ask about a view's edges and nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+import numpy as np
+
+from arrowgraph.core.columns import EDGES
+from arrowgraph.core.static_nodes import as_int64
+
+if TYPE_CHECKING:
+    from arrowgraph.core.graph import DGraph
+
+
+def destinations(view: DGraph) -> np.ndarray:
+    """The distinct destinations, ascending and read-only. The first call scans the view."""
+    remembered = view._remembered()
+    if "destinations" not in remembered:
+        ids = view._engine.distinct(view._engine.own.dst, *view._rows(EDGES))
+        ids.flags.writeable = False
+        remembered["destinations"] = ids
+    return remembered["destinations"]
+
+
+def count_edges(view: DGraph, src: Any, dst: Any = None) -> np.ndarray:
+    """How many edges go from `src[i]` to `dst[i]`, or to anywhere. Each takes a binary search."""
+    sources = as_int64(src, "src")
+    targets = None if dst is None else _alongside(sources, dst, "dst")
+    counts = view._engine.count_edges(sources.reshape(-1), targets, *view._rows(EDGES))
+    return counts.reshape(sources.shape)
+
+
+def nth_destination(view: DGraph, src: Any, n: Any) -> np.ndarray:
+    """Where the `n[i]`-th edge from `src[i]` leads, in event order; -1 if it has fewer."""
+    sources = as_int64(src, "src")
+    ranks = _alongside(sources, n, "n")
+    found = view._engine.nth_destination(sources.reshape(-1), ranks, *view._rows(EDGES))
+    return found.reshape(sources.shape)
+
+
+def edges_at(view: DGraph, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The sources and destinations of the view's `rows[i]`-th edges."""
+    engine, wanted = view._engine, as_int64(rows, "rows") + view._start[0]
+    src, dst = (engine.take(end, wanted.reshape(-1)) for end in (engine.own.src, engine.own.dst))
+    return src.reshape(wanted.shape), dst.reshape(wanted.shape)
+
+
+def node_types(dg: DGraph, ids: Any) -> np.ndarray:
+    """int32; -1 for the id -1."""
+    return dg._node_types(as_int64(ids, "ids"))
+
+
+def id_dtype(dg: DGraph) -> np.dtype:
+    return dg._engine.own.id_dtype
+
+
+def is_temporal(dg: DGraph) -> bool:
+    return dg._engine.store.meta.temporal
+
+
+def graph_identity(dg: DGraph) -> Hashable:
+    """Equal for all views and versions of one dataset, or of one `DGData`."""
+    return dg._engine.store.meta.dataset_id
+
+
+def batch_fields(dg: DGraph) -> tuple[str, ...]:
+    """The attributes that `ds.graph(columns=...)` adds to every batch."""
+    return dg._fields.extra
+
+
+def cursor(dg: DGraph) -> duckdb.DuckDBPyConnection:
+    """A new connection with the dataset's views, unfiltered. It must not be kept across a fork."""
+    dg._engine.store.check_current()
+    return dg._engine.store.cursor()
+
+
+def edges_sql(view: DGraph) -> str:
+    """A SELECT, valid on `cursor(view)`, of the view's rows of `edges`, in no order."""
+    return view._engine.rows_sql(EDGES, *view._rows(EDGES))
+
+
+def _alongside(sources: np.ndarray, values: Any, name: str) -> np.ndarray:
+    return np.broadcast_to(as_int64(values, name), sources.shape).flatten()

@@ -1,0 +1,226 @@
+"""Neighbourhoods of several hops, for the hooks and for `DGraph.neighbors`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from arrowgraph.batching.transfer import TensorHolder
+from arrowgraph.core import cuts
+from arrowgraph.core.columns import EARLIEST, LATEST
+from arrowgraph.core.engine import Hop, Sampling, Strategy
+from arrowgraph.core.static_nodes import as_int64, type_number
+from arrowgraph.core.step import hash_key
+from arrowgraph.exceptions import ArgumentError
+from arrowgraph.timedelta import TimeDeltaDG, to_ticks
+
+if TYPE_CHECKING:
+    from arrowgraph.core.graph import DGraph
+
+
+@dataclass(eq=False)
+class Neighbors(TensorHolder):
+    """Lists with one tensor for each hop. A hop's seeds are the hop before's neighbours, flattened.
+
+    For S seeds and k neighbours each: `seed_nids` and `seed_times` are `[S]`; `nbr_nids`,
+    `nbr_edge_time` and `nbr_eids` are `[S, k]`, padded with -1, 0 and -1; `nbr_edge_x` is float32
+    `[S, k, D]`, padded with zeros.
+    """
+
+    seed_nids: list[Tensor]
+    seed_times: list[Tensor]
+    nbr_nids: list[Tensor]
+    nbr_edge_time: list[Tensor]
+    nbr_edge_x: list[Tensor]
+    nbr_eids: list[Tensor]
+
+
+class NeighborSampler:
+    """The checked options of a neighbour hook. It belongs to no graph and has no state."""
+
+    def __init__(
+        self,
+        num_nbrs: int | Sequence[int],
+        strategy: Strategy,
+        directed: bool,
+        edge_types: str | int | Sequence[str | int] | None,
+        lookback: int | timedelta | TimeDeltaDG | None,
+        features: bool,
+    ) -> None:
+        counts = _as_list(num_nbrs)
+        if not counts or not all(isinstance(k, Integral) and int(k) > 0 for k in counts):
+            raise ArgumentError(
+                f"num_nbrs must hold a positive int for each hop, such as [10], not {num_nbrs!r}."
+            )
+        if strategy not in get_args(Strategy):
+            raise ArgumentError(f"strategy must be one of {get_args(Strategy)}, not {strategy!r}.")
+        if edge_types is not None and not _as_list(edge_types):
+            raise ArgumentError(
+                "edge_types is empty. Name at least one type, or pass None for all."
+            )
+        _check_lookback(lookback)
+        self.num_nbrs = [int(k) for k in counts]
+        self._plain = Sampling(strategy, bool(directed))
+        self._edge_types = None if edge_types is None else _as_list(edge_types)
+        self._lookback = lookback
+        self._features = features
+
+    def sample(
+        self,
+        graph: DGraph,
+        end_edge: int,
+        nodes: np.ndarray,
+        times: np.ndarray,
+        key: int = 0,
+        earlier: Sequence[DGraph] = (),
+    ) -> Neighbors:
+        """Sample among the edge rows before `end_edge`; `nodes` and `times` are given away.
+
+        Recent neighbours also come from the `earlier` graphs, each up to its end.
+        """
+        result = Neighbors([], [], [], [], [], [])
+        seeds = _narrowed(nodes, graph._engine.own.id_dtype)
+        for depth, k in enumerate(self.num_nbrs):
+            if depth:
+                nodes = seeds.astype(np.int64)
+            hop = self._hop(graph, end_edge, nodes, times, k, key, depth)
+            if earlier:
+                older = [
+                    self._hop(old, old._stop[0], nodes, times, k, key, depth) for old in earlier
+                ]
+                hop = _most_recent([*older, hop], k)
+            result.seed_nids.append(torch.from_numpy(seeds))
+            result.seed_times.append(torch.from_numpy(times))
+            result.nbr_nids.append(torch.from_numpy(hop.nodes))
+            result.nbr_edge_time.append(torch.from_numpy(hop.times))
+            result.nbr_edge_x.append(torch.from_numpy(hop.features))
+            result.nbr_eids.append(torch.from_numpy(hop.eids))
+            if depth + 1 < len(self.num_nbrs):
+                seeds, times = hop.nodes.flatten(), hop.times.flatten()
+        return result if graph._device.type == "cpu" else result.to(graph._device)
+
+    def _hop(
+        self,
+        graph: DGraph,
+        end_edge: int,
+        nodes: np.ndarray,
+        times: np.ndarray,
+        k: int,
+        key: int,
+        depth: int,
+    ) -> Hop:
+        engine = graph._engine
+        if not engine.store.meta.temporal:
+            times, end_edge = np.ones(len(nodes), np.int64), cuts.end_of(engine)[0]
+        return engine.sample(
+            self._sampling(graph),
+            nodes,
+            times,
+            k=k,
+            end_edge=end_edge,
+            features=graph._fields.events.get("edge_x") if self._features else None,
+            key=0 if self._plain.strategy == "recent" else hash_key(key, depth),
+            first_hop=depth == 0,
+        )
+
+    def _sampling(self, graph: DGraph) -> Sampling:
+        if self._edge_types is None and self._lookback is None:
+            return self._plain
+        meta, types, lookback = graph._engine.store.meta, None, self._lookback
+        if self._edge_types is not None:
+            numbers = {type_number(each, meta.edge_types, "edge") for each in self._edge_types}
+            types = tuple(sorted(numbers))
+        if lookback is not None and not meta.temporal:
+            raise ArgumentError("This graph has no times, so lookback= cannot apply to it.")
+        if isinstance(lookback, timedelta):
+            lookback = lookback // timedelta(microseconds=1) * 1000 // meta.time_unit.nanoseconds
+        elif isinstance(lookback, TimeDeltaDG):
+            lookback = lookback.nanoseconds // meta.time_unit.nanoseconds
+        ticks = None if lookback is None else min(int(lookback), LATEST)
+        return Sampling(self._plain.strategy, self._plain.directed, types, ticks)
+
+
+def time_after(view: DGraph) -> int:
+    """The time of a seed that has none: just after the view's end. 0 in a static graph."""
+    if not view._engine.store.meta.temporal:
+        return 0
+    end = view.end_time
+    if end is None:
+        end = (cuts.time_span(view._engine, cuts.BEGINNING, view._stop) or (0, -1))[1]
+    return min(max(end + 1, EARLIEST), LATEST)
+
+
+def given_seeds(view: DGraph, ids: Any, times: Any) -> tuple[np.ndarray, np.ndarray]:
+    """New int64 arrays of the ids and times that a caller passed in any form."""
+    nodes = np.array(as_int64(ids, "ids"), ndmin=1)
+    if nodes.ndim != 1:
+        raise ArgumentError(f"ids must be one-dimensional, not of shape {list(nodes.shape)}.")
+    check_seed_ids(nodes, "ids")
+    if times is None:
+        times = time_after(view)
+    elif not isinstance(times, Tensor) and (given := np.asarray(times)).dtype.kind in "OUM":
+        moments = given.astype(str) if given.dtype.kind == "M" else given
+        ticks = [to_ticks(moment, view.time_delta) for moment in moments.reshape(-1).tolist()]
+        times = np.reshape(ticks, given.shape)
+    ticks_given = as_int64(times, "times")
+    if ticks_given.ndim and ticks_given.shape != nodes.shape:
+        raise ArgumentError(
+            f"There are {len(nodes)} ids, but times has shape {list(ticks_given.shape)}."
+        )
+    return nodes, np.full(len(nodes), ticks_given)
+
+
+def check_seed_ids(nodes: np.ndarray, name: str, num_nodes: int | None = None) -> None:
+    if len(nodes) and nodes.min() < -1:
+        raise ArgumentError(
+            f"{name} holds the id {nodes.min()}. Only -1, for padding, may be negative."
+        )
+    if len(nodes) and num_nodes is not None and nodes.max() >= num_nodes:
+        raise ArgumentError(
+            f"{name} holds the id {nodes.max()}, but num_nodes is {num_nodes}. "
+            "Pass the whole graph's num_nodes, or leave it out."
+        )
+
+
+def _narrowed(nodes: np.ndarray, id_dtype: np.dtype) -> np.ndarray:
+    """In the graph's id dtype, unless a seed that is no node of the graph would not fit."""
+    if id_dtype.itemsize == 8 or (len(nodes) and nodes.max() >= 2**31):
+        return nodes
+    return nodes.astype(id_dtype)
+
+
+def _most_recent(hops: Sequence[Hop], k: int) -> Hop:
+    """Each seed's last k among several graphs' edges. At equal times, a later graph is newer."""
+    if len(widths := {hop.features.shape[2] for hop in hops}) > 1:
+        raise ArgumentError(
+            f"The hook has seen graphs with edge features of widths {sorted(widths)}, so it cannot "
+            "use one as the other's history. Call reset_state() between them."
+        )
+    joined = Hop(*(np.concatenate(parts, axis=1) for parts in zip(*hops, strict=True)))
+    columns = np.lexsort((joined.times, joined.eids >= 0))[:, -k:]
+    return Hop(*(part[np.arange(len(columns))[:, None], columns] for part in joined))
+
+
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, np.ndarray | Tensor):
+        value = value.tolist()
+    return [value] if isinstance(value, str) or not hasattr(value, "__iter__") else list(value)
+
+
+def _check_lookback(lookback: Any) -> None:
+    if lookback is None or isinstance(lookback, TimeDeltaDG):
+        return
+    if isinstance(lookback, timedelta) and lookback >= timedelta(0):
+        return
+    if not isinstance(lookback, Integral) or int(lookback) < 0:
+        raise ArgumentError(
+            f"lookback must be a number of ticks, a timedelta or a TimeDeltaDG, and not "
+            f"negative; got {lookback!r}."
+        )

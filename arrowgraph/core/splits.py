@@ -1,0 +1,202 @@
+"""Rules that cut a graph into train, validation and test parts."""
+
+from __future__ import annotations
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from fractions import Fraction
+from itertools import pairwise
+from math import floor
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from arrowgraph.core import cuts
+from arrowgraph.core.columns import EARLIEST, EDGES, EVENT_TABLES, LATEST
+from arrowgraph.core.view import EventView
+from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, EmptyGraphError
+from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks
+
+if TYPE_CHECKING:
+    from arrowgraph.core.data import DGData
+    from arrowgraph.core.graph import DGraph
+
+Data = TypeVar("Data", "DGData", "DGraph")
+
+_PARTS = ("train", "val", "test")
+
+
+class SplitStrategy(ABC):
+    """Any object with `apply` will do. Ours take a `DGData` or a `DGraph`, and return the same."""
+
+    @abstractmethod
+    def apply(self, data: Data) -> tuple[Data, ...]:
+        """The parts, in time order."""
+
+
+class _ViewSplit(SplitStrategy):
+    """A split whose parts are views of their parent's store."""
+
+    def apply(self, data: Data) -> tuple[Data, ...]:
+        graph: Any = data if isinstance(data, EventView) else data._graph()
+        if not graph._engine.store.meta.temporal:
+            raise ArgumentError(
+                "This graph has no times to split by. Choose its parts with a predicate, such as "
+                "dg.where('hash(eid) % 10 < 8'), or convert it with time=."
+            )
+        if not graph.num_edge_events:
+            raise EmptyGraphError("A graph without edges cannot be split.")
+        parts: Any = tuple(self._parts(graph))
+        return parts if isinstance(data, EventView) else tuple(map(data._like, parts))
+
+    @abstractmethod
+    def _parts(self, graph: DGraph) -> list[DGraph]: ...
+
+
+@dataclass
+class TemporalSplit(_ViewSplit):
+    """Train is `t < val_time`, test is `t >= test_time`. A part with no edges is left out."""
+
+    val_time: Moment
+    test_time: Moment
+
+    def __post_init__(self) -> None:
+        if isinstance(self.val_time, int) == isinstance(self.test_time, int):
+            self._ticks(TimeDeltaDG("ns"))
+
+    def _ticks(self, unit: TimeDeltaDG) -> tuple[int, int]:
+        val, test = to_ticks(self.val_time, unit), to_ticks(self.test_time, unit)
+        if val > test:
+            raise ArgumentError(
+                f"val_time ({self.val_time}) must not be later than test_time ({self.test_time})."
+            )
+        return val, test
+
+    def _parts(self, graph: DGraph) -> list[DGraph]:
+        parts = _cut(graph, *self._ticks(graph.time_delta))
+        return [part for part in parts if part.num_edge_events]
+
+
+@dataclass
+class _RatioSplit(_ViewSplit):
+    train_ratio: float = 0.7
+    val_ratio: float = 0.15
+    test_ratio: float = 0.15
+
+    def __post_init__(self) -> None:
+        if min(self._ratios) < 0 or not abs(sum(self._ratios) - 1) <= 1e-6:
+            raise ArgumentError(f"The ratios {self._ratios} must not be negative, and sum to 1.")
+
+    @property
+    def _ratios(self) -> tuple[float, float, float]:
+        return self.train_ratio, self.val_ratio, self.test_ratio
+
+    @abstractmethod
+    def _boundaries(self, graph: DGraph, train: Fraction, val: Fraction) -> list[int]:
+        """The first times of the validation and test parts."""
+
+    def _parts(self, graph: DGraph) -> list[DGraph]:
+        # As the user meant them: the float 0.7 is a little less than seven tenths.
+        train, val = (Fraction(float(each)).limit_denominator(10**9) for each in self._ratios[:2])
+        val_time, test_time = self._boundaries(graph, train, val)
+        if not self.train_ratio:
+            val_time = EARLIEST
+        if not self.test_ratio:
+            test_time = LATEST + 1
+        if not self.val_ratio:
+            val_time = test_time = test_time if self.train_ratio else val_time
+        parts = _cut(graph, val_time, test_time)
+        for name, ratio, part in zip(_PARTS, self._ratios, parts, strict=True):
+            if ratio and not part.num_edge_events:
+                warnings.warn(
+                    f"{self} leaves the {name} part without edges: it cuts at times {val_time} and "
+                    f"{test_time}. Try EventRatioSplit, or choose the times with TemporalSplit.",
+                    stacklevel=4,
+                )
+        return [part for ratio, part in zip(self._ratios, parts, strict=True) if ratio]
+
+
+class TemporalRatioSplit(_RatioSplit):
+    """Parts by their share of the time span. Only a part with ratio 0 is left out."""
+
+    def _boundaries(self, graph: DGraph, train: Fraction, val: Fraction) -> list[int]:
+        first, last = cuts.time_span(graph._engine, graph._start, graph._stop) or (0, 0)
+        val_time = first + floor((last - first + 1) * train)
+        return [val_time, val_time + floor((last - first + 1) * val)]
+
+
+class EventRatioSplit(_RatioSplit):
+    """Parts by their share of the edges, as in TGB and DyGLib.
+
+    A part ends with the edges at or before a quantile of the edge times, so equal times stay
+    together. Only a part with ratio 0 is left out.
+    """
+
+    def _boundaries(self, graph: DGraph, train: Fraction, val: Fraction) -> list[int]:
+        # An interpolated quantile lies below the next edge's time, so the lower edge decides.
+        rows = (
+            floor((graph.num_edge_events - 1) * min(share, 1)) for share in (train, train + val)
+        )
+        return [graph._engine.key(EDGES, graph._start[0] + row)[0] + 1 for row in rows]
+
+
+@dataclass
+class TGBSplit(_ViewSplit):
+    """`split_bounds` has `(low, high)` for "train", "val" and "test".
+
+    A part has the edges and node events with `low <= t <= high`, and the labels with
+    `low - 1 <= t < high`.
+    """
+
+    split_bounds: Mapping[str, Sequence[int]]
+
+    def __post_init__(self) -> None:
+        if any(len(self.split_bounds.get(name, ())) != 2 for name in _PARTS):
+            raise ArgumentError(
+                f"split_bounds needs (low, high) for each of {_PARTS}, not {self.split_bounds!r}."
+            )
+        self.split_bounds = {name: tuple(map(int, self.split_bounds[name])) for name in _PARTS}
+
+    def _parts(self, graph: DGraph) -> list[DGraph]:
+        parts = [
+            graph._part((low, low, low - 1), (high + 1, high + 1, high))
+            for low, high in (self.split_bounds[name] for name in _PARTS)
+        ]
+        if (dropped := graph.num_node_labels - sum(part.num_node_labels for part in parts)) > 0:
+            warnings.warn(f"{dropped} node labels lie in no part of {self}.", stacklevel=4)
+        return parts
+
+
+_BY_NAME: dict[str, Any] = {
+    each.__name__: each for each in (TemporalSplit, TemporalRatioSplit, EventRatioSplit, TGBSplit)
+}
+
+
+def chosen_strategy(attached: SplitStrategy | None, given: SplitStrategy | None) -> SplitStrategy:
+    if given is None:
+        return attached or TemporalRatioSplit()
+    if not callable(getattr(given, "apply", None)) or isinstance(given, type):
+        raise ArgumentTypeError(f"split takes a strategy such as EventRatioSplit(), not {given!r}.")
+    if isinstance(attached, TGBSplit) and given != attached:
+        raise ArgumentError("TGB data has an official split. Call split() without a strategy.")
+    return given
+
+
+def strategy_to_json(strategy: Any, unit: TimeDeltaDG) -> dict[str, Any] | None:
+    if strategy is None:
+        return None
+    if _BY_NAME.get(type(strategy).__name__) is not type(strategy):
+        raise ArgumentError(f"Only these splits can be saved: {', '.join(_BY_NAME)}.")
+    if isinstance(strategy, TemporalSplit):
+        strategy = TemporalSplit(*strategy._ticks(unit))
+    return {"strategy": type(strategy).__name__, "arguments": asdict(strategy)}
+
+
+def stored_strategy(stored: Mapping[str, Any] | None) -> SplitStrategy | None:
+    return None if stored is None else _BY_NAME[stored["strategy"]](**stored["arguments"])
+
+
+def _cut(graph: DGraph, val_time: int, test_time: int) -> list[DGraph]:
+    kinds = len(EVENT_TABLES)
+    times = pairwise((EARLIEST, val_time, test_time, LATEST + 1))
+    return [graph._part([low] * kinds, [high] * kinds) for low, high in times]

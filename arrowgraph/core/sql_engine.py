@@ -1,0 +1,206 @@
+"""The engine that answers every question with a query on the Parquet, and needs no index."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from arrowgraph.core.columns import EARLIEST, EDGES, LATEST, NODES, Column
+from arrowgraph.core.engine import Engine, Hop, Reader, Sampling, check_found, locate
+from arrowgraph.core.index.arrays import rows_per_chunk
+from arrowgraph.core.kernels import choose
+from arrowgraph.storage.neighbor_sql import candidates_sql, recent_neighbors_sql
+from arrowgraph.storage.sql import quote_name
+
+_PAGE_ROWS = 1 << 16
+_PAGES_KEPT = 8
+
+
+class SqlEngine(Engine):
+    def filtered(self, predicate: str) -> SqlEngine:
+        return SqlEngine(self.store, predicate)
+
+    def count(self, table: str) -> int:
+        if table != EDGES or self.predicate is None:
+            stored = self.store.meta.tables.get(table)
+            return stored.rows if stored else 0
+        if "count" not in self.cache:
+            self.cache["count"] = self._count(self.rows_sql(table))
+        return self.cache["count"]
+
+    def key(self, table: str, row: int) -> tuple[int, int]:
+        times, eids = self._key_page(table, row // _PAGE_ROWS)
+        return int(times[row % _PAGE_ROWS]), int(eids[row % _PAGE_ROWS])
+
+    def rank(self, table: str, time: int, eid: int = EARLIEST) -> int:
+        if time < EARLIEST or not self.count(table):
+            return 0
+        if time > LATEST:
+            return self.count(table)
+        return self._count(f"{self.rows_sql(table)} AND {self.key_sql(table, '<', time, eid)}")
+
+    def read(self, column: Column, start: int, stop: int) -> np.ndarray:
+        if start >= stop:
+            return column.empty()
+        rows = self.store.query(
+            f"SELECT {_sources(column)} FROM ({self.rows_sql(column.table, start, stop)}) "
+            f"ORDER BY {self.time_sql(column.table)}, eid"
+        )
+        return np.array(column.extract(rows))
+
+    def reader(self, column: Column) -> Reader:
+        return _ReadAhead(self, column)
+
+    def take(self, column: Column, rows: np.ndarray) -> np.ndarray:
+        numbered = self.store.query(
+            f"SELECT row_number() OVER (ORDER BY {self.time_sql(EDGES)}, eid) - 1 AS place, eid "
+            f'FROM (SELECT eid, "time" FROM ({self.rows_sql(EDGES)})) '
+            "QUALIFY place IN (FROM wanted) ORDER BY place",
+            wanted=pa.table({"place": rows}),
+        )
+        eids = numbered["eid"].to_numpy()[locate(numbered["place"].to_numpy(), rows)[0]]
+        return self._by_key(column, "eid", eids)[0]
+
+    def sample(
+        self,
+        sampling: Sampling,
+        nodes: np.ndarray,
+        times: np.ndarray,
+        *,
+        k: int,
+        end_edge: int,
+        features: Column | None,
+        key: int = 0,
+        first_hop: bool = True,
+    ) -> Hop:
+        query = self._candidates_sql(sampling, end_edge)
+        if sampling.strategy == "recent":
+            query = recent_neighbors_sql(query, str(k))
+        found = self.store.query(
+            'SELECT seed, neighbor, coalesce("time", 0) AS "time", eid, weight '
+            f'FROM ({query}) ORDER BY seed, "time", eid',
+            seeds=pa.table({"seed": np.arange(len(nodes)), "node": nodes, "before": times}),
+        )
+        # Each seed's candidates are now one span, from which to draw as the index does.
+        seed = found["seed"].to_numpy()
+        firsts = np.arange(len(nodes) + 1)
+        bounds = np.searchsorted(seed, firsts)
+        spans = np.stack([bounds[:-1], bounds[1:]], axis=1)
+        if sampling.strategy == "recent":
+            chosen = choose.choose_recent(firsts, spans, k)
+        elif sampling.strategy == "uniform":
+            chosen = choose.choose_uniform(firsts, spans, k, nodes, key)
+        else:
+            opens_run = np.diff(seed, prepend=-1) != 0
+            intervals = choose.stack_weights(found["weight"].to_numpy(), opens_run, 0.0)
+            chosen = choose.choose_weighted(firsts, spans, k, nodes, key, intervals)
+        neighbors, edge_times, eids = (
+            np.append(found[name].to_numpy(), padding)[chosen]
+            for name, padding in (("neighbor", -1), ("time", 0), ("eid", -1))
+        )
+        values = np.empty((*eids.shape, 0), np.float32)
+        if features is not None:
+            values = self._by_key(features, "eid", eids.reshape(-1))[0]
+            values = values.reshape(eids.shape + features.row_shape)
+        return Hop(neighbors.astype(self.own.id_dtype), edge_times, eids, values)
+
+    def count_edges(
+        self, src: np.ndarray, dst: np.ndarray | None, start: int, stop: int
+    ) -> np.ndarray:
+        pairs = {"src": src} if dst is None else {"src": src, "dst": dst}
+        counts = self.store.query(
+            f"SELECT count(e.eid) FROM wanted LEFT JOIN ({self.rows_sql(EDGES, start, stop)}) AS e "
+            f"USING ({', '.join(pairs)}) GROUP BY wanted.seed ORDER BY wanted.seed",
+            wanted=pa.table({"seed": np.arange(len(src)), **pairs}),
+        )
+        return np.array(counts[0])
+
+    def nth_destination(self, src: np.ndarray, n: np.ndarray, start: int, stop: int) -> np.ndarray:
+        destinations = self.store.query(
+            "SELECT coalesce(dst, -1) FROM wanted LEFT JOIN ("
+            '  SELECT src, dst, row_number() OVER (PARTITION BY src ORDER BY "time", eid) - 1 AS n'
+            f" FROM ({self.rows_sql(EDGES, start, stop)}) WHERE src IN (SELECT src FROM wanted)"
+            ") USING (src, n) ORDER BY seed",
+            wanted=pa.table({"seed": np.arange(len(src)), "src": src, "n": n}),
+        )
+        return np.array(destinations[0], self.own.id_dtype)
+
+    def node_ids(self, of_type: int | None) -> np.ndarray:
+        if (NODES, of_type) not in self.cache:
+            condition = "true" if of_type is None else f"type = {of_type}"
+            ids = self.store.query(f"SELECT id FROM nodes WHERE {condition} ORDER BY id")
+            self.cache[NODES, of_type] = np.array(ids[0], self.own.id_dtype)
+        return self.cache[NODES, of_type].copy()
+
+    def node_values(self, column: Column, ids: np.ndarray, width: int | None = None) -> np.ndarray:
+        values, found = self._by_key(column, "id", ids)
+        check_found(ids, found)
+        return values if width is None else np.ascontiguousarray(values[:, :width])
+
+    def _candidates_sql(self, sampling: Sampling, end_edge: int) -> str:
+        allowed = ""
+        if sampling.types is not None:
+            allowed = f" AND type IN {list(sampling.types)}"
+        if sampling.strategy == "weighted":
+            allowed += " AND weight > 0 AND isfinite(weight)"
+        return candidates_sql(
+            f"({self.rows_sql(EDGES, 0, end_edge)}{allowed})",
+            "seeds",
+            direction="out" if sampling.directed else "both",
+            temporal=self.store.meta.temporal,
+            removals=self.own.removed_at is not None,
+            lookback=None if sampling.lookback is None else str(sampling.lookback),
+        )
+
+    def _by_key(self, column: Column, key: str, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The column where `key` has each of `keys`, else `column.missing`; and which it has."""
+        rows = self.store.query(
+            f"SELECT {_sources(column, key)} FROM {column.table} "
+            f"WHERE {key} IN (FROM wanted) ORDER BY {key}",
+            wanted=pa.table({key: keys}),
+        )
+        positions, found = locate(rows[key].to_numpy(), keys)
+        values = np.full((len(keys), *column.row_shape), column.missing, column.dtype)
+        if rows.num_rows:
+            values[found] = column.extract(rows)[positions[found]]
+        return values, found
+
+    def _count(self, rows_sql: str) -> int:
+        return self.store.query(f"SELECT count(*) FROM ({rows_sql})")[0][0].as_py()
+
+    def _key_page(self, table: str, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """A page of times and eids, read on from the nearest page whose last key is known."""
+        pages = self.cache.setdefault("pages", {})
+        if (page := pages.get((table, number))) is None:
+            last_keys = self.cache.setdefault(("last keys", table), {})
+            known = max((each for each in list(last_keys) if each < number), default=-1)
+            after = self.key_sql(table, ">", *last_keys[known]) if known >= 0 else "true"
+            keys = self.store.query(
+                f"SELECT {self.time_sql(table)}, eid FROM ({self.rows_sql(table)} AND {after}) "
+                f"ORDER BY ALL LIMIT {_PAGE_ROWS} OFFSET {(number - known - 1) * _PAGE_ROWS}"
+            )
+            page = pages[table, number] = keys[0].to_numpy(), keys[1].to_numpy()
+            last_keys[number] = int(page[0][-1]), int(page[1][-1])
+            if len(pages) > _PAGES_KEPT:
+                del pages[next(iter(pages))]
+        return page
+
+
+class _ReadAhead:
+    """Serves many batches from one query."""
+
+    def __init__(self, engine: SqlEngine, column: Column) -> None:
+        self._engine = engine
+        self._column = column
+        self._first, self._rows = 0, column.empty()
+
+    def __call__(self, start: int, stop: int) -> np.ndarray:
+        if start < self._first or stop > self._first + len(self._rows):
+            ahead = min(_PAGE_ROWS, rows_per_chunk(4 * sum(self._column.row_shape)))
+            end = min(max(stop, start + ahead), self._engine.count(self._column.table))
+            self._first, self._rows = start, self._engine.read(self._column, start, end)
+        return self._rows[start - self._first : stop - self._first].copy()
+
+
+def _sources(column: Column, *more: str) -> str:
+    return ", ".join(map(quote_name, dict.fromkeys((*column.sources, *more))))

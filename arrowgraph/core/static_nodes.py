@@ -1,0 +1,132 @@
+"""What a `DGraph` says about nodes apart from time. Slices and predicates change none of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from arrowgraph.core.columns import Column
+from arrowgraph.core.engine import check_found
+from arrowgraph.core.view import EventView
+from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, UsageError
+from arrowgraph.storage.features import feature_width
+
+_MOST_PADDING = 4 << 30  # bytes
+
+
+class NodeView(EventView):
+    @property
+    def static_node_x(self) -> Tensor | None:
+        """float32 `[highest id + 1, D]`, shared by all views. `node_features` reads only some rows."""
+        return self._node_table("static_node_x", self._fields.node_x)
+
+    @property
+    def node_type(self) -> Tensor | None:
+        """`[highest id + 1]`, shared by all views; -1 where no node has that id."""
+        return self._node_table("node_type", self._fields.node_type)
+
+    @property
+    def static_node_x_dim(self) -> int | None:
+        source = self._fields.node_x
+        if source is None:
+            return None
+        return source.shape[1] if isinstance(source, Tensor) else source.row_shape[0]
+
+    def node_ids(self, type: str | int | None = None) -> Tensor:
+        """The ids of all nodes, or of one type by name or number, ascending."""
+        number = None if type is None else self._node_type_number(type)
+        assigned = self._fields.node_type
+        if number is not None and isinstance(assigned, Tensor):
+            ids = np.flatnonzero(assigned.cpu().numpy() == number).astype(self._engine.own.id_dtype)
+        else:
+            ids = self._engine.node_ids(number)
+        return torch.from_numpy(ids).to(self._device)
+
+    def node_features(self, ids: Any, type: str | int | None = None) -> Tensor:
+        """float32 `[*ids.shape, D]`: the static features of just these nodes; zeros for id -1.
+
+        With `type`, all must be of that type and D is its width. Otherwise D is the widest
+        type's, and narrower rows end in zeros.
+        """
+        wanted, source, width = as_int64(ids, "ids"), self._fields.node_x, None
+        if type is not None:
+            number = self._node_type_number(type)
+            if len(others := wanted[(self._node_types(wanted) != number) & (wanted != -1)]):
+                raise ArgumentError(f"Node {others[0]} is not of type {type!r}.")
+            if isinstance(source, Column):
+                width = feature_width(source.features or (), number)
+        if source is None:
+            return torch.zeros((*wanted.shape, 0), device=self._device)
+        return self._node_values(source, wanted, 0, width).to(self._device)
+
+    def node_labels(self, ids: Any) -> Tensor | None:
+        """The static labels of these nodes; None if the graph has none.
+
+        One column gives `[*ids.shape]`: int64 for integers and categories (missing: -1), else
+        float32 (missing: NaN). Several, or a list, give float32 `[*ids.shape, L]`.
+        """
+        if self._fields.node_label is None:
+            return None
+        return self._node_values(self._fields.node_label, as_int64(ids, "ids"), -1).to(self._device)
+
+    def _node_types(self, ids: np.ndarray) -> np.ndarray:
+        if self._fields.node_type is None:
+            return np.where(ids == -1, -1, 0).astype(np.int32)
+        return self._node_values(self._fields.node_type, ids, -1).cpu().numpy().astype(np.int32)
+
+    def _node_type_number(self, type: str | int) -> int:
+        assigned = isinstance(self._fields.node_type, Tensor)
+        if assigned and isinstance(type, Integral):
+            return int(type)
+        return type_number(type, self._engine.store.meta.node_types, "node")
+
+    def _node_values(
+        self, source: Column | Tensor, ids: np.ndarray, padding: int, width: int | None = None
+    ) -> Tensor:
+        if isinstance(source, Column):
+            values = self._engine.node_values(source, ids.reshape(-1), width)
+            return torch.from_numpy(values.reshape(ids.shape + values.shape[1:]))
+        check_found(ids, (ids >= 0) & (ids < len(source)))
+        rows = torch.tensor(ids, device=source.device)
+        is_padding = (rows == -1).reshape(*ids.shape, *[1] * (source.dim() - 1))
+        return source[rows].masked_fill(is_padding, padding)
+
+    def _node_table(self, name: str, source: Column | Tensor | None) -> Tensor | None:
+        if not isinstance(source, Column):
+            return None if source is None else source.to(self._device)
+        if (name, self._device) not in self._fields.cache:
+            self._check_table_fits(name, source)
+            table = torch.from_numpy(self._engine.node_table(source))
+            self._fields.cache[name, self._device] = table.to(self._device)
+        return self._fields.cache[name, self._device]
+
+    def _check_table_fits(self, name: str, column: Column) -> None:
+        meta = self._engine.store.meta
+        unused_ids = meta.max_node_id + 1 - meta.tables[column.table].rows
+        if unused_ids * column.dtype.itemsize * max(column.row_shape, default=1) > _MOST_PADDING:
+            raise UsageError(
+                f"{name} has a row for every id up to {meta.max_node_id:,}, and most ids are not "
+                "in use. Use dg.node_features(ids) and dg.node_ids(type), or convert with ids='dense'."
+            )
+
+
+def as_int64(values: Any, name: str) -> np.ndarray:
+    """Integers from a tensor, an array or a list, as a C-contiguous array of the same shape."""
+    array = values.cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+    if array.dtype.kind not in "iu" and array.size:
+        raise ArgumentTypeError(f"{name} must be integers, not {array.dtype}.")
+    return np.asarray(array, np.int64, order="C")
+
+
+def type_number(type: str | int, names: Sequence[str], kind: str) -> int:
+    """The number of a node or edge type that is given by name or number."""
+    if isinstance(type, str) and type in names:
+        return names.index(type)
+    if isinstance(type, Integral) and 0 <= int(type) < len(names):
+        return int(type)
+    raise ArgumentError(f"There is no {kind} type {type!r}. The types are: {', '.join(names)}.")

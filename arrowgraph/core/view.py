@@ -1,0 +1,235 @@
+"""The events between two cuts: what a `DGraph` says about its own slice."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from arrowgraph.core import cuts
+from arrowgraph.core.batch import DGBatch
+from arrowgraph.core.columns import EDGES, EVENT_TABLES, NODE_EVENTS, Column
+from arrowgraph.core.cuts import Cut
+from arrowgraph.core.engine import Engine
+from arrowgraph.core.fields import BatchReader, Fields
+from arrowgraph.exceptions import UsageError
+from arrowgraph.timedelta import TimeDeltaDG
+
+if TYPE_CHECKING:
+    from arrowgraph.core.step import Step
+
+NO_TIMES: tuple[int | None, int | None] = (None, None)
+
+
+class EventView:
+    """Every tensor is read when it is asked for, is on `device`, and is the caller's to change."""
+
+    _engine: Engine
+    _fields: Fields
+    _start: Cut
+    _stop: Cut
+    _times = NO_TIMES  # the inclusive bounds that slice_time was given
+    _device = torch.device("cpu")
+    _step: Step | None = None
+
+    def _with(self, **changes: Any) -> Self:
+        view = object.__new__(type(self))
+        view.__dict__ = self.__dict__ | changes
+        return view
+
+    def materialize(self, materialize_features: bool = True) -> DGBatch:
+        """The whole view as one batch. Without features it has the edges' ids, times and types."""
+        read = BatchReader(self._engine, self._fields, self._device, features=materialize_features)
+        return read(self._start, self._stop)
+
+    def to(self, device: str | torch.device) -> Self:
+        return self._with(_device=torch.device(device))
+
+    @property
+    def device(self) -> torch.device:
+        return self._device
+
+    @property
+    def time_delta(self) -> TimeDeltaDG:
+        return self._engine.store.meta.time_unit
+
+    @property
+    def start_time(self) -> int | None:
+        """The lower bound given to `slice_time`, else the first event's time, else None."""
+        return self._time_bound(0)
+
+    @property
+    def end_time(self) -> int | None:
+        """Inclusive: one less than the upper bound given to `slice_time`, else the last time."""
+        return self._time_bound(1)
+
+    @property
+    def num_events(self) -> int:
+        return sum(self._stop) - sum(self._start)
+
+    @property
+    def num_edge_events(self) -> int:
+        return self._stop[0] - self._start[0]
+
+    @property
+    def num_node_events(self) -> int:
+        return self._stop[1] - self._start[1]
+
+    @property
+    def num_node_labels(self) -> int:
+        return self._stop[2] - self._start[2]
+
+    @property
+    def num_nodes(self) -> int:
+        """The highest id among the view's edges and node events, plus 1."""
+        own, remembered = self._engine.own, self._remembered()
+        if "num_nodes" not in remembered:
+            remembered["num_nodes"] = 1 + max(
+                map(self._highest, (own.src, own.dst, own.id[NODE_EVENTS]))
+            )
+        return remembered["num_nodes"]
+
+    @property
+    def num_timestamps(self) -> int:
+        """The number of distinct times."""
+        remembered = self._remembered()
+        if "num_timestamps" not in remembered:
+            remembered["num_timestamps"] = self._count_times()
+        return remembered["num_timestamps"]
+
+    def __len__(self) -> int:
+        return self.num_timestamps
+
+    def __bool__(self) -> bool:
+        return self.num_events > 0
+
+    @property
+    def edge_src(self) -> Tensor:
+        return self._read(self._engine.own.src)
+
+    @property
+    def edge_dst(self) -> Tensor:
+        return self._read(self._engine.own.dst)
+
+    @property
+    def edge_time(self) -> Tensor:
+        return self._read(self._engine.own.time[EDGES])
+
+    @property
+    def eid(self) -> Tensor:
+        return self._read(self._engine.own.eid[EDGES])
+
+    @property
+    def edge_x(self) -> Tensor | None:
+        """float32 `[E, D]`. Like `edge_y` and `edge_type`, None if absent or if E is 0."""
+        return self._optional("edge_x")
+
+    @property
+    def edge_y(self) -> Tensor | None:
+        return self._optional("edge_y")
+
+    @property
+    def edge_type(self) -> Tensor | None:
+        return self._optional("edge_type")
+
+    @property
+    def node_x_nids(self) -> Tensor:
+        return self._read(self._engine.own.id[EVENT_TABLES[1]])
+
+    @property
+    def node_x_time(self) -> Tensor:
+        return self._read(self._engine.own.time[EVENT_TABLES[1]])
+
+    @property
+    def node_y_nids(self) -> Tensor:
+        return self._read(self._engine.own.id[EVENT_TABLES[2]])
+
+    @property
+    def node_y_time(self) -> Tensor:
+        return self._read(self._engine.own.time[EVENT_TABLES[2]])
+
+    @property
+    def node_x(self) -> Tensor | None:
+        """Sparse `[end_time + 1, highest id + 1, D]`. `materialize()` gives the same rows, dense."""
+        return self._sparse("node_x", self.node_x_time, self.node_x_nids)
+
+    @property
+    def node_y(self) -> Tensor | None:
+        """As `node_x`, for labels."""
+        return self._sparse("node_y", self.node_y_time, self.node_y_nids)
+
+    @property
+    def edge_x_dim(self) -> int | None:
+        return self._width("edge_x")
+
+    @property
+    def node_x_dim(self) -> int | None:
+        return self._width("node_x")
+
+    @property
+    def node_y_dim(self) -> int | None:
+        return self._width("node_y")
+
+    def _rows(self, table: str) -> tuple[int, int]:
+        kind = EVENT_TABLES.index(table)
+        return self._start[kind], self._stop[kind]
+
+    def _events_sql(self) -> str:
+        """A SELECT of each event's `time` and `kind`, the place of its table in a cut."""
+        return " UNION ALL ".join(
+            f'SELECT {self._engine.time_sql(table)} AS "time", {kind} AS kind '
+            f"FROM ({self._engine.rows_sql(table, *self._rows(table))})"
+            for kind, table in enumerate(EVENT_TABLES)
+            if table in self._engine.store.meta.tables
+        )
+
+    def _read(self, column: Column) -> Tensor:
+        values = self._engine.read(column, *self._rows(column.table))
+        return torch.from_numpy(values).to(self._device)
+
+    def _optional(self, name: str) -> Tensor | None:
+        column = self._fields.events.get(name)
+        return self._read(column) if column and range(*self._rows(column.table)) else None
+
+    def _width(self, name: str) -> int | None:
+        column = self._fields.events.get(name)
+        return column.row_shape[0] if column else None
+
+    def _time_bound(self, side: int) -> int | None:
+        if self._times[side] is not None:
+            return self._times[side]
+        span = cuts.time_span(self._engine, self._start, self._stop)
+        return span[side] if span else None
+
+    def _remembered(self) -> dict[str, Any]:
+        """Room for results that took a scan. A small view, such as a batch, gets none to keep."""
+        if self.num_events < 4096:
+            return {}
+        return self._engine.cache.setdefault((self._start, self._stop), {})
+
+    def _highest(self, ids: Column) -> int:
+        chunks = self._engine.chunks(ids, *self._rows(ids.table))
+        return max((int(chunk.max()) for chunk in chunks), default=-1)
+
+    def _count_times(self) -> int:
+        if self.num_events > 1 << 20:
+            query = f'SELECT count(DISTINCT "time") FROM ({self._events_sql()})'
+            return self._engine.store.query(query)[0][0].as_py()
+        own = self._engine.own
+        times = [self._engine.read(own.time[table], *self._rows(table)) for table in EVENT_TABLES]
+        return len(np.unique(np.concatenate(times)))
+
+    def _sparse(self, name: str, times: Tensor, ids: Tensor) -> Tensor | None:
+        if (values := self._optional(name)) is None:
+            return None
+        end_time = self.end_time or 0
+        shape = (end_time + 1, max(self.num_nodes, int(ids.max()) + 1), values.shape[1])
+        if times[0] < 0 or shape[0] * shape[1] * shape[2] >= 2**63:
+            raise UsageError(
+                f"A sparse tensor cannot hold times from {int(times[0])} in the shape {list(shape)}. "
+                f"Use dg.materialize().{name}, which has one dense row for each event."
+            )
+        indices = torch.stack([times, ids.long()])
+        return torch.sparse_coo_tensor(indices, values, shape, check_invariants=False)

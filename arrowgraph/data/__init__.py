@@ -1,0 +1,7 @@
+"""Graph data, its splits, and loaders."""
+
+from arrowgraph.core.data import DGData
+from arrowgraph.data.loader import DGDataLoader
+from arrowgraph.data.split import EventRatioSplit, TemporalRatioSplit, TemporalSplit
+
+__all__ = ["DGData", "DGDataLoader", "EventRatioSplit", "TemporalRatioSplit", "TemporalSplit"]
