@@ -1,0 +1,1 @@
+"""Samplers of edges that did not happen."""

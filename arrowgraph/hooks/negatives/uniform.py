@@ -1,0 +1,161 @@
+"""Uniformly random negatives."""
+
+import operator
+
+import numpy as np
+
+from arrowgraph.core import DGBatch, DGraph
+from arrowgraph.core.lookups import destinations, id_dtype, node_types
+from arrowgraph.core.step import default_seed, draw_key, hash_key, step_of, through
+from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
+from arrowgraph.hooks.arrays import as_array, as_tensor, distinct
+from arrowgraph.hooks.base import StatelessHook
+from arrowgraph.hooks.negatives.exclusion import EXCLUSIONS
+from arrowgraph.hooks.negatives.pools import Pool
+from arrowgraph.hooks.registry import hook
+from arrowgraph.hooks.view_cache import ViewCache
+
+
+@hook
+class NegativeEdgeSamplerHook(StatelessHook):
+    """Gives `neg`, uniformly random destinations, and `neg_time`, the times of their positives.
+
+    Both are 1-D. `neg.view(-1, num_negatives)[i]` belongs to edge i, and may repeat a node. With
+    `neg_ratio` below 1, only that share of the batch's edges, the first ones, get negatives.
+
+    They are drawn from the destinations of the graph's edges up to the end of the loader's view,
+    or else from one of: the ids `low <= id < high`; the nodes of `node_type` (a name or number);
+    with `same_type`, the nodes of the type of each positive's destination.
+
+    `exclude` rules out the edge's own destination ("positive"), or every destination that its
+    source has in this batch ("batch"), up to its end ("history") or at any time ("graph").
+    Where that leaves no node, `neg` is -1.
+
+    Draws are a function of `seed` (default: from torch's generator), the epoch and the batch's
+    position.
+    """
+
+    _cls_requires = {"edge_src", "edge_dst", "edge_time"}
+    _cls_produces = {"neg", "neg_time"}
+
+    def __init__(
+        self,
+        low: int | None = None,
+        high: int | None = None,
+        neg_ratio: float = 1.0,
+        id: str | None = None,
+        *,
+        num_negatives: int = 1,
+        exclude: str | None = None,
+        node_type: str | int | None = None,
+        same_type: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        self.low, self.high = _id_range(low, high)
+        if (high is not None) + (node_type is not None) + same_type > 1:
+            raise ArgumentError("Give at most one of low and high, node_type and same_type")
+        if not 0 < neg_ratio <= 1:
+            raise ArgumentError(
+                f"neg_ratio must be above 0 and at most 1, not {neg_ratio}. For several "
+                "negatives an edge, use num_negatives."
+            )
+        if _integer("num_negatives", num_negatives) < 1:
+            raise ArgumentError(f"num_negatives must be at least 1, not {num_negatives}")
+        if exclude is not None and exclude not in EXCLUSIONS:
+            raise ArgumentError(
+                f"exclude must be None or one of {list(EXCLUSIONS)}, not {exclude!r}"
+            )
+        self.neg_ratio = neg_ratio
+        self.num_negatives = num_negatives
+        self.exclude = exclude
+        self.node_type = node_type
+        self.same_type = same_type
+        self.seed = default_seed() if seed is None else _integer("seed", seed)
+        self._id = id
+        self._pool: ViewCache[Pool] = ViewCache()
+        self._pools_by_type: ViewCache[dict[int, Pool]] = ViewCache()
+
+    def prepare(self, view: DGraph) -> None:
+        """Build what the draws need now, so that workers inherit it."""
+        if not self.same_type:
+            self._pool.get(view, self._make_pool)
+        if self.exclude:
+            nobody = np.empty(0, id_dtype(view))
+            EXCLUSIONS[self.exclude](view)(nobody, nobody, nobody)
+
+    def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
+        key = draw_key(self.seed, dg)
+        time = self._for_each_negative(as_array(batch.edge_time))
+        if self.exclude or self.same_type:
+            neg = self._draw_by_positive(key, dg, batch)
+        else:
+            neg = self._pool.get(step_of(dg).view, self._make_pool).draw(key, len(time))
+        self.add_batch_attribute(batch, "neg", as_tensor(neg, batch))
+        self.add_batch_attribute(batch, "neg_time", as_tensor(time, batch))
+        return batch
+
+    def _for_each_negative(self, by_edge: np.ndarray) -> np.ndarray:
+        if self.neg_ratio < 1:
+            by_edge = by_edge[: round(self.neg_ratio * len(by_edge))]
+        return by_edge.copy() if self.num_negatives == 1 else by_edge.repeat(self.num_negatives)
+
+    def _make_pool(self, view: DGraph) -> Pool:
+        if self.high is not None:
+            return Pool.between(self.low, self.high, id_dtype(view))
+        if self.node_type is None:
+            return Pool.of(destinations(through(view)))
+        pool = Pool.of(as_array(view.node_ids(self.node_type)))
+        if not pool.size:
+            raise ArgumentError(f"The graph has no node of type {self.node_type!r} to draw from")
+        return pool
+
+    def _draw_by_positive(self, key: int, dg: DGraph, batch: DGBatch) -> np.ndarray:
+        src = self._for_each_negative(as_array(batch.edge_src))
+        dst = self._for_each_negative(as_array(batch.edge_dst))
+        view = step_of(dg).view
+        if not self.same_type:
+            return self._draw(self._pool.get(view, self._make_pool), key, dg, src, dst)
+        neg, types = np.empty_like(dst), node_types(view, dst)
+        pools = self._pools_by_type.get(view, lambda view: {})
+        for node_type in distinct(types).tolist():
+            if node_type not in pools:
+                pools[node_type] = Pool.of(_nodes_of_type(view, node_type))
+            rows, type_key = types == node_type, hash_key(key, node_type)
+            neg[rows] = self._draw(pools[node_type], type_key, dg, src[rows], dst[rows])
+        return neg
+
+    def _draw(
+        self, pool: Pool, key: int, dg: DGraph, src: np.ndarray, dst: np.ndarray
+    ) -> np.ndarray:
+        if self.exclude is None:
+            return pool.draw(key, len(src))
+        return pool.draw_allowed(key, src, dst, EXCLUSIONS[self.exclude](dg))
+
+
+RandomNegativeEdgeSamplerHook = NegativeEdgeSamplerHook
+
+
+def _nodes_of_type(view: DGraph, node_type: int) -> np.ndarray:
+    """Also for -1, the type of nodes that were never declared."""
+    if node_type >= 0:
+        return as_array(view.node_ids(node_type))
+    everyone = as_array(view.node_ids())
+    return everyone[node_types(view, everyone) == node_type]
+
+
+def _id_range(low: int | None, high: int | None) -> tuple[int, int | None]:
+    if high is None:
+        if low is not None:
+            raise ArgumentError(f"low={low} needs a high. Leave out both for real destinations.")
+        return 0, None
+    low, high = _integer("low", 0 if low is None else low), _integer("high", high)
+    if not 0 <= low < high < 2**63:
+        raise ArgumentError(f"Need 0 <= low < high < 2**63, but low is {low} and high is {high}")
+    return low, high
+
+
+def _integer(name: str, value: int) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}") from None

@@ -1,0 +1,1 @@
+"""The fixed evaluation negatives of the Temporal Graph Benchmark."""

@@ -1,0 +1,86 @@
+"""What the hooks for TGB's three families of link datasets share."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+
+from arrowgraph.core import DGBatch, DGraph
+from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
+from arrowgraph.hooks.arrays import as_array, as_tensor, distinct
+from arrowgraph.hooks.base import StatelessHook
+from arrowgraph.hooks.tgb.sampler import StoredNegatives
+
+Root = str | os.PathLike[str]
+
+
+class TGBHook(StatelessHook):
+    """Asks a sampler for each edge's candidates. A subclass names its family in `_prefix`."""
+
+    _cls_requires = {"edge_src", "edge_dst", "edge_time"}
+    _cls_produces = {"neg", "neg_time", "neg_batch_list"}
+    _prefix: str
+
+    def __init__(
+        self,
+        source: Any,
+        split_mode: str,
+        id: str | None,
+        root: Root,
+        destinations: range | None = None,
+    ) -> None:
+        if split_mode not in ("val", "test"):
+            raise ArgumentError(f"split_mode must be 'val' or 'test', not {split_mode!r}")
+        if isinstance(source, str):
+            if not source.startswith(self._prefix):
+                raise ArgumentError(
+                    f"{type(self).__name__} is for {self._prefix}* datasets, not {source!r}"
+                )
+            source = StoredNegatives(source, split_mode, root, destinations)
+        elif not callable(getattr(source, "query_batch", None)):
+            raise ArgumentTypeError(
+                f"{type(self).__name__} takes a dataset name or a py-tgb sampler, not {source!r}"
+            )
+        elif isinstance(loaded := getattr(source, "eval_set", None), dict) and (
+            loaded.get(split_mode) is None
+        ):
+            raise ArgumentError(
+                f"The sampler has no {split_mode} negatives. Call load_{split_mode}_ns() on its "
+                "dataset first."
+            )
+        self.neg_sampler = source
+        self.split_mode = split_mode
+        self._id = id
+
+    def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
+        time = as_array(batch.edge_time)
+        lists = self._candidates(batch) if len(time) else []
+        id_dtype = as_array(batch.edge_dst).dtype
+        flat = np.concatenate([np.empty(0, id_dtype), *lists], dtype=id_dtype, casting="unsafe")
+        neg = distinct(flat)
+        neg_time = torch.empty(len(neg), dtype=torch.int64)
+        if len(neg):
+            # Always the same draws, so that every model is scored on the same queries.
+            generator = torch.Generator().manual_seed(0)
+            neg_time.random_(int(time.min()), int(time.max()) + 1, generator=generator)
+        by_edge = list(as_tensor(flat, batch).split_with_sizes([len(each) for each in lists]))
+        self.add_batch_attribute(batch, "neg", as_tensor(neg, batch))
+        self.add_batch_attribute(batch, "neg_time", neg_time.to(batch.edge_src.device))
+        self.add_batch_attribute(batch, "neg_batch_list", by_edge)
+        return batch
+
+    def _candidates(self, batch: DGBatch) -> list[Any]:
+        columns = [batch.edge_src, batch.edge_dst, batch.edge_time]
+        if "edge_type" in self._cls_requires:
+            if batch.edge_type is None:
+                raise ArgumentError(f"{self!r} needs edge types, and this graph has none")
+            columns.append(batch.edge_type)
+        return self.neg_sampler.query_batch(*map(as_array, columns), split_mode=self.split_mode)
+
+
+def check_bounds(kind: str, first: int | None, last: int | None) -> None:
+    if (first or 0) < 0 or (last is not None and last < (first or 0)):
+        raise ArgumentError(
+            f"Need 0 <= first_{kind}_id <= last_{kind}_id, but they are {first} and {last}"
+        )
