@@ -1,6 +1,6 @@
 """The front door: `convert`, `open` and `Dataset`.
 
-Most imports wait until a method needs them, so that looking at a dataset never loads torch or numba.
+Most imports wait for the method that needs them, so that a query never loads torch or numba.
 """
 
 from __future__ import annotations
@@ -226,7 +226,7 @@ class Dataset:
         return node_table(self._cursor(), self._snapshot.meta, ids, columns)
 
     def report(self, path: PathLike) -> Path:
-        """Write one self-contained HTML page on what the graph holds and what may spoil training."""
+        """Write one self-contained HTML page on the graph, and on what may spoil training."""
         from arrowgraph.inspection.report import write_report
 
         write_report(self._current(), path, memory_limit=self._memory_limit)

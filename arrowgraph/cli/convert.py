@@ -37,7 +37,7 @@ def _decoder(context: click.Context, option: click.Parameter, name: str | None) 
         return found() if isinstance(found, type) else found
     except Exception as error:
         raise click.BadParameter(
-            f"cannot make {name} ({type(error).__name__}: {error}). Write module:Class for a class "
+            f"cannot make {name} ({error}). Write module:Class for a class "
             "that takes no arguments, or module:name for an instance."
         ) from error
 
@@ -115,11 +115,10 @@ def command(
                     "Give --{0} or --no-{0}, not both.".format(role.replace("_", "-"))
                 )
             options[role] = False
-    mode = "append" if append else "overwrite" if overwrite else "create"
+    options["mode"] = "append" if append else "overwrite" if overwrite else "create"
     convert(
         source[0] if len(source) == 1 else list(source),
         dest,
-        mode=mode,
         progress=not quiet,
         **options,
     )

@@ -66,7 +66,7 @@ def _rewrite(job: Job, old: Snapshot, table: str) -> list[DataFile]:
     runs = [
         run for made in job.run(f"Sorting {table}", task, file_groups(stored.files)) for run in made
     ]
-    # Each commit's `eid`s lie above the last one's, so the files' order breaks ties in time rightly.
+    # Each commit's `eid`s lie above the last one's, so the files' order settles ties in time.
     return write_table(job, table, stored.schema, runs) or [
         write_parquet(job.work, table, 0, stored.schema, [])
     ]

@@ -92,6 +92,8 @@ class Reading:
             options=options,
             workers=settings.threads,
             skip_errors=settings.skip_errors,
+            insist=settings.workers is not None,
+            notify=self._notify,
         )
         self._read_records(spec, chunks)
 
@@ -172,7 +174,7 @@ class Reading:
         times = {
             role: TimeColumn(name, spec, source.decimal, fixed, partial(_column, source, name))
             for role in ("time", "removed_at")
-            if (name := getattr(spec, role, False))
+            if (name := getattr(spec, role, ""))
         }
         rules = TableRules(spec, spaces, self._type_label(spec), times)
         self.stage(rules, source.chunks(self._wanted(spec, source)))
@@ -183,8 +185,6 @@ class Reading:
     def _type_label(self, spec: Edges | Nodes) -> TypeLabel:
         if isinstance(spec, Nodes):
             return spec.node_type or self.intake.node_types.default()
-        if spec.edge_type is None and spec.src_type is not None:
-            return f"{spec.src_type}_to_{spec.dst_type}"
         return spec.edge_type or "edge"
 
     def _wanted(self, spec: Edges | Nodes, source: Source) -> Wanted:

@@ -13,7 +13,7 @@ def node_types_of(spec: Edges | Nodes) -> list[str | None]:
 
 
 def with_node_types(specs: Sequence[Edges | Nodes], base: Meta | None) -> list[Edges | Nodes]:
-    """Either no table names a node type, or all do: where there is only one, it goes without saying."""
+    """Either no table names a node type or all do. Where there is only one, it is filled in."""
     if any(len({name is None for name in node_types_of(spec)}) > 1 for spec in specs):
         raise ArgumentError("Give both src_type and dst_type, or neither.")
     named = {name for spec in specs for name in node_types_of(spec) if name is not None}

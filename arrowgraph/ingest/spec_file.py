@@ -46,9 +46,11 @@ def _spec(
     sources = entry["source"] if isinstance(entry["source"], list) else [entry["source"]]
     if not all(isinstance(each, str) for each in sources):
         raise InputError(f"{place}: source must be a path or a list of paths, in quotes.")
-    paths = [each if "://" in each else folder / Path(each).expanduser() for each in sources]
+    entry["source"] = [
+        each if "://" in each else folder / Path(each).expanduser() for each in sources
+    ]
     try:
-        return cls(**entry | {"source": paths})
+        return cls(**entry)
     except ArrowGraphError as error:
         raise InputError(f"{place}: {error}") from None
 

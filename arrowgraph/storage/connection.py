@@ -28,6 +28,10 @@ class Database:
     inherited connection hangs or crashes.
     """
 
+    _connection: duckdb.DuckDBPyConnection | None
+    _cursors: weakref.WeakSet[duckdb.DuckDBPyConnection]
+    _lock: threading.Lock
+
     def __init__(
         self,
         statements: Sequence[str] = (),
@@ -64,8 +68,8 @@ class Database:
         self.close()
 
     def _reset(self) -> None:
-        self._connection: duckdb.DuckDBPyConnection | None = None
-        self._cursors: weakref.WeakSet[duckdb.DuckDBPyConnection] = weakref.WeakSet()
+        self._connection = None
+        self._cursors = weakref.WeakSet()
         self._lock = threading.Lock()
 
     def _open(self) -> duckdb.DuckDBPyConnection:

@@ -27,7 +27,7 @@ def ids_of(
     node_type: str | int | None,
     missing: str | int,
 ) -> np.ndarray:
-    """int64 ids in the shape of `keys`. `missing` is "raise", or the id to give for unknown keys."""
+    """int64 ids in the shape of `keys`. `missing` is "raise", or the id for unknown keys."""
     if missing != "raise" and not isinstance(missing, int):
         raise ArgumentError(f"missing must be 'raise' or an int such as -1, not {missing!r}.")
     given = as_numpy(keys)
@@ -40,8 +40,8 @@ def ids_of(
         first = given.ravel()[pc.index(ids.is_null(), True).as_py()]
         raise UnknownKeyError(
             f"No node{'' if node_type is None else f' of type {node_type!r}'} has the key "
-            f"{_shown(first)} ({ids.null_count:,} of {len(ids):,} keys are unknown). With missing=-1 "
-            "such keys give -1."
+            f"{_shown(first)} ({ids.null_count:,} of {len(ids):,} keys are unknown). With "
+            "missing=-1 such keys give -1."
         )
     filled = ids.fill_null(missing) if ids.null_count else ids
     return np.array(filled.to_numpy()).reshape(given.shape)
@@ -95,7 +95,8 @@ def _look_up(
     cursor.register("wanted", pa.table({"place": np.arange(len(wanted)), "value": wanted}))
     return cursor.sql(f"""
         SELECT id, key, type_name
-        FROM wanted LEFT JOIN (SELECT id, key, type_name FROM nodes WHERE {condition}) ON {column} = value
+        FROM wanted LEFT JOIN (SELECT id, key, type_name FROM nodes WHERE {condition})
+            ON {column} = value
         ORDER BY place""").to_arrow_table()
 
 

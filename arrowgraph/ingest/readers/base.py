@@ -77,3 +77,10 @@ class Source(Protocol):
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         """All rows in order. May be called again, except on a one-shot stream."""
         ...
+
+    def split(self, wanted: Wanted) -> Sequence[Source]:
+        """A source for each file, to read in any process; none if the rows are only in this one.
+
+        Together, in order, they give the same chunks.
+        """
+        ...

@@ -67,7 +67,7 @@ def _path(fields: Sequence[pa.Field], wanted: str) -> list[str] | None:
             return same if len(same) == 1 else None
         for parent in fields:
             prefix = spell(parent.name) + "."
-            if pa.types.is_struct(parent.type) and spell(wanted).startswith(prefix):
-                if rest := _path(list(parent.type), spell(wanted).removeprefix(prefix)):
-                    return [parent.name, *rest]
+            inside = pa.types.is_struct(parent.type) and spell(wanted).startswith(prefix)
+            if inside and (rest := _path(list(parent.type), spell(wanted).removeprefix(prefix))):
+                return [parent.name, *rest]
     return None

@@ -40,6 +40,8 @@ def resolve_roles(spec: Spec, source: Source, notify: Callable[[str], None]) -> 
             chosen[role] = find_column(source, wanted, role)
     if isinstance(spec, Edges):
         _find_the_rest(spec, source, chosen)
+        if spec.src_type and not (spec.edge_type or chosen.get("type")):
+            chosen["edge_type"] = f"{spec.src_type}_to_{spec.dst_type}"
         _warn(spec, source, chosen, notify)
     chosen = dict.fromkeys(roles, False) | chosen
     if not chosen["time"] and (spec.time_format or spec.time_unit) and isinstance(spec, Edges):
@@ -55,9 +57,8 @@ def resolve_roles(spec: Spec, source: Source, notify: Callable[[str], None]) -> 
 
 
 def _find_the_rest(spec: Edges, source: Source, chosen: dict[str, Any]) -> None:
-    if spec.edge_type is not None:
-        if chosen.setdefault("type", False):
-            raise ArgumentError("Give either type, a column, or edge_type, a constant; not both.")
+    if spec.edge_type is not None and chosen.setdefault("type", False):
+        raise ArgumentError("Give either type, a column, or edge_type, a constant; not both.")
     free = [name for name in source.schema.names if name not in chosen.values()]
     ends = [role for role in ("src", "dst") if role not in chosen]
     if not source.named and len(free) == len(ends):

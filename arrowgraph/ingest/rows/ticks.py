@@ -132,7 +132,8 @@ def to_unit(
     if unit.is_event_ordered != target.is_event_ordered:
         raise InputError(
             f"{screen.origin}: these times are in unit {unit.unit!r} and the dataset's in "
-            f"{target.unit!r} ('r' is order only). Give the right one with --time-unit (time_unit=)."
+            f"{target.unit!r} ('r' is order only). Give the right one with "
+            "--time-unit (time_unit=)."
         )
 
     def first(count: int) -> np.ndarray:

@@ -86,7 +86,8 @@ class Columns:
         if len(values) > MAX_CATEGORIES or any("\0" in each for each in column.categories or ()):
             raise InputError(
                 f"{origin}: column {name!r} cannot be categorical: the limit is "
-                f"{MAX_CATEGORIES:,} values, none with a NUL character. Keep it as an ordinary column."
+                f"{MAX_CATEGORIES:,} values, none with a NUL character. Keep it as an "
+                "ordinary column."
             )
 
 

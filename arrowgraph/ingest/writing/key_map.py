@@ -53,7 +53,9 @@ class KeyMap:
         self.key_type = _key_type(chunks, previous, ids)
         key = "BIGINT" if self.key_type == "int64" else "VARCHAR"
         files = read_parquet((chunk.mentions_path for chunk in chunks), by_name=key == "VARCHAR")
-        known = f"SELECT 0 AS space, NULL::{key} AS key, 0::BIGINT AS id, 0 AS type, false AS declared LIMIT 0"
+        known = f"""
+            SELECT 0 AS space, NULL::{key} AS key, 0::BIGINT AS id, 0 AS type, false AS declared
+            LIMIT 0"""
         if previous is not None:
             known = f"""
                 SELECT {"type" if typed_keys else 0} AS space,

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -109,9 +110,7 @@ class Layout:
             for slot, name in sorted(slots):
                 types_of[self._feature(name, slot, number)].append(number)
         features = (
-            feature
-            if set(types) >= set(all_types)
-            else Feature(**vars(feature) | {"types": tuple(types)})
+            feature if set(types) >= set(all_types) else replace(feature, types=tuple(types))
             for feature, types in types_of.items()
         )
         return tuple(sorted(features, key=lambda feature: feature.slot))

@@ -51,7 +51,7 @@ class Part:
 
     def read(self) -> pa.Table:
         """The rows in key order, ties in the order of the runs."""
-        pieces = []
+        pieces: list[pa.Table] = []
         for number, path in enumerate(self.runs):
             run = unspill(path)
             keys = _key_arrays(run, self.keys)

@@ -1,0 +1,51 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import arrowgraph as ag
+from tests.datasets import convert, files_of, random_edges
+from tests.support import ROOT
+
+
+@pytest.mark.parametrize("fault", ["kill", "full", "quota"])
+@pytest.mark.parametrize("write", ["create", "overwrite", "append", "compact"])
+def test_an_interrupted_write_leaves_one_whole_version(tmp_path, write, fault):
+    command = [sys.executable, "-m", "tests.storage.interrupt", tmp_path, write, fault]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    outcomes = json.loads(done.stdout)
+    assert outcomes.count("old") >= 5
+    assert outcomes == sorted(outcomes, reverse=True)  # one step commits
+    assert fault != "kill" or "new" in outcomes
+
+
+@pytest.mark.parametrize("mode", ["create", "overwrite", "append"])
+@pytest.mark.parametrize("name", ["notes.txt", "meta.json", ".hidden", "edges/a.parquet"])
+def test_a_folder_that_is_no_dataset_is_never_touched(tmp_path, mode, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text('{"binary_data_version": "v2"}')
+    before = files_of(tmp_path)
+    with pytest.raises(FileExistsError, match="is not empty"):
+        convert(random_edges(3), tmp_path, mode=mode)
+    with pytest.raises(ag.DestinationError, match="is a file"):
+        convert(random_edges(3), tmp_path / name, mode=mode)
+    assert files_of(tmp_path) == before
+
+
+def test_an_overwrite_replaces_our_files_and_no_others(tmp_path):
+    convert(random_edges(30), tmp_path, partitions=3).graph().edge_src  # noqa: B018
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(ag.DestinationError, match="already holds a dataset"):
+        convert(random_edges(3), tmp_path)
+    dataset = convert(tmp_path / "edges", tmp_path, mode="overwrite", binary=False)
+    assert (dataset.num_edges, dataset.version) == (30, 2)
+    names = {path.name for path in tmp_path.iterdir()} - {".arrowgraph-lock"}
+    assert names == {"meta.json", "edges", "nodes", "notes.txt"}
+
+
+def test_a_failed_create_leaves_an_empty_folder_empty(tmp_path):
+    with pytest.raises(ag.InputError):
+        convert({"src": [None], "dst": [1]}, tmp_path)
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,111 @@
+"""The stored format: its schema, and datasets of released versions."""
+
+import json
+import shutil
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import pytest
+
+import arrowgraph as ag
+from arrowgraph.binary import MemoryGraph
+from arrowgraph.decoders import EdgeListDecoder
+from tests.datasets import convert, random_edges, rows
+from tests.ingest.test_tables import shop
+from tests.support import ROOT, shared
+
+SCHEMA = json.loads((ROOT / "schemas/meta.schema.json").read_text())
+# Written once, by the version that introduced the format. Never write it again.
+FORMAT_1 = Path(__file__).parent / "released/format-1"
+
+
+def document_of(folder):
+    return json.loads((folder / "meta.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        (random_edges(9), {"binary": False, "memory_limit": "1GB"}),
+        (shop(), {"partitions": 2, "time_unit": "s"}),
+        (["0,-1,0,1,int8,1/2,4,9,-1", "0,0,1,1,binary,1,a"], {"decoder": EdgeListDecoder()}),
+    ],
+)
+def test_meta_json_follows_its_schema(tmp_path, source, options):
+    jsonschema.validate(document_of(convert(source, tmp_path, **options).path), SCHEMA)
+
+
+def test_the_schema_takes_deepgnns_own_file_but_not_a_part_of_it():
+    document = document_of(shared("data/deepgnn-golden/partitions3/bin"))
+    jsonschema.validate(document, SCHEMA)
+    del document["watermark"]
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(document, SCHEMA)
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    return shutil.copytree(FORMAT_1, tmp_path / "d")
+
+
+def test_format_1_opens_whole(format_1):
+    jsonschema.validate(document_of(format_1), SCHEMA)
+    dataset = ag.open(format_1)
+    dataset.verify()
+    edges = (
+        "SELECT eid, src_key, dst_key, type_name, time, removed_at, price FROM edges ORDER BY eid"
+    )
+    assert rows(dataset, edges) == [
+        (0, "ann", "pen", "bought", 30, None, 1.5),
+        (1, "bob", "pen", "bought", 10, 40, 2.5),
+        (2, "ann", "ink", "bought", 20, None, 3.5),
+    ]
+    assert rows(dataset, "SELECT id, key, type_name, declared, plan, v FROM nodes ORDER BY id") == [
+        (0, "ann", "user", True, "pro", None),
+        (1, "pen", "item", True, None, [1.0, 2.0]),
+        (2, "bob", "user", True, "free", None),
+        (3, "ink", "item", False, None, None),
+    ]
+    assert rows(dataset, "FROM node_events") == [(0, 15, 0.25)]
+    assert rows(dataset, "FROM node_labels") == [(0, 15, 1)]
+    assert rows(dataset, "SELECT row FROM rejects") == [(2,)]
+    batch = dataset.graph().materialize()
+    assert (batch.eid.tolist(), batch.edge_x.tolist()) == ([1, 2, 0], [[2.5], [3.5], [1.5]])
+    assert MemoryGraph(format_1).node_features([1], [[0, 2]], np.float64).tolist() == [[1, 2]]
+
+
+def test_format_1_takes_an_append(format_1):
+    more = {"user": ["cy"], "item": ["pen"], "time": [50], "removed_at": [-1], "price": [4.5]}
+    dataset = convert(more, format_1, mode="append").compact(progress=False)
+    assert rows(dataset, "SELECT src, dst FROM edges WHERE eid = 3") == [(4, 1)]
+    dataset.verify()
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        (lambda ours: ours.update(format_version=2), ag.FormatVersionError, "Upgrade arrowgraph"),
+        (lambda ours: ours.pop("tables"), ag.DatasetError, "meta.json cannot be read"),
+        (lambda ours: ours["binary_files"][0].update(path="../x"), ag.DatasetError, "outside"),
+    ],
+)
+def test_a_meta_json_that_we_cannot_trust_is_refused(format_1, change, error, message):
+    document = document_of(format_1)
+    change(document["arrowgraph"])
+    (format_1 / "meta.json").write_text(json.dumps(document))
+    with pytest.raises(error, match=message):
+        ag.open(format_1)
+    with pytest.raises(error, match=message):
+        convert(random_edges(3), format_1, mode="overwrite")
+
+
+def test_what_is_no_dataset_says_so(tmp_path):
+    (tmp_path / "e.csv").write_text("")
+    for path, message in (
+        (".", "has no meta.json"),
+        ("x", "does not exist"),
+        ("e.csv", "is a file"),
+    ):
+        with pytest.raises(FileNotFoundError, match=message):
+            ag.open(tmp_path / path)
