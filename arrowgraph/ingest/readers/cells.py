@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -23,6 +22,7 @@ _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _NOT_FINITE = r"(?i:nan|inf|infinity)"
 _ITEM = rf"[+-]?(?:(?:\d+\.\d*|\.\d+|\d{{1,15}}){_EXPONENT}|{_NOT_FINITE})"
 _LIST = rf"^\[\s*(?:{_ITEM}(?:(?:\s*,\s*|\s+){_ITEM})*)?\s*\]$"
+_LONG_RUN = 100
 _INTEGER_LIMITS = [str(2**63 - 1), str(-(2**63)), str(2**64 - 1)]
 
 
@@ -77,7 +77,7 @@ class ColumnType:
         self._misses = {
             each: 0 for each in readings if not only_decimal or each.decimal in (None, decimal)
         }
-        self._has_values = False
+        self._has_values, self._values = False, 0
         self._is_plain = True  # Arrow's cast reads every cell as it stands
         self._example = ""
 
@@ -86,31 +86,36 @@ class ColumnType:
         """No later cell can change the type."""
         return not self._misses
 
-    def keep_as_text(self) -> None:
-        self._misses = {}
+    def add(self, cells: pa.StringArray, has_strings: bool = False) -> int | None:
+        """`has_strings` says that the file marks some of the cells as text.
 
-    def add(self, cells: pa.StringArray) -> None:
-        if self.is_text:
-            return
-        shapes = _telling_shapes(cells).drop_null().value_counts()
-        misses: Counter[Reading] = Counter()
-        for shape, count in zip(shapes.field(0), shapes.field(1).to_numpy(), strict=True):
-            shape = shape.as_py()
+        Returns the position of the cell, if any, that turns a long run of numbers into text.
+        """
+        shapes = _telling_shapes(cells)
+        counts = shapes.drop_null().value_counts()  # in order of first appearance
+        for found, count in zip(counts.field(0), counts.field(1).to_numpy().tolist(), strict=True):
+            shape = found.as_py()
             if shape in MISSING:
                 self._is_plain = False
                 continue
-            self._has_values = True
             self._is_plain &= shape.isascii() and not shape.startswith("+")
             fitting = _readings_of(shape, self._numeric)
-            misses.update({each: int(count) for each in self._misses if each not in fitting})
-            if not self._numeric and len(misses) == len(self._misses):
-                break
-        for reading, count in misses.items():
-            self._misses[reading] += count
-            if not self._numeric:
-                del self._misses[reading]
+            if self._numeric:
+                for reading in self._misses.keys() - fitting:
+                    self._misses[reading] += count
+            else:
+                self._misses = {each: 0 for each in self._misses if each in fitting}
+            if self.is_text:
+                place = pc.index(shapes, found).as_py()
+                run = self._values + place - cells[:place].null_count
+                return place if self._has_values and run >= _LONG_RUN else None
+            self._has_values = True
+        self._values += len(cells) - cells.null_count
+        if has_strings and not self._numeric:
+            self._misses = {}
         if not self._example and self._is_ambiguous():
             self._example = cells.filter(pc.match_substring(cells, ","))[0].as_py()
+        return None
 
     def settle(self, origin: str) -> Reading:
         if self.is_text or not self._has_values:
@@ -154,6 +159,14 @@ class ColumnType:
         fewest = min(self._misses.values())
         best = {each for each, misses in self._misses.items() if misses == fewest}
         return {POINT_GROUPED, COMMA} <= best and POINT not in best
+
+
+def tidy(cells: pa.StringArray) -> pa.StringArray:
+    """Without stray spaces, and null where nothing is left."""
+    cells = pc.utf8_trim_whitespace(cells)
+    if pc.min(pc.binary_length(cells)).as_py() != 0:
+        return cells
+    return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
 def decimal_mark_of(cell: str) -> str | None:

@@ -8,14 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from arrowgraph.exceptions import ArrowGraphError, InputError
 from arrowgraph.ingest.readers.base import Chunk, ReadOptions, Wanted
+from arrowgraph.ingest.readers.int96 import has_far_dates, int96_paths, with_signs
 from arrowgraph.ingest.readers.names import Spellings, given_names, merged_schema, unique_names
 
-_NANOSECOND_RANGE_IN_MICROSECONDS = 2**63 // 1000
 _PROBE_ROWS = 256
 
 
@@ -70,8 +69,8 @@ class ParquetSource(_ColumnarSource):
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         self._int96_unit = "ns"
         for path in files:
-            with self._reporting_damage(path):
-                if _has_far_int96(path):
+            with self._reporting_damage(path), _open_parquet(path, "us") as file:
+                if has_far_dates(file):
                     self._int96_unit = "us"
                     break
         super().__init__(files, options)
@@ -91,7 +90,10 @@ class ParquetSource(_ColumnarSource):
             columns = [stored[place] for place in places] if by_name else None
             for group in range(file.num_row_groups):
                 size = self._batch_rows(file, group, columns)
-                for batch in file.iter_batches(size, [group], columns):
+                batches = file.iter_batches(size, [group], columns)
+                if self._int96_unit == "us":
+                    batches = _with_far_dates(batches, path, size, group)
+                for batch in batches:
                     yield batch if by_name else batch.select(places)
 
     def _batch_rows(self, file: pq.ParquetFile, group: int, columns: list[str] | None) -> int:
@@ -198,26 +200,16 @@ def _open_parquet(path: Path, int96_unit: str) -> pq.ParquetFile:
     )
 
 
-def _has_far_int96(path: Path) -> bool:
-    """Whether one of Spark's timestamps would wrap round if it were read in nanoseconds."""
-    with _open_parquet(path, "us") as file:
-        paths = [column.path for column in file.schema if column.physical_type == "INT96"]
-        if not paths:
-            return False
-        return any(
-            _is_far(column) for batch in file.iter_batches(columns=paths) for column in batch
-        )
-
-
-def _is_far(values: pa.Array) -> bool:
-    if isinstance(values, pa.StructArray):
-        return any(map(_is_far, values.flatten()))
-    if pa.types.is_nested(values.type):
-        return _is_far(values.values)
-    if not pa.types.is_timestamp(values.type):
-        return False
-    ends = pc.min_max(values.cast(pa.int64())).as_py().values()
-    return any(abs(end or 0) >= _NANOSECOND_RANGE_IN_MICROSECONDS for end in ends)
+def _with_far_dates(
+    batches: Iterator[pa.RecordBatch], path: Path, size: int, group: int
+) -> Iterator[pa.RecordBatch]:
+    with _open_parquet(path, "s") as file:
+        names = [name for name in int96_paths(file) if name in file.schema_arrow.names]
+        for batch, seconds in zip(batches, file.iter_batches(size, [group], names), strict=True):
+            for name in set(names) & set(batch.schema.names):
+                place = batch.schema.get_field_index(name)
+                batch = batch.set_column(place, name, with_signs(batch[name], seconds[name]))
+            yield batch
 
 
 def _open_ipc(file: pa.NativeFile) -> pa.ipc.RecordBatchFileReader | pa.RecordBatchReader:

@@ -109,7 +109,7 @@ def _utf8_or_western(
                 f"{origin} mixes Latin-1 with UTF-8 ({mixed[0].decode()!r}). Save it in one "
                 "encoding, or choose one with encoding=."
             )
-        yield codecs.charmap_decode(piece, "strict", _WESTERN)[0].encode()  # type: ignore[arg-type]
+        yield codecs.charmap_decode(piece, "strict", _WESTERN)[0].encode()
 
 
 def _is_utf8(run: bytes) -> bool:

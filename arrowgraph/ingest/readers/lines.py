@@ -31,6 +31,12 @@ class Block:
         ends = np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord("\n")) + 1
         return cut(self.data, np.concatenate([[0], ends]))
 
+    def from_line(self, line: int) -> Block:
+        if line <= self.first_line:
+            return self
+        *skipped, rest = self.data.split(b"\n", line - self.first_line)
+        return Block(rest, self.first_line + len(skipped))
+
 
 def read_lines(
     path: Path, encoding: str | None = None, block_bytes: int = 1 << 20

@@ -46,10 +46,19 @@ class Spellings:
 
 
 def merged_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    """Every column of any schema, with the first type that is not null."""
+    """Every column of any schema, with the first type that is not null. Structs merge too."""
     types: dict[str, pa.DataType] = {}
     for schema in schemas:
         for column in schema:
-            if types.get(column.name, pa.null()) == pa.null():
-                types[column.name] = column.type
+            types[column.name] = _merged_type(types.get(column.name, pa.null()), column.type)
     return pa.schema(types)
+
+
+def _merged_type(first: pa.DataType, other: pa.DataType) -> pa.DataType:
+    if first == other or pa.types.is_null(first):
+        return other
+    if pa.types.is_struct(first) and pa.types.is_struct(other):
+        return pa.struct(merged_schema([pa.schema(first), pa.schema(other)]))
+    if pa.types.is_list(first) and pa.types.is_list(other):
+        return pa.list_(_merged_type(first.value_type, other.value_type))
+    return first

@@ -14,6 +14,7 @@ from arrowgraph.ingest.readers.columnar import IpcSource, ParquetSource
 from arrowgraph.ingest.readers.delimited.source import DelimitedSource
 from arrowgraph.ingest.readers.encodings import check_encoding, evident_encoding
 from arrowgraph.ingest.readers.files import expand, is_compressed, open_bytes
+from arrowgraph.ingest.readers.json.source import JsonSource
 from arrowgraph.ingest.readers.memory import MemorySource
 from arrowgraph.ingest.readers.wrapping import Copies, FileSource
 
@@ -30,7 +31,7 @@ _BINARY_SUFFIXES = {
     ".arrow": "Arrow IPC",
     ".feather": "Arrow IPC",
 }
-_JSON_START = re.compile(r'(?:\s|//.*\n|#.*\n|```.*\n)*(?:\{\s*["}]|\[\s*[\[{\]])')
+_JSON_START = re.compile(r'(?:\s|//.*|#.*|```.*)*+(?:\{\s*["}]|\[\s*[\[{\]"]|\[[-\d ].*,.*\],?\n)')
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 
@@ -80,6 +81,8 @@ def _open_files(
     ((name, files),) = by_format.items()
     if name == "delimited text":
         return DelimitedSource(files, options, mentioned)
+    if name == "JSON":
+        return JsonSource(files, options)
     if name == "Avro":
         from arrowgraph.ingest.readers.avro import AvroSource  # may load the compiler
 

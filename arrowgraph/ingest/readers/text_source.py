@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,128 +21,152 @@ _SCHEMA_BYTES = 1 << 16
 _CHUNK_TO_BLOCK = 4
 
 
+@dataclass(frozen=True)
+class _Settled:
+    column: ColumnType
+    reading: Reading
+    notice: str | None
+
+
 class TextSource:
     """A subclass gives tables whose leaves are all strings, and this class types them."""
 
     named = True
+    columns_come_late = False
 
     def __init__(self, files: Sequence[Path], options: ReadOptions, decimal: str | None) -> None:
         self.files, self.name, self._options = files, str(files[0]), options
         self.decimal, self._known_decimal = decimal or ".", decimal
         self._block_bytes = max(options.chunk_bytes // _CHUNK_TO_BLOCK, 1)
-        self._settled: dict[tuple[str, bool], tuple[ColumnType, Reading]] = {}
+        self._settled: dict[tuple[str, bool], _Settled] = {}
         self._told: set[str] = set()
-        self._text_schema, self.schema = self._first_schemas()
+        if self.columns_come_late:
+            text, settled = self._survey(self._all_chunks(Wanted()), Wanted())
+            self._settled = {(path, False): each for path, each in settled.items()}
+        else:
+            text, settled = self._survey(map(self._first_chunk, files), Wanted())
+        self._text = text.empty_table()
+
+        def typed(leaf: Leaf) -> pa.Array:
+            return pa.array([], settled[leaf.path].reading.type if leaf.path in settled else None)
+
+        self.schema = with_leaves(self._text, typed).schema
 
     def _text_chunks(
         self, path: Path, block_bytes: int, notify: Callable[[str], None]
     ) -> Iterator[Chunk]:
-        """At least one chunk, and about one for each `block_bytes` of the file."""
+        """About one chunk for each `block_bytes` of the file."""
         raise NotImplementedError
 
-    def _cells(self, leaf: Leaf) -> tuple[pa.StringArray, bool]:
-        """A leaf's text, and whether the file itself says that some of it is text."""
-        return leaf.cells, False
+    def _cells(self, leaf: Leaf) -> pa.StringArray:
+        return leaf.cells
+
+    def _has_strings(self, leaf: Leaf) -> bool:
+        """Whether the file itself says that some of the cells are text."""
+        return False
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
-        def notify(notice: str) -> None:
+        notify = wanted.notify
+
+        def notify_once(notice: str) -> None:
             if notice not in self._told:
                 self._told.add(notice)
-                wanted.notify(notice)
+                notify(notice)
 
-        self._settle(wanted, notify)
+        # A look at some columns comes before the reading proper, and hears no notices.
+        wanted = replace(wanted, notify=notify_once if wanted.only is None else notify)
+        self._settle(wanted)
+        for chunk in self._all_chunks(wanted):
+            if len(chunk.table) or chunk.rejects:
+                yield self._typed(chunk, wanted)
+
+    def _all_chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         for done, path in enumerate(self.files):
             blocks = None if is_compressed(path) else path.stat().st_size / self._block_bytes
-            for count, chunk in enumerate(self._wanted_chunks(path, wanted, notify), 1):
-                share = min(count / blocks, 1) if blocks else 0
-                if len(chunk.table) or chunk.rejects:
-                    chunk = self._typed(chunk, wanted)
-                    yield replace(chunk, progress=(done + share) / len(self.files))
+            chunks = self._text_chunks(path, self._block_bytes, wanted.notify)
+            for count, chunk in enumerate(chunks, 1):
+                progress = (done + (min(count / blocks, 1) if blocks else 0)) / len(self.files)
+                table = chunk.table.select(wanted_places(chunk.table.schema, wanted))
+                yield replace(chunk, table=table, progress=progress)
 
-    def _wanted_chunks(
-        self, path: Path, wanted: Wanted, notify: Callable[[str], None]
-    ) -> Iterator[Chunk]:
-        for chunk in self._text_chunks(path, self._block_bytes, notify):
-            yield replace(
-                chunk, table=chunk.table.select(wanted_places(chunk.table.schema, wanted))
-            )
+    def _first_chunk(self, path: Path) -> Chunk:
+        for chunk in self._text_chunks(path, _SCHEMA_BYTES, lambda notice: None):
+            if len(chunk.table) or chunk.rejects:
+                break
+        return chunk
 
-    def _first_schemas(self) -> tuple[pa.Schema, pa.Schema]:
-        """The columns of every file's first rows, as text and typed."""
-        tables, columns = [], {}
-        for path in self.files:
-            with closing(self._text_chunks(path, _SCHEMA_BYTES, lambda notice: None)) as chunks:
-                for chunk in chunks:
-                    if len(chunk.table):
-                        break
-            self._observe(chunk, Wanted(), columns)
-            tables.append(chunk.table.schema.empty_table())
-        self._first_readings = {path: each.settle(self.name) for path, each in columns.items()}
+    def _settle(self, wanted: Wanted) -> None:
+        leaves = leaves_of(self._text.select(wanted_places(self._text.schema, wanted)))
+        paths = [leaf.path for leaf in leaves if leaf.cells.type != pa.null()]
+        if any(self._is_open(path, wanted) for path in paths):
+            for path, found in self._survey(self._all_chunks(wanted), wanted)[1].items():
+                self._settled[path, _within(path, wanted.numeric)] = found
+        for path in paths:
+            if (settled := self._outcome(path, wanted)) and settled.notice:
+                wanted.notify(settled.notice)
 
-        def typed(leaf: Leaf) -> pa.Array:
-            return pa.array([], self._first_readings[leaf.path].type)
-
-        text = merged_schema(table.schema for table in tables)
-        return text, with_leaves(text.empty_table(), typed).schema
-
-    def _settle(self, wanted: Wanted, notify: Callable[[str], None]) -> None:
-        expected = self._text_schema.empty_table().select(wanted_places(self._text_schema, wanted))
-        if not any(self._is_open(leaf.path, wanted) for leaf in leaves_of(expected)):
-            return
-        columns: dict[str, ColumnType] = {}
-        for path in self.files:
-            for chunk in self._wanted_chunks(path, wanted, notify):
-                for leaf in self._observe(chunk, wanted, columns):
-                    if self._first_readings.get(leaf.path, TEXT) is not TEXT:
-                        notify(self._change_notice(chunk, leaf, columns[leaf.path]))
-        for name, column in columns.items():
-            self._settled[name, _within(name, wanted.numeric)] = column, column.settle(self.name)
+    def _outcome(self, path: str, wanted: Wanted) -> _Settled | None:
+        if _within(path, wanted.verbatim):
+            return None
+        lossless = self._settled.get((path, False))
+        if _within(path, wanted.numeric) and not (lossless and lossless.reading is not TEXT):
+            return self._settled.get((path, True))
+        return lossless
 
     def _is_open(self, path: str, wanted: Wanted) -> bool:
-        is_settled = (path, _within(path, wanted.numeric)) in self._settled
-        return not is_settled and not _within(path, wanted.verbatim)
+        return not _within(path, wanted.verbatim) and self._outcome(path, wanted) is None
 
-    def _observe(self, chunk: Chunk, wanted: Wanted, columns: dict[str, ColumnType]) -> list[Leaf]:
-        """Show a chunk to the open columns. Returns the leaves that made theirs text."""
-        turned = []
-        for leaf in leaves_of(chunk.table):
-            if not self._is_open(leaf.path, wanted):
-                continue
-            numeric = _within(leaf.path, wanted.numeric)
-            if leaf.path not in columns:
-                is_given = self._options.decimal is not None
-                columns[leaf.path] = ColumnType(leaf.path, numeric, self._known_decimal, is_given)
-            column = columns[leaf.path]
-            if column.is_text:
-                continue
-            cells, has_text = self._cells(leaf)
-            if has_text and not numeric:
-                column.keep_as_text()
-            column.add(cells)
-            if column.is_text:
-                turned.append(leaf)
-        return turned
+    def _survey(
+        self, chunks: Iterator[Chunk], wanted: Wanted
+    ) -> tuple[pa.Schema, dict[str, _Settled]]:
+        """The chunks' columns, and the type of each leaf that has none yet."""
+        schema, notices = pa.schema([]), {}
+        columns: dict[str, ColumnType] = {}
+        for chunk in chunks:
+            if chunk.table.schema != schema:
+                schema = merged_schema([schema, chunk.table.schema])
+            for leaf in leaves_of(chunk.table):
+                if leaf.cells.type == pa.null() or not self._is_open(leaf.path, wanted):
+                    continue
+                if leaf.path not in columns:
+                    numeric, is_given = _within(leaf.path, wanted.numeric), self._options.decimal
+                    columns[leaf.path] = ColumnType(
+                        leaf.path, numeric, self._known_decimal, only_decimal=bool(is_given)
+                    )
+                if notice := self._observe(columns[leaf.path], leaf, chunk):
+                    notices[leaf.path] = notice
+        return schema, {
+            path: _Settled(column, column.settle(self.name), notices.get(path))
+            for path, column in columns.items()
+        }
 
-    def _change_notice(self, chunk: Chunk, leaf: Leaf, column: ColumnType) -> str:
-        cells = self._cells(leaf)[0]
-        misfits = column.misfits(cells, self._first_readings[leaf.path])
-        at = int(misfits[0]) if len(misfits) else 0
+    def _observe(self, column: ColumnType, leaf: Leaf, chunk: Chunk) -> str | None:
+        """Returns a notice if a column of numbers turns out to be text here."""
+        if column.is_text:
+            return None
+        cells = self._cells(leaf)
+        if (change := column.add(cells, self._has_strings(leaf))) is None:
+            return None
+        line, cell = chunk.rows[leaf.row_of(change)], cells[change].as_py()
         return (
-            f"Column {leaf.path!r} is kept as text: it starts with other values, but changes near "
-            f"{chunk.unit} {chunk.rows[leaf.row_of(at)]} of {chunk.origin} ({cells[at].as_py()!r})."
+            f"Column {leaf.path!r} starts with numbers but is kept as text, because line "
+            f"{line} of {chunk.origin} has {cell[:60]!r}."
         )
 
     def _typed(self, chunk: Chunk, wanted: Wanted) -> Chunk:
         reasons: dict[int, str] = {}
 
         def typed(leaf: Leaf) -> pa.Array:
-            cells = self._cells(leaf)[0]
             if _within(leaf.path, wanted.verbatim):
-                return cells
-            column, reading = self._settled[leaf.path, _within(leaf.path, wanted.numeric)]
-            values, bad = column.convert(cells, reading)
+                return self._cells(leaf)
+            if (
+                settled := self._outcome(leaf.path, wanted)
+            ) is None or leaf.cells.type == pa.null():
+                return leaf.cells
+            cells, noun = self._cells(leaf), settled.reading.noun
+            values, bad = settled.column.convert(cells, settled.reading)
             for at, cell in zip(bad.tolist(), cells.take(bad).to_pylist(), strict=True):
-                reason = f"column {leaf.path!r} has {cell[:60]!r}, which is not {reading.noun}"
+                reason = f"column {leaf.path!r} has {cell[:60]!r}, which is not {noun}"
                 reasons.setdefault(leaf.row_of(at), reason)
             return values
 

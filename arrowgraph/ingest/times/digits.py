@@ -24,7 +24,7 @@ class Group:
 
     def number(self, start: int, end: int) -> np.ndarray:
         """The digits `[start:end]` of each value, as int64. At most 18 fit."""
-        total = np.zeros(len(self.places), np.int32 if end - start <= 9 else np.int64)
+        total: np.ndarray = np.zeros(len(self.places), np.int32 if end - start <= 9 else np.int64)
         for position in range(start, end):
             total *= 10
             total += self.digit(position)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgraph.exceptions import InputError
+from arrowgraph.ingest.readers.cells import tidy
 from arrowgraph.ingest.readers.shapes import text_buffers
 from arrowgraph.ingest.times.dates import DateSpelling
 from arrowgraph.ingest.times.digits import groups_of
@@ -134,10 +135,7 @@ def _is_calendar(kind: pa.DataType) -> bool:
 
 
 def _as_text(values: pa.Array) -> pa.StringArray:
-    text = pc.utf8_trim_whitespace(values.cast(pa.string()))
-    if pc.min(pc.binary_length(text)).as_py() == 0:
-        return pc.if_else(pc.equal(text, ""), None, text)
-    return text
+    return tidy(values.cast(pa.string()))
 
 
 def _is_plain_integers(values: pa.Array) -> bool:

@@ -44,7 +44,8 @@ class Grammar:
         blank = "" if runs else " *" if delimiter == "\t" else r"[ \t]*"
         self._field = rf"{blank}({_QUOTED}){blank}{end}|([^{marks}]*){end}"
         bare = rf'(?:[^{marks}" \t\n][^{marks}\n]*)?'
-        self._closed_line = _repeated(rf"{blank}(?:{_QUOTED}[^{marks}\n]*|{bare})", end) + r"\n"
+        after_quote = rf'(?:[^{marks}"\n][^{marks}\n]*)?'
+        self._closed_line = _repeated(rf"{blank}(?:{_QUOTED}{after_quote}|{bare})", end) + r"\n"
         # Possessive, so that Python's matcher never backtracks.
         whole = rf'(?>{blank}(?:"(?:[^"]++|"")*+"{blank}|{bare}))'
         self._record = re.compile((r" *+" + _repeated(whole, end) + r"+\n").encode())

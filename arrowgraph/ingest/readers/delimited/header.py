@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from arrowgraph.ingest.readers.cells import MISSING, is_number
 
-Row = Sequence[str]
+Cells = Sequence[str]
 
 _SOURCES = frozenset({"src", "source", "from", "sender", "origin", "head", "u", "node1", "start"})
 _TARGETS = frozenset(
@@ -31,17 +31,17 @@ def is_value(cell: str) -> bool:
     )
 
 
-def usual_names(row: Row) -> int:
+def usual_names(row: Cells) -> int:
     """How many cells are names that graph tables commonly have."""
     return sum(len(word) > 1 and word in _USUAL_NAMES for word in set(map(_stem, row)))
 
 
-def names_both_ends(row: Row) -> bool:
+def names_both_ends(row: Cells) -> bool:
     words = set(map(_stem, row))
     return bool(words & _SOURCES and words & _TARGETS)
 
 
-def is_header(row: Row, below: Sequence[Row], mentioned: Collection[str]) -> bool | None:
+def is_header(row: Cells, below: Sequence[Cells], mentioned: Collection[str]) -> bool | None:
     """Whether `row` names the columns of the rows `below`; None if nothing tells."""
     if any(cell.casefold() in mentioned for cell in row if not is_value(cell)):
         return True
@@ -49,7 +49,7 @@ def is_header(row: Row, below: Sequence[Row], mentioned: Collection[str]) -> boo
     pairs = list(zip(row, columns, strict=False))
     values = [cell for cell in row if is_value(cell)]
     text_above_values = any(
-        _is_filled(cell) and not is_value(cell) and _mostly_values(column) for cell, column in pairs
+        _is_filled(cell) and not is_value(cell) and mostly_values(column) for cell, column in pairs
     )
     if values:
         # pandas numbers the columns that have no name.
@@ -62,7 +62,7 @@ def is_header(row: Row, below: Sequence[Row], mentioned: Collection[str]) -> boo
         return True
     if _recurs(row, below):
         return False
-    if usual_names(row) or not below:
+    if usual_names(row):
         return True
     return _differs_in_kind(pairs)
 
@@ -77,11 +77,11 @@ def _is_filled(cell: str) -> bool:
     return bool(cell) and cell not in MISSING
 
 
-def _mostly_values(column: Sequence[str]) -> bool:
+def mostly_values(column: Sequence[str]) -> bool:
     return sum(map(is_value, column[:50])) > 0.6 * len(column[:50])
 
 
-def _recurs(row: Row, below: Sequence[Row]) -> bool:
+def _recurs(row: Cells, below: Sequence[Cells]) -> bool:
     words = {cell for cell in row if cell and not is_value(cell)}
     return any(cell in words for other in below if other != row for cell in other)
 

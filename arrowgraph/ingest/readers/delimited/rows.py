@@ -10,13 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from arrowgraph.ingest.readers.cells import tidy
 from arrowgraph.ingest.readers.delimited.fields import WHITESPACE, Records
-from arrowgraph.ingest.readers.delimited.layout import (
-    ANY_COMMENT,
-    PLAIN_COMMENT,
-    Layout,
-    from_line,
-)
+from arrowgraph.ingest.readers.delimited.layout import Layout
+from arrowgraph.ingest.readers.delimited.sample import ANY_COMMENT, PLAIN_COMMENT
 from arrowgraph.ingest.readers.lines import Block, Rejects, count_lines, without_damage
 
 
@@ -33,7 +30,7 @@ def read_rows(blocks: Iterator[Block], layout: Layout) -> Iterator[TextRows]:
     comment = PLAIN_COMMENT if layout.marked_keys else ANY_COMMENT
     unfinished = None
     for block in blocks:
-        block, damaged = without_damage(from_line(block, layout.first_line))
+        block, damaged = without_damage(block.from_line(layout.first_line))
         if unfinished:
             block = Block(unfinished.data + block.data, unfinished.first_line)
         if not block.data:
@@ -76,7 +73,7 @@ def regular_rows(block: Block, layout: Layout) -> TextRows | None:
         return None
     columns = [column.combine_chunks() for column in table.columns]
     if _may_have_spaces(data, delimiter):
-        columns = [_null_if_empty(pc.utf8_trim_whitespace(column)) for column in columns]
+        columns = [tidy(column) for column in columns]
     columns, padding = columns[: layout.width], columns[layout.width :]
     if (
         len(table) != count_lines(data)
@@ -92,7 +89,7 @@ def regular_rows(block: Block, layout: Layout) -> TextRows | None:
 def any_rows(records: Records, layout: Layout, rejects: Rejects) -> TextRows:
     """The general way: leaves out empty rows and comments, and rejects rows of another width."""
     fields = layout.grammar.split(records.text)
-    cells, offsets = _null_if_empty(fields.values), fields.offsets.to_numpy()
+    cells, offsets = tidy(fields.values), fields.offsets.to_numpy()
     starts, ends, widths = offsets[:-1], offsets[1:], np.diff(offsets)
     filled = np.concatenate([[0], np.cumsum(cells.is_valid().to_numpy(zero_copy_only=False))])
     has_surplus = filled[ends] > filled[np.minimum(starts + layout.width, ends)]
@@ -117,12 +114,6 @@ def any_rows(records: Records, layout: Layout, rejects: Rejects) -> TextRows:
 
 def _excerpt(text: bytes) -> str:
     return text[:60].decode(errors="ignore") + "..." * (len(text) > 60)
-
-
-def _null_if_empty(cells: pa.StringArray) -> pa.StringArray:
-    if pc.min(pc.binary_length(cells)).as_py() != 0:
-        return cells
-    return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
 def _may_have_spaces(data: bytes, delimiter: str) -> bool:
