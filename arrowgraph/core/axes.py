@@ -68,7 +68,7 @@ class _TimeAxis(Axis):
 
 
 class _TickAxis(_TimeAxis):
-    """Counts ticks from the view's start or, with a zone, from the whole hour or minute before it."""
+    """Counts ticks from the view's start or, with a zone, from a whole hour or minute."""
 
     def __init__(self, view: DGraph, unit: TimeDeltaDG, zone: ZoneInfo | None) -> None:
         super().__init__(view, unit)

@@ -27,9 +27,8 @@ _EVENT_FIELDS = ("time", *(name for kind in KINDS for name in kind))
 _STATIC_FIELDS = {"static_node_x": "node_x", "node_type": "node_type"}  # and their names in Fields
 
 
-def _optional() -> Any:
-    # A plain default would be a class attribute, which would hide the field from __getattr__.
-    return field(default_factory=lambda: None)
+def _none() -> None:
+    """A plain default would be a class attribute, which would hide its field from __getattr__."""
 
 
 @dataclass(repr=False, eq=False)
@@ -47,16 +46,16 @@ class DGData:
     time: Tensor
     edge_mask: Tensor
     edge_index: Tensor
-    edge_x: Tensor | None = _optional()
-    node_x_mask: Tensor | None = _optional()
-    node_x_nids: Tensor | None = _optional()
-    node_x: Tensor | None = _optional()
-    node_y_mask: Tensor | None = _optional()
-    node_y_nids: Tensor | None = _optional()
-    node_y: Tensor | None = _optional()
-    static_node_x: Tensor | None = _optional()
-    edge_type: Tensor | None = _optional()
-    node_type: Tensor | None = _optional()
+    edge_x: Tensor | None = field(default_factory=_none)
+    node_x_mask: Tensor | None = field(default_factory=_none)
+    node_x_nids: Tensor | None = field(default_factory=_none)
+    node_x: Tensor | None = field(default_factory=_none)
+    node_y_mask: Tensor | None = field(default_factory=_none)
+    node_y_nids: Tensor | None = field(default_factory=_none)
+    node_y: Tensor | None = field(default_factory=_none)
+    static_node_x: Tensor | None = field(default_factory=_none)
+    edge_type: Tensor | None = field(default_factory=_none)
+    node_type: Tensor | None = field(default_factory=_none)
 
     def __post_init__(self) -> None:
         self.time_delta = as_time_delta(self.time_delta)
@@ -83,7 +82,7 @@ class DGData:
         edge_type: Tensor | None = None,
         node_type: Tensor | None = None,
     ) -> DGData:
-        """From tensors in any time order: times and ids `[n]`, `edge_index` `[E, 2]`, values `[n, D]`."""
+        """From tensors in any order: times and ids `[n]`, edges `[E, 2]`, values `[n, D]`."""
         times = [integers(edge_time, "edge_time", (None,)).long()]
         masks: list[Any] = [torch.arange(len(edge_time))]
         for name, given in (("node_x_time", node_x_time), ("node_y_time", node_y_time)):
@@ -118,7 +117,7 @@ class DGData:
         edge_type_col: str | None = None,
         node_type_col: str | None = None,
     ) -> DGData:
-        """From CSV files with headers and integer ids and times. Row i of the static file is node i.
+        """From CSV files with a header and integer ids and times. Static row i is node i.
 
         The files are read into memory. `arrowgraph.convert` takes any size and any kind of key.
         """
@@ -174,7 +173,7 @@ class DGData:
         return cls._like(open_graph(Snapshot.open(path)))
 
     def save(self, dest: Path, *, mode: str = "create") -> None:
-        """Write a dataset folder that keeps the ids and the attached split. `mode` is `convert`'s."""
+        """Write a dataset folder that keeps the ids and the attached split."""
         from arrowgraph.ingest.conversion import write_graph  # slow to import
 
         if mode not in ("create", "overwrite"):
@@ -209,7 +208,7 @@ class DGData:
         return chosen_strategy(self._split_strategy, strategy).apply(self)
 
     def discretize(self, time_delta: TimeDeltaDG | str | None, reduce_op: str = "first") -> DGData:
-        """New data in a coarser unit. A bucket keeps the first event of each node or ordered pair."""
+        """In a coarser unit. A bucket keeps the first event of each node or ordered pair."""
         if time_delta is None or as_time_delta(time_delta) == self.time_delta:
             return self.clone()
         unit = as_time_delta(time_delta)
@@ -241,8 +240,8 @@ class DGData:
         """The graph that the fields describe now."""
         view, assigned = self._events(), vars(self).keys() & _STATIC_FIELDS
         if assigned:
-            given = (vars(self).get(name) for name in _STATIC_FIELDS)
-            checked = checked_static_fields(*given, num_nodes=view.num_nodes)
+            x, types = map(vars(self).get, _STATIC_FIELDS)
+            checked = checked_static_fields(x, types, view.num_nodes)
             changes: dict[str, Any] = {_STATIC_FIELDS[name]: checked[name] for name in assigned}
             view = view._with(_fields=replace(view._fields, **changes))
         return view._with(_split_strategy=self._split_strategy)

@@ -135,7 +135,8 @@ class EventRatioSplit(_RatioSplit):
     def _boundaries(self, graph: DGraph, train: Fraction, val: Fraction) -> list[int]:
         # An interpolated quantile lies below the next edge's time, so the lower edge decides.
         rows = (
-            floor((graph.num_edge_events - 1) * min(share, 1)) for share in (train, train + val)
+            floor((graph.num_edge_events - 1) * min(share, Fraction(1)))
+            for share in (train, train + val)
         )
         return [graph._engine.key(EDGES, graph._start[0] + row)[0] + 1 for row in rows]
 

@@ -22,7 +22,7 @@ _MOST_PADDING = 4 << 30  # bytes
 class NodeView(EventView):
     @property
     def static_node_x(self) -> Tensor | None:
-        """float32 `[highest id + 1, D]`, shared by all views. `node_features` reads only some rows."""
+        """float32 `[highest id + 1, D]`, shared by all views. See also `node_features`."""
         return self._node_table("static_node_x", self._fields.node_x)
 
     @property
@@ -111,7 +111,8 @@ class NodeView(EventView):
         if unused_ids * column.dtype.itemsize * max(column.row_shape, default=1) > _MOST_PADDING:
             raise UsageError(
                 f"{name} has a row for every id up to {meta.max_node_id:,}, and most ids are not "
-                "in use. Use dg.node_features(ids) and dg.node_ids(type), or convert with ids='dense'."
+                "in use. Use dg.node_features(ids) and dg.node_ids(type), or convert with "
+                "ids='dense'."
             )
 
 

@@ -152,7 +152,7 @@ class EventView:
 
     @property
     def node_x(self) -> Tensor | None:
-        """Sparse `[end_time + 1, highest id + 1, D]`. `materialize()` gives the same rows, dense."""
+        """Sparse `[end_time + 1, highest id + 1, D]`. `materialize()` has the rows, dense."""
         return self._sparse("node_x", self.node_x_time, self.node_x_nids)
 
     @property
@@ -228,7 +228,7 @@ class EventView:
         shape = (end_time + 1, max(self.num_nodes, int(ids.max()) + 1), values.shape[1])
         if times[0] < 0 or shape[0] * shape[1] * shape[2] >= 2**63:
             raise UsageError(
-                f"A sparse tensor cannot hold times from {int(times[0])} in the shape {list(shape)}. "
+                f"No sparse tensor of shape {list(shape)} can hold times from {int(times[0])}. "
                 f"Use dg.materialize().{name}, which has one dense row for each event."
             )
         indices = torch.stack([times, ids.long()])

@@ -2,6 +2,14 @@
 
 from arrowgraph.core.data import DGData
 from arrowgraph.data.loader import DGDataLoader
+from arrowgraph.data.node_loader import NodeLoader
 from arrowgraph.data.split import EventRatioSplit, TemporalRatioSplit, TemporalSplit
 
-__all__ = ["DGData", "DGDataLoader", "EventRatioSplit", "TemporalRatioSplit", "TemporalSplit"]
+__all__ = [
+    "DGData",
+    "DGDataLoader",
+    "EventRatioSplit",
+    "NodeLoader",
+    "TemporalRatioSplit",
+    "TemporalSplit",
+]

@@ -195,5 +195,5 @@ def _uses_global_rng(hook: DGHook) -> bool:
     return not hook.has_state and getattr(hook, "uses_global_rng", not _is_built_in(type(hook)))
 
 
-def _unchanged(batch: DGBatch) -> DGBatch:
+def _unchanged(batch: Any) -> Any:
     return batch

@@ -17,12 +17,13 @@ from arrowgraph.timedelta import TimeDeltaDG
 
 @hook
 class NeighborSamplerHook(NeighborHook, StatelessHook):
-    """Up to `num_nbrs[h]` neighbours of each seed at hop h, without replacement, padded on the right.
+    """Up to `num_nbrs[h]` of each seed's edges at hop h, drawn at random and padded on the right.
 
-    The draw is uniform or, if `weighted`, by edge weight; an edge whose weight is not positive is
-    then never drawn. If there are no more candidates than places, they come in event order. Draws
-    depend only on `seed`, the epoch and the batch's position, and repeated seeds with the same
-    candidates get the same row. The other arguments and the output are `RecencyNeighborHook`'s.
+    The draw is without replacement, and uniform or, if `weighted`, by edge weight; an edge whose
+    weight is not positive is then never drawn. If there are no more candidates than places, they
+    come in event order. Draws depend only on `seed`, the epoch and the batch's position, and
+    repeated seeds with the same candidates get the same row. The other arguments and the output
+    are `RecencyNeighborHook`'s.
     """
 
     def __init__(

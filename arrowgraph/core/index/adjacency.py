@@ -52,11 +52,11 @@ class Adjacency:
         self._built = built
 
     @cached_property
-    def arrays(self) -> tuple[np.ndarray, ...]:
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """`segments, nodes, starts, entries`."""
         segments = np.array(self._built.notes["segments"], np.int64).reshape(-1, 4)
         mapped = self._built.arrays
-        return segments, *(mapped[name].values for name in ("nodes", "starts", "entries"))
+        return segments, mapped["nodes"].values, mapped["starts"].values, mapped["entries"].values
 
     @property
     def entries(self) -> np.ndarray:

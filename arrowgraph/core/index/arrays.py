@@ -54,7 +54,7 @@ class _Map:
 
 
 class MappedArray:
-    """The first `rows` rows of an open file. It owns `descriptor`, so it outlives the file's name."""
+    """The first `rows` rows of an open file. It owns `descriptor`, and outlives an unlink."""
 
     def __init__(
         self, descriptor: int, dtype: np.dtype, row_shape: tuple[int, ...], rows: int

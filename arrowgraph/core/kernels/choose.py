@@ -55,7 +55,7 @@ def choose_recent(firsts: np.ndarray, spans: np.ndarray, k: int) -> np.ndarray:
 def choose_uniform(
     firsts: np.ndarray, spans: np.ndarray, k: int, seeds: np.ndarray, key: int
 ) -> np.ndarray:
-    """Without replacement (Floyd's method), padded on the right. All of k or fewer come in order."""
+    """Without replacement (Floyd's method), padded on the right. k or fewer come in order."""
     chosen = np.empty((len(seeds), k), np.int64)
     ranks = np.empty(k, np.int64)
     for seed, node in enumerate(seeds):

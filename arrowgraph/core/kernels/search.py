@@ -48,7 +48,7 @@ def _is_visible(entries: np.ndarray, at: int, end_edge: int, time: int) -> bool:
 def _visible_end(
     entries: np.ndarray, start: int, stop: int, cursor: int, end_edge: int, time: int
 ) -> int:
-    """Where the run's visible entries end. In a chronological pass, that is at the cursor or near."""
+    """Where the run's visible entries end. In a chronological pass, at or near the cursor."""
     if cursor > start and not _is_visible(entries, cursor - 1, end_edge, time):
         stop = cursor - 1
         if stop - _NEAR > start and _is_visible(entries, stop - _NEAR, end_edge, time):
@@ -171,7 +171,7 @@ def find_edges(
 ) -> np.ndarray:
     """`[seeds, segments, 2]` spans of the entries in a range of edge rows.
 
-    Unless `neighbors` is empty, the adjacency is by neighbour, and only those to `neighbors[i]` count.
+    If there are `neighbors`, the adjacency is by neighbour, and only those to `neighbors[i]` count.
     """
     count = len(segments)
     spans = _find_runs(segments, nodes, starts, len(entries), seeds)[1]
