@@ -34,7 +34,7 @@ def load_tgb(cls: type[DGData], name: str, **kwargs: Any) -> DGData:
         edge_x=_floats(_edge_features(name, edges)),
         static_node_x=_floats(dataset.node_feat),
         time_delta=TGB_TIME_DELTAS[name],
-        edge_type=_integers(edges.get("edge_type")),
+        edge_type=None if edges.get("edge_type") is None else _integers(edges["edge_type"]),
         node_type=_integers(dataset.node_type) if name.startswith("thgl-") else None,
         **_labels(edges.get("node_label_dict") or {}, int(time.min()), int(time.max())),
     )
@@ -56,9 +56,10 @@ def datasets_folder(root: str | os.PathLike[str]) -> Path:
 
 def _open(name: str, options: dict[str, Any]) -> Any:
     if "root" in options:
-        # py-tgb glues `root` to its package folder, even an absolute one.
-        folder = datasets_folder(options["root"]).resolve()
-        options["root"] = os.path.relpath(folder, datasets_folder(".").resolve())
+        root = Path(options["root"]).expanduser()
+        if root.is_absolute():  # py-tgb would glue even that to its package folder
+            root = Path(os.path.relpath(root.resolve(), datasets_folder(".").resolve()))
+        options["root"] = str(root)
     if name.startswith("tgbn-"):
         return tgb_module("nodeproppred.dataset").NodePropPredDataset(name=name, **options)
     return tgb_module("linkproppred.dataset").LinkPropPredDataset(name=name, **options)
@@ -94,9 +95,9 @@ def _bounds(name: str, part: str, time: np.ndarray, dataset: Any) -> tuple[int, 
     return int(inside.min()), int(inside.max())
 
 
-def _integers(values: np.ndarray | None) -> Tensor | None:
+def _integers(values: np.ndarray) -> Tensor:
     """py-tgb holds ids and types as floats in some datasets. They all fit 32 bits."""
-    return None if values is None else torch.from_numpy(np.asarray(values).astype(np.int32))
+    return torch.from_numpy(np.asarray(values).astype(np.int32))
 
 
 def _floats(values: np.ndarray | None) -> Tensor | None:

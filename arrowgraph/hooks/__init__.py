@@ -17,6 +17,7 @@ from arrowgraph.hooks.recency import RecencyNeighborHook
 from arrowgraph.hooks.recipe import RecipeRegistry
 from arrowgraph.hooks.seen_nodes import EdgeEventsSeenNodesTrackHook
 from arrowgraph.hooks.sql import SQLHook
+from arrowgraph.hooks.subgraph import SubgraphHook
 from arrowgraph.hooks.tgb.heterogeneous import TGBTHGNegativeEdgeSamplerHook
 from arrowgraph.hooks.tgb.knowledge import TGBTKGNegativeEdgeSamplerHook
 from arrowgraph.hooks.tgb.link import TGBNegativeEdgeSamplerHook
@@ -49,6 +50,7 @@ __all__ = [
     "SeedableHook",
     "StatefulHook",
     "StatelessHook",
+    "SubgraphHook",
     "TGBNegativeEdgeSamplerHook",
     "TGBTHGNegativeEdgeSamplerHook",
     "TGBTKGNegativeEdgeSamplerHook",

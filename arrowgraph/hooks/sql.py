@@ -63,7 +63,7 @@ class SQLHook(StatelessHook):
         with query_errors(), cursor(dg) as connection:
             self._make_batch_table(connection, dg, batch)
             connection.execute(f"CREATE TEMP VIEW history AS {edges_sql(history(dg))}")
-            result = connection.execute(self.query, self.params).to_arrow_table()
+            result = connection.sql(self.query, params=self.params).to_arrow_table()
         names = result.schema.names
         for name in (*self._columns, *(["eid"] if self.per_edge else [])):
             if names.count(name) != 1:

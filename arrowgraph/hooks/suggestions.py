@@ -1,24 +1,21 @@
 """Advice for an attribute that no hook produces."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Set
 from difflib import get_close_matches
 
 from arrowgraph.hooks.registry import list_hooks
 
 
-def advice(attribute: str, available: Iterable[str]) -> str:
+def advice(attribute: str, available: Set[str]) -> str:
     """One or two sentences on how to get `attribute`, given the names that a batch will have."""
     makers = _makers(attribute)
     if makers:
         return f"Register a hook that produces it: {makers}."
-    near = get_close_matches(attribute, sorted(available), n=1)
-    if near:
-        return f"Did you mean {near[0]!r}?"
-    known = {name for cls in list_hooks() for name in _products(cls)}
-    near = get_close_matches(attribute, sorted(known), n=1)
-    if near:
-        return f"Did you mean {near[0]!r}? It comes from {_makers(near[0])}."
+    known = set(available).union(*map(_products, list_hooks()))
+    for near in get_close_matches(attribute, known, n=1):
+        source = "" if near in available else f" It comes from {_makers(near)}."
+        return f"Did you mean {near!r}?{source}"
     word = re.compile(rf"\b{re.escape(attribute)}\b", re.IGNORECASE)
     mentions = [cls.__name__ for cls in list_hooks() if word.search(cls.__doc__ or "")]
     if mentions:
