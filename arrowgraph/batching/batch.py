@@ -213,6 +213,8 @@ class Batch(BatchBase[Item_co]):
 
 
 def check_batchable(items: Sequence[Any], kind: type = Batchable) -> None:
+    if all(issubclass(each, kind) for each in set(map(type, items))):
+        return
     for place, item in enumerate(items):
         if not (isinstance(item, Batchable) and issubclass(item._item_class(), kind)):
             raise ArgumentTypeError(

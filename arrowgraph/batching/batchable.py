@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
+import sys
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
@@ -52,9 +53,7 @@ class Batchable:
 
     @staticmethod
     def get_batch_type() -> Callable[[Any], Any]:
-        from arrowgraph.batching.batch import Batch
-
-        return Batch
+        return _default_batch_type()
 
     def _item_class(self) -> type[Batchable]:
         """The class that this item counts as; a view stands for another class than its own."""
@@ -80,14 +79,26 @@ class Batchable:
         return {field.name: getattr(self, field.name, None) for field in fields if field.compare}
 
 
+@lru_cache
+def _default_batch_type() -> Callable[[Any], Any]:
+    from arrowgraph.batching.batch import Batch  # which imports this module
+
+    return Batch
+
+
 def declared_fields(cls: Any) -> tuple[dataclasses.Field[Any], ...]:
     return dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
 
 
 def field_hook(cls: type, kind: str, name: str) -> Callable[..., Any] | None:
     """The class's `collate_<name>` or `index_<name>`, if it has one."""
-    hook = getattr(cls, f"{kind}_{name}", None)
+    hook = getattr(cls, _hook_name(kind, name), None)
     return hook if callable(hook) else None
+
+
+@lru_cache(4096)
+def _hook_name(kind: str, name: str) -> str:
+    return sys.intern(f"{kind}_{name}")  # only interned names hit Python's attribute cache
 
 
 def same_values(first: Any, second: Any) -> bool:

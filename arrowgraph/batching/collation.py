@@ -52,10 +52,10 @@ def collate(batch: Any, lazy: bool = False) -> Any:
     first = batch[0]
     if type(first) is Tensor:
         return _stack(batch)
+    if isinstance(first, Batchable):
+        return _items(batch, lazy)
     if isinstance(first, _NUMBERS):
         return _numbers(batch)
-    if isinstance(first, Batchable):
-        return _items(batch, lazy) if _all_are(batch, Batchable) else batch
     if isinstance(first, dict) and _all_are(batch, dict):
         return like_dict(first, collate_fields(object, batch, lazy))
     if isinstance(first, tuple | list) and _all_are(batch, (tuple, list)):
@@ -69,20 +69,29 @@ def collate(batch: Any, lazy: bool = False) -> Any:
 
 
 def collate_fields(
-    cls: type, dicts: Sequence[dict[Any, Any]], lazy: bool = False
+    cls: type, dicts: Sequence[dict[Any, Any]], lazy: bool = False, skip: Sequence[str] = ()
 ) -> dict[Any, Any]:
     """Each field of `dicts` collated, by the class's `collate_<field>` where it has one."""
     fields = by_key(dicts)
+    for name in skip:
+        fields.pop(name, None)
     for name, values in fields.items():
         hook = None if cls is object else field_hook(cls, "collate", name)
         try:
-            fields[name] = hook(values) if hook else collate(values, lazy)
+            if hook:
+                fields[name] = hook(values)
+            else:
+                fields[name] = (
+                    _stack(values) if type(values[0]) is Tensor else collate(values, lazy)
+                )
         except CollateError as error:
             raise CollateError(f"In {name!r}: {error}") from error.__cause__
     return fields
 
 
 def _items(items: list[Any], lazy: bool) -> Any:
+    if not _all_are(items, Batchable):
+        return items
     batch_type = items[0]._item_class().get_batch_type()
     if lazy and batch_type is Batchable.get_batch_type():
         from arrowgraph.batching.lazy import LazyBatch

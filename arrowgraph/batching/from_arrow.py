@@ -23,7 +23,7 @@ from arrowgraph.batching.nulls import Fills, exact_scalar
 from arrowgraph.batching.ragged import Ragged, offsets_of
 from arrowgraph.batching.rows import row_at, take
 from arrowgraph.batching.wanted import Wanted, wanted_fields
-from arrowgraph.batching.wrappers import NoStack, TensorWrapper
+from arrowgraph.batching.wrappers import NoStack, TensorWrapper, unwrap
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, InputError
 
 types = pa.types
@@ -32,6 +32,16 @@ types = pa.types
 def batch_from_arrow(item_type: Any, data: Any, fill_null: Any, copy: bool | None) -> Any:
     """See `Batch.from_arrow`."""
     return Converter(item_type, fill_null, copy).convert(data)
+
+
+def column_tensor(name: str, column: pa.Array | pa.ChunkedArray) -> Tensor:
+    """A column of numbers, of equally long lists or of categories, as a plain tensor."""
+    converter = Converter(Batchable)
+    converter._fills = Fills(None, pa.schema([]), advice="Filter or coalesce them.")
+    value = converter._column(name, column, Wanted(Tensor))
+    if not isinstance(value, Tensor):
+        raise InputError(f"Column {name!r} must hold numbers, or equally long lists of them.")
+    return unwrap(value)
 
 
 class Converter:

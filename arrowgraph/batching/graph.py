@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -111,6 +111,13 @@ class Graph(GraphParts[Node, Edge], Batchable):
         vars(self).update(zip(STRUCTURE, transfer.to(parts, device), strict=True))
 
     @classmethod
+    def _of_parts(cls, ndata: Batch[Any], edata: Batch[Any] | None, edge_index: Tensor) -> Self:
+        """A graph of parts that are known to fit."""
+        graph = object.__new__(cls)
+        vars(graph).update(ndata=ndata, edata=edata, edge_index=edge_index)
+        return graph
+
+    @classmethod
     def from_pyg(
         cls, data: Any, node_type: type[Batchable] = DFRow, edge_type: type[Batchable] = DFRow
     ) -> Any:
@@ -122,7 +129,7 @@ class Graph(GraphParts[Node, Edge], Batchable):
         """
         graphs = []
         for fields in interop.pyg_fields(data, node_type, edge_type):
-            graphs.append(object.__new__(cls))
+            graphs.append(cls._of_parts(*map(fields.pop, STRUCTURE)))
             vars(graphs[-1]).update(fields)
         return cls.get_batch_type()(graphs) if interop.is_pyg_batch(data) else graphs[0]
 

@@ -42,13 +42,10 @@ class GraphBatch(GraphParts[Node, Edge], Batch[Graph[Node, Edge]]):
         graphs = list(graphs)
         check_batchable(graphs, Graph)
         item_type = graphs[0]._item_class() if graphs else Graph
-        fields = [
-            {name: value for name, value in graph.asdict().items() if name not in STRUCTURE}
-            for graph in graphs
-        ]
+        fields = [graph.asdict() for graph in graphs]
         parts, node_counts, edge_counts = _union(graphs)
         self._fill(item_type, len(graphs), parts)
-        vars(self).update(collate_fields(item_type, fields) if graphs else {})
+        vars(self).update(collate_fields(item_type, fields, skip=STRUCTURE) if graphs else {})
         self._place(offsets_of(node_counts), offsets_of(edge_counts))
 
     @classmethod
@@ -128,7 +125,7 @@ class GraphBatch(GraphParts[Node, Edge], Batch[Graph[Node, Edge]]):
         nodes, node_offsets = take_spans(self._node_offsets, selection)
         edges, edge_offsets = take_spans(self._edge_offsets, selection)
         shifts = node_offsets[:-1] - self._node_offsets[:-1][selection]
-        edge_index = shifted(self.edge_index[:, edges], shifts, np.diff(edge_offsets))
+        edge_index = shifted(self.edge_index[:, edges].clone(), shifts, np.diff(edge_offsets))
         parts = take(self.ndata, nodes), take(self.edata, edges), edge_index
         taken = self._of_parts(*parts, node_offsets, edge_offsets, self._item_type)
         positions = range(self._length)[selection] if isinstance(selection, slice) else selection
@@ -149,8 +146,8 @@ class GraphBatchView(GraphParts[Node, Edge], BatchView[Graph[Node, Edge]]):
 
 
 def shifted(edge_index: Tensor, shifts: np.ndarray, edge_counts: Any) -> Tensor:
-    """A new `edge_index` with each graph's shift added to its edges."""
-    return edge_index + torch.from_numpy(np.repeat(shifts, edge_counts)).to(edge_index.device)
+    """`edge_index` with each graph's shift added to its edges, in place."""
+    return edge_index.add_(torch.from_numpy(np.repeat(shifts, edge_counts)).to(edge_index.device))
 
 
 def _union(graphs: Sequence[Graph[Any, Any]]) -> tuple[dict[str, Any], list[int], list[int]]:

@@ -14,7 +14,8 @@ from arrowgraph.exceptions import ArgumentError, InputError
 class Fills:
     """The user's `fill_null`: nothing, one value for all columns, or values by dotted path."""
 
-    def __init__(self, fill_null: Any, schema: pa.Schema) -> None:
+    def __init__(self, fill_null: Any, schema: pa.Schema, advice: str | None = None) -> None:
+        self._advice = advice
         by_path = isinstance(fill_null, Mapping)
         self._by_path: Mapping[str, Any] = fill_null if by_path else {}
         self._for_all = None if by_path else fill_null
@@ -41,9 +42,10 @@ class Fills:
         value = self.given(path)
         if value is None:
             first = pc.index(array.is_null(), True).as_py()
+            advice = self._advice or f"Pass fill_null={{{path!r}: value}}, or filter them out."
             raise InputError(
                 f"Column {path!r} has {array.null_count} null(s), the first at position {first}. "
-                f"Pass fill_null={{{path!r}: value}}, or filter or coalesce them beforehand."
+                f"{advice}"
             )
         return value
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -144,7 +145,7 @@ def by_key(dicts: Sequence[dict[Any, Any]]) -> dict[Any, list[Any]]:
     first = dicts[0]
     try:
         if sum(map(len, dicts)) == len(first) * len(dicts):
-            return {key: [each[key] for each in dicts] for key in first}
+            return {key: list(map(itemgetter(key), dicts)) for key in first}
     except KeyError:
         pass
     place, other = next((i, each) for i, each in enumerate(dicts) if each.keys() != first.keys())

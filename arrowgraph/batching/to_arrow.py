@@ -55,7 +55,7 @@ def _fields(batch: Batch[Any]) -> dict[str, Any]:
     fields = dict(vars(batch))
     if isinstance(batch, GraphBatch):
         nodes, edges = batch._node_offsets, batch._edge_offsets
-        local = shifted(batch.edge_index, -nodes[:-1], np.diff(edges))
+        local = shifted(batch.edge_index.clone(), -nodes[:-1], np.diff(edges))
         fields = {
             "ndata": Ragged(batch.ndata, torch.from_numpy(nodes)),
             "edges": Ragged(local.T, torch.from_numpy(edges)),

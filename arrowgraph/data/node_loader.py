@@ -1,0 +1,122 @@
+"""Batches of seed nodes, for node tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from arrowgraph.batching.graph import GraphParts
+from arrowgraph.batching.stream import check_whole
+from arrowgraph.core import DGBatch, DGraph
+from arrowgraph.core.step import hash_key, node_step
+from arrowgraph.data.node_seeds import NodeSeeds, read_seeds
+from arrowgraph.data.passes import HookedLoader
+from arrowgraph.hooks import DGHook, HookManager
+
+_SEED_KEYS = (("node_y_nids", "node_y_time"),)
+
+
+class NodeLoader(HookedLoader):
+    """Yields a `DGBatch` for each `batch_size` seed nodes, after running the active hooks on it.
+
+    `nodes` is a 1-D tensor of ids, or an SQL query (or its result) with a column `id`. `times` has
+    a time for each seed or one for all, and `labels` a row for each; with a query they may name
+    columns. Left out, a query's column `time` gives the times, and its column `label`, or else its
+    further columns, the labels. Without any, the labels are the graph's static ones.
+
+    A batch has no edges. Its seeds are `node_y_nids`, with `node_y_time` and `node_y` (None if
+    there are none), and neighbour hooks start from them. A seed sees the edges strictly before its
+    time; without one, all up to the end of `dg`.
+
+    Static features are read for the sampled nodes only: `seed_x` `[B, D]` and, after a neighbour
+    hook, `nbr_node_x`, with `[S, k, D]` for each hop and zeros for padding. A `SubgraphHook` reads
+    each node once and takes the place of `nbr_node_x`. `node_features=False` leaves both out.
+
+    `shuffle` draws an order from `seed` and the epoch. Other options are `DGDataLoader`'s.
+    """
+
+    def __init__(
+        self,
+        dg: DGraph,
+        nodes: Any,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        hook_manager: HookManager | None = None,
+        *,
+        hooks: Iterable[DGHook] | None = None,
+        times: Any = None,
+        labels: Any = None,
+        node_features: bool = True,
+        seed: int | None = None,
+        drop_last: bool = False,
+        **torch_options: Any,
+    ) -> None:
+        self._batch_size = check_whole("batch_size", batch_size, least=1)
+        super().__init__(dg, hook_manager=hook_manager, hooks=hooks, seed=seed, **torch_options)
+        self._seeds = read_seeds(dg, nodes, times, labels)
+        self._shuffle = shuffle
+        self._drop_last = drop_last
+        self._node_features = node_features and bool(dg.static_node_x_dim)
+
+    def __len__(self) -> int:
+        whole, rest = divmod(len(self._seeds.ids), self._batch_size)
+        return whole + bool(rest and not self._drop_last)
+
+    def _pass(self, epoch: int) -> _NodePass:
+        order = np.arange(len(self._seeds.ids))
+        if self._shuffle:
+            np.random.default_rng(hash_key(self._seed, epoch)).shuffle(order)
+        if self._seeds.labels is None:
+            self._dg.node_labels([])  # builds the column now, and not once in each worker
+        return _NodePass(self._dg, self._seeds, order, self._batch_size, len(self), epoch)
+
+    def _finish(self, dg: DGraph, batch: DGBatch) -> DGBatch:
+        if not self._node_features:
+            return batch
+
+        def features(ids: Any) -> torch.Tensor:
+            return dg.node_features(ids).to(ids.device)
+
+        attributes = dict(vars(batch))
+        batch.seed_x = features(batch.node_y_nids)
+        if not any(isinstance(value, GraphParts) for value in attributes.values()):
+            for name, hops in attributes.items():
+                if name.startswith("nbr_nids") and isinstance(hops, list):
+                    setattr(batch, name.replace("nids", "node_x", 1), list(map(features, hops)))
+        return batch
+
+
+@dataclass(frozen=True)
+class _NodePass:
+    dg: DGraph
+    seeds: NodeSeeds
+    order: np.ndarray
+    batch_size: int
+    count: int
+    epoch: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, number: int) -> tuple[DGraph, DGBatch]:
+        rows = self.order[number * self.batch_size : (number + 1) * self.batch_size]
+        ids, times, labels = self.seeds.ids[rows], self.seeds.times, self.seeds.labels
+        nids = torch.from_numpy(ids)
+        batch = DGBatch(
+            nids.new_empty(0),
+            nids.new_empty(0),
+            nids.new_empty(0, dtype=torch.int64),
+            node_y_time=None if times is None else torch.from_numpy(times[rows]),
+            node_y_nids=nids,
+            node_y=self.dg.node_labels(ids) if labels is None else labels[torch.from_numpy(rows)],
+        )
+        device = self.dg.device
+        return self.view(number), batch if device.type == "cpu" else batch.to(device)
+
+    def view(self, number: int) -> DGraph:
+        position = number * self.batch_size
+        return node_step(self.dg, epoch=self.epoch, position=position, seeds=_SEED_KEYS)

@@ -1,0 +1,150 @@
+"""The nodes that a `NodeLoader` serves, from tensors or from a query."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from arrowgraph.batching.from_arrow import column_tensor
+from arrowgraph.core import DGraph
+from arrowgraph.core.lookups import cursor, id_dtype, is_temporal
+from arrowgraph.core.static_nodes import as_int64
+from arrowgraph.core.store import query_errors
+from arrowgraph.exceptions import ArgumentError, InvalidNodeIDError
+from arrowgraph.storage.views import OWN_COLUMNS
+from arrowgraph.timedelta import to_ticks
+
+_NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+
+@dataclass(frozen=True)
+class NodeSeeds:
+    """`ids` in the graph's id dtype, int64 `times` and `labels`, a row a seed and owned by this."""
+
+    ids: np.ndarray
+    times: np.ndarray | None
+    labels: Tensor | None
+
+
+def read_seeds(dg: DGraph, nodes: Any, times: Any, labels: Any) -> NodeSeeds:
+    """See `NodeLoader` for the arguments."""
+    if isinstance(nodes, str | duckdb.DuckDBPyRelation | pa.Table | pa.RecordBatch):
+        nodes, times, labels = _from_table(_as_table(dg, nodes), times, labels, is_temporal(dg))
+    elif _names(labels):
+        raise ArgumentError("labels= can name columns only if the nodes are a query or a table.")
+    ids = _checked_ids(dg, nodes)
+    ticks = None if times is None else _ticks(dg, times, len(ids))
+    if labels is not None:
+        labels = labels.detach().clone() if torch.is_tensor(labels) else _label_tensor(labels)
+        if labels.shape[:1] != ids.shape:
+            raise ArgumentError(
+                f"There are {len(ids)} nodes, but labels has shape {list(labels.shape)}. It needs "
+                "a row for each of them, in their order."
+            )
+    return NodeSeeds(ids, ticks, labels)
+
+
+def _as_table(dg: DGraph, nodes: Any) -> pa.Table:
+    if isinstance(nodes, pa.Table | pa.RecordBatch):
+        return pa.table(nodes)
+    with query_errors():
+        relation = cursor(dg).sql(nodes) if isinstance(nodes, str) else nodes
+        if relation is None:
+            raise ArgumentError(f"The query must select nodes, and {nodes!r} gives no rows.")
+        return relation.to_arrow_table()
+
+
+def _from_table(table: pa.Table, times: Any, labels: Any, temporal: bool) -> tuple[Any, Any, Any]:
+    names = table.column_names
+
+    def column(name: str) -> pa.ChunkedArray:
+        if names.count(name) != 1:
+            raise ArgumentError(
+                f"The seeds need one column named {name!r}. Theirs are: {', '.join(names)}."
+            )
+        return table[name]
+
+    id_name = "id" if "id" in names or len(names) > 1 else names[0]
+    if id_name == "key":
+        raise ArgumentError("Select the nodes' `id`, not their `key`.")
+    ids = column_tensor(id_name, column(id_name))
+    if times is None and temporal and "time" in names:
+        times = "time"
+    used = {id_name, "time", *OWN_COLUMNS["nodes"]}
+    if isinstance(times, str) and (times in names or times.isidentifier()):
+        used.add(times)
+        ticks, kind = column_tensor(times, column(times)), column(times).type
+        is_moment = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+        times = column(times).to_numpy() if is_moment else ticks
+    if labels is None and "label" in names:
+        labels = "label"
+    elif labels is None and not set(OWN_COLUMNS["nodes"]) <= set(
+        names
+    ):  # not `SELECT * FROM nodes`
+        labels = [name for name in names if name not in used] or None
+    if chosen := _names(labels):
+        parts = [_widened(column_tensor(name, column(name))) for name in chosen]
+        labels = parts[0] if len(parts) == 1 else torch.column_stack(parts).float()
+    return ids, times, labels
+
+
+def _names(labels: Any) -> Sequence[str]:
+    if isinstance(labels, list | tuple) and all(isinstance(each, str) for each in labels):
+        return labels
+    return [labels] if isinstance(labels, str) else []
+
+
+def _label_tensor(labels: Any) -> Tensor:
+    array = np.array(labels)
+    if array.dtype.kind not in "biuf":
+        raise ArgumentError(f"labels must be numbers, not {array.dtype}.")
+    return _widened(torch.from_numpy(array))
+
+
+def _widened(labels: Tensor) -> Tensor:
+    """The dtypes that torch's losses take."""
+    return labels.float() if labels.is_floating_point() else labels.long()
+
+
+def _checked_ids(dg: DGraph, nodes: Any) -> np.ndarray:
+    if str(getattr(nodes, "dtype", "")).endswith("bool"):
+        raise ArgumentError("nodes must be ids, not a mask. Pass dg.node_ids()[mask].")
+    ids = as_int64(nodes, "nodes")
+    if ids.ndim != 1:
+        raise ArgumentError(f"nodes must be 1-D, but has shape {list(ids.shape)}.")
+    highest = dg._engine.store.meta.max_node_id
+    if len(outside := ids[(ids < 0) | (ids > highest)]):
+        raise InvalidNodeIDError(
+            f"There is no node {outside[0]}: the ids run from 0 to {highest}. If it is one of "
+            "your own keys, ds.to_ids(keys) gives the ids."
+        )
+    return ids.astype(id_dtype(dg))
+
+
+def _ticks(dg: DGraph, times: Any, count: int) -> np.ndarray:
+    array = times.numpy(force=True) if torch.is_tensor(times) else np.asarray(times)
+    if array.shape not in ((), (count,)):
+        raise ArgumentError(f"There are {count} nodes, but times has shape {list(array.shape)}.")
+    if array.dtype.kind == "M":
+        array = _moment_ticks(array, dg.time_delta.nanoseconds)
+    elif array.dtype.kind in "OU":
+        array = np.array([to_ticks(each, dg.time_delta) for each in array.ravel().tolist()])
+    return np.broadcast_to(as_int64(array, "times"), count).copy()
+
+
+def _moment_ticks(moments: np.ndarray, tick_nanoseconds: int) -> np.ndarray:
+    """The first tick at or after each moment, as `to_ticks` gives for one."""
+    if np.isnat(moments).any():
+        raise ArgumentError("times has a missing value (NaT).")
+    unit = np.datetime_data(moments.dtype)[0]
+    unit = unit if unit in _NANOSECONDS else "s"
+    shared = np.gcd(_NANOSECONDS[unit], tick_nanoseconds)
+    scaled = moments.astype(f"M8[{unit}]").astype(np.int64) * (_NANOSECONDS[unit] // shared)
+    return -(-scaled // (tick_nanoseconds // shared))
