@@ -16,7 +16,7 @@ from arrowgraph.decoders.values import (
 )
 from arrowgraph.exceptions import DecoderError
 
-_CODES = {
+_CODES: dict[str, np.dtype] = {
     "f": np.dtype(np.float32),
     "d": np.dtype(np.float64),
     "i": np.dtype(np.int64),

@@ -48,3 +48,6 @@ class VersionedFeature(np.ndarray):
 
     def __deepcopy__(self, memo: Any) -> Any:
         return VersionedFeature(self.versions) if self.versions else super().__deepcopy__(memo)
+
+    def __copy__(self) -> Any:
+        return self.__deepcopy__({})

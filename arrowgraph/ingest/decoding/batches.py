@@ -58,8 +58,9 @@ def _dicts(names: Sequence[str], columns: Sequence[pa.Array]) -> Iterator[dict[s
 def _python_values(array: pa.Array) -> list[Any]:
     """As `to_pylist`, which is several times slower on lists and structs."""
     if not array.null_count and pa.types.is_list(array.type):
-        items, offsets = _python_values(array.flatten()), array.offsets.to_numpy()
-        return [items[start:end] for start, end in pairwise((offsets - offsets[0]).tolist())]
+        items, offsets = _python_values(array.flatten()), array.offsets.to_pylist()
+        first = offsets[0]
+        return [items[start - first : end - first] for start, end in pairwise(offsets)]
     if not array.null_count and pa.types.is_struct(array.type) and array.type.num_fields:
         return list(_dicts(array.type.names, array.flatten()))
     return list(array.to_pylist(maps_as_pydicts="strict" if pa.types.is_map(array.type) else None))

@@ -15,13 +15,15 @@ from arrowgraph.binary.layout import NEVER, NODE
 from arrowgraph.decoders.base import MAX_FEATURES
 from arrowgraph.decoders.values import brief
 from arrowgraph.exceptions import DecoderError
-from arrowgraph.ingest.decoding.features import Key, check_key, freeze, spread, to_arrow
+from arrowgraph.ingest.decoding.arrays import numbers, spread
+from arrowgraph.ingest.decoding.features import Key, check_key, freeze, to_arrow
 from arrowgraph.ingest.records import EDGE_FIELDS, NODE_FIELDS, slot_field
 from arrowgraph.storage.meta import MAX_TYPES
 
 # Packing checks a record's types and ranges in one call. The order is that of EDGE_FIELDS.
-_pack = struct.Struct("=qqidqqq").pack
-_PACKED = np.dtype([(field.name, field.type.to_pandas_dtype()) for field in EDGE_FIELDS])
+_CODES = "qqidqqq"
+_pack = struct.Struct(f"={_CODES}").pack
+_PACKED = np.dtype([(field.name, code) for field, code in zip(EDGE_FIELDS, _CODES, strict=True)])
 _FORM = "(src, dst, type, weight, created_at, removed_at, features)"
 
 
@@ -51,9 +53,9 @@ class _Table:
         records = np.frombuffer(b"".join(self.records), _PACKED)
         fields, arrays = list(self.fields), []
         for field in fields:
-            values = np.ascontiguousarray(records[field.name])
+            values = records[field.name]
             nothing = {"created_at": 0, "removed_at": NEVER}.get(field.name)
-            arrays.append(pa.array(values, mask=None if nothing is None else values == nothing))
+            arrays.append(numbers(values, None if nothing is None else values != nothing))
         for slot, columns in enumerate(self.slots):
             name = self.names[slot] if slot < len(self.names) else None
             by_type: dict[pa.DataType, list[tuple[list[int], pa.Array]]] = {}
@@ -73,7 +75,9 @@ def _merge(parts: Sequence[tuple[list[int], pa.Array]], length: int) -> pa.Array
     if len(parts) == 1:
         return spread(parts[0][1], positions, length)
     order = np.argsort(positions)
-    return spread(pa.concat_arrays([a for _, a in parts]).take(order), positions[order], length)
+    return spread(
+        pa.concat_arrays([a for _, a in parts]).take(numbers(order)), positions[order], length
+    )
 
 
 class RecordBuilder:

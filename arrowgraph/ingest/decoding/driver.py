@@ -14,9 +14,10 @@ from arrowgraph.decoders.values import brief
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.ingest.decoding.batches import Batch, decode_batch
 from arrowgraph.ingest.decoding.joining import joined, size_of
+from arrowgraph.ingest.decoding.pickling import pickled
 from arrowgraph.ingest.decoding.pool import Pool
 from arrowgraph.ingest.decoding.sources import read_batches
-from arrowgraph.ingest.decoding.worker import KEEPS_STATE, Decoded, Refusal, state_of
+from arrowgraph.ingest.decoding.worker import KEEPS_STATE, Decoded, Refusal
 from arrowgraph.ingest.readers.base import ReadOptions
 from arrowgraph.ingest.records import RecordChunk
 
@@ -121,7 +122,7 @@ class _Run:
 
     def _state(self) -> bytes | Refusal:
         try:
-            return state_of(self._decoder)
+            return pickled(self._decoder)
         except Exception as error:
             return Refusal(f"it cannot be pickled ({error})")
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from arrowgraph.decoders.values import INT64, brief
 from arrowgraph.decoders.versioned import VersionedFeature
 from arrowgraph.exceptions import DecoderError
+from arrowgraph.ingest.decoding.arrays import nest, numbers, strings
 from arrowgraph.storage.feature_types import sparse_type, versioned_type
 
 Key = Any  # what features of one column share: a dtype if dense, else (kind, dtype or None)
@@ -78,39 +79,26 @@ def to_arrow(key: Key, frozen: Sequence[Any]) -> pa.Array:
     if kind == "dense":
         return _lists(frozen, dtype)
     if kind in ("text", "bytes"):
-        return pa.array(frozen, pa.string() if kind == "text" else pa.binary())
+        arrow_type = pa.string() if kind == "text" else pa.binary()
+        return strings(arrow_type, b"".join(frozen), _lengths(frozen))
     if kind == "sparse":
         widths, coordinates, values = zip(*frozen, strict=True)
         lists = _lists(values, dtype)
-        counts = np.diff(lists.offsets)
+        counts = _lengths(values) // dtype.itemsize
         flat = np.frombuffer(b"".join(coordinates), INT64)
-        points = nest(nest(pa.array(flat), np.repeat(widths, counts)), counts)
+        points = nest(nest(numbers(flat), np.repeat(widths, counts)), counts)
         fields = list(sparse_type(lists.type.value_type))
         return pa.StructArray.from_arrays([points, lists], fields=fields)
     times, values = zip(*chain.from_iterable(frozen), strict=True)
     lists = _lists(values, dtype)
     fields = list(versioned_type(lists.type.value_type).value_type)
-    versions = pa.StructArray.from_arrays([pa.array(times, pa.int64()), lists], fields=fields)
+    versions = pa.StructArray.from_arrays([numbers(np.array(times, INT64)), lists], fields=fields)
     return nest(versions, _lengths(frozen))
 
 
-def nest(items: pa.Array, lengths: np.ndarray) -> pa.Array:
-    """Lists of these lengths."""
-    return pa.ListArray.from_arrays(pa.array(np.append(0, np.cumsum(lengths)), pa.int32()), items)
-
-
-def spread(values: pa.Array, rows: np.ndarray, length: int) -> pa.Array:
-    """`values` at the ascending positions `rows` of a column that is otherwise null."""
-    if len(rows) == length:
-        return values
-    sources = np.full(length, -1)
-    sources[rows] = np.arange(len(rows))
-    return values.take(pa.array(sources, mask=sources < 0))
-
-
 def _lists(parts: Sequence[bytes], dtype: np.dtype) -> pa.Array:
-    numbers = np.frombuffer(b"".join(parts), dtype).astype(dtype.newbyteorder("="), copy=False)
-    return nest(pa.array(numbers), _lengths(parts) // dtype.itemsize)
+    values = np.frombuffer(b"".join(parts), dtype).astype(dtype.newbyteorder("="), copy=False)
+    return nest(numbers(values), _lengths(parts) // dtype.itemsize)
 
 
 def _lengths(parts: Sequence[Any]) -> np.ndarray:

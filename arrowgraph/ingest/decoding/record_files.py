@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from arrowgraph.binary.layout import NEVER, NODE
 from arrowgraph.decoders.base import MAX_FEATURES
-from arrowgraph.ingest.decoding.features import spread
+from arrowgraph.ingest.decoding.arrays import spread
 from arrowgraph.ingest.decoding.vectors import VECTOR, lengths_of, vector_codes, vector_column
 from arrowgraph.ingest.readers.base import Chunk, Source, Wanted
 from arrowgraph.ingest.records import EDGE_FIELDS, NODE_FIELDS, RecordChunk, slot_field

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrowgraph.ingest.decoding.features import nest
+from arrowgraph.ingest.decoding.arrays import nest
 from arrowgraph.storage.feature_types import sparse_type, versioned_type
 
 DTYPES = (

@@ -8,12 +8,10 @@ import sys
 import time
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Any
-
-import cloudpickle
 
 from arrowgraph.exceptions import InputError
 from arrowgraph.ingest.decoding.batches import Batch, decode_batch
+from arrowgraph.ingest.decoding.pickling import pickled
 from arrowgraph.ingest.records import RecordChunk
 
 
@@ -50,20 +48,14 @@ def serve(descriptor: int) -> None:
         pass
 
 
-def state_of(decoder: Any) -> bytes:
-    """The decoder with all that it reaches: its attributes, closures and a script's globals."""
-    state: bytes = cloudpickle.dumps(decoder)
-    return state
-
-
 class _Job:
     def __init__(self, message: bytes) -> None:
         self._refusal: Refusal | None = None
         self._state: bytes | None = None
         try:
-            pickled, self._skip_errors, watch_state = pickle.loads(message)
-            self._decoder = pickle.loads(pickled)
-            self._state = state_of(self._decoder) if watch_state else None
+            decoder, self._skip_errors, watch_state = pickle.loads(message)
+            self._decoder = pickle.loads(decoder)
+            self._state = pickled(self._decoder) if watch_state else None
         except Exception as error:
             self._refusal = Refusal(f"another process could not load it ({error!r})")
 
@@ -86,6 +78,6 @@ class _Job:
         if self._state is None:
             return False
         try:
-            return state_of(self._decoder) != self._state
+            return pickled(self._decoder) != self._state
         except Exception:
             return True

@@ -89,7 +89,7 @@ class Columns:
                 continue
             taken = tags == tag
             present |= taken
-            values = self.array(branch, np.count_nonzero(taken))
+            values = self.array(branch, int(np.count_nonzero(taken)))
             if len(values) < length:
                 values = values.take(pa.array(np.cumsum(taken) - 1, mask=~taken))
             spread.append(values)

@@ -34,7 +34,7 @@ def decompress(codec: str, data: Bytes) -> Bytes:
         raise CodecError(f"its {codec} data is damaged ({e})") from None
 
 
-def _first_stream(decompressor: Any, data: Bytes, limit: int = MAX_BLOCK_BYTES) -> bytes:
+def _first_stream(decompressor: Any, data: Bytes, limit: int) -> bytes:
     plain: bytes = decompressor.decompress(data, limit + 1)
     if len(plain) > limit:
         raise CodecError(_TOO_LARGE)
@@ -55,7 +55,7 @@ def _all_streams(new_decompressor: Callable[[], Any], data: Bytes) -> bytes:
 
 def _deflate(data: Bytes) -> bytes:
     # Python's Avro writers leave part of zlib's checksum after the stream.
-    return _first_stream(zlib.decompressobj(-zlib.MAX_WBITS), data)
+    return _first_stream(zlib.decompressobj(-zlib.MAX_WBITS), data, MAX_BLOCK_BYTES)
 
 
 def _snappy(data: Bytes) -> Bytes:

@@ -1,5 +1,7 @@
 """The interpreter of a compiled schema (see `program`). Every read and write is bounds-checked."""
 
+from typing import Any
+
 import numpy as np
 
 from arrowgraph._jit import inline, kernel
@@ -18,7 +20,7 @@ def decode_blocks(
     arena: np.ndarray,
     cursors: np.ndarray,
     limits: np.ndarray,
-) -> tuple[int, int, int, int, int]:
+) -> tuple[int, int, int, int, Any]:
     """Decode blocks that lie end to end in `data`; block i has `counts[i]` records.
 
     Output k grows from `cursors[k]` in the uint8 `arena`. What would pass `limits[k]` is not
@@ -162,7 +164,7 @@ def decode_blocks(
 
 
 @inline
-def _read_long(data: np.ndarray, position: int, end: int) -> tuple[int, int]:
+def _read_long(data: np.ndarray, position: int, end: int) -> tuple[Any, int]:
     """A zigzag integer and the position after it, or minus the status as the position."""
     bits, shift = _at(0), _at(0)
     while position < end:

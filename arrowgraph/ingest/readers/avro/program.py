@@ -123,14 +123,14 @@ class Program:
         self._emit(UNION, path, self._allocate(node, 0), 0, len(node.children) - 1)
         entries = [self._emit(JUMP, path) for _ in node.children]
         exits = []
-        last = (node.branches or [None])[-1]
+        last = node.branches[-1:]
         for entry, branch in zip(entries, node.children, strict=True):
             if branch.kind == "null":
                 exits.append(entry)
                 continue
             entry[2] = len(self._code)
             self._compile(branch, path)
-            if branch is not last:
+            if branch not in last:
                 exits.append(self._emit(JUMP, path))
         for jump in exits:
             jump[2] = len(self._code)

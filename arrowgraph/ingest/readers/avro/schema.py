@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from arrowgraph.ingest.readers.avro.limits import MAX_SCHEMA_DEPTH, MAX_SCHEMA_TYPES
 
-NO_DEFAULT = ...
+NO_DEFAULT = ...  # stays itself through a pickle
 
 _PRIMITIVES = {
     "null": pa.null(),

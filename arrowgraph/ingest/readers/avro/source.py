@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -66,6 +67,15 @@ class AvroSource:
                 first, rest = pending.popleft()
                 yield from first.result()
                 yield from rest
+
+    def split(self, wanted: Wanted) -> Sequence[AvroSource]:
+        return [self._part(file) for file in self._files]
+
+    def _part(self, file: AvroFile) -> AvroSource:
+        part = copy.copy(self)
+        part.files, part.name, part._files = [file.path], str(file.path), [file]
+        part._decoders = {file.schema_text: self._decoders[file.schema_text]}
+        return part
 
     def _tasks(self, wanted: Wanted) -> Iterator[Iterator[Chunk]]:
         sizes = [file.path.stat().st_size for file in self._files]
