@@ -1,16 +1,15 @@
 """`arrowgraph export`."""
 
 import warnings
-from pathlib import Path
 from typing import Any
 
 import click
 
 
 @click.command("export", short_help="Write edges to a file or a smaller dataset.")
-@click.argument("dataset", type=click.Path(path_type=Path))
-@click.argument("dest", type=click.Path(path_type=Path), required=False)
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="The same as DEST.")
+@click.argument("dataset")
+@click.argument("dest", type=click.Path(), required=False)
+@click.option("-o", "--output", type=click.Path(), help="The same as DEST.")
 @click.option("--where", metavar="SQL", help="Only the edges that pass this predicate.")
 @click.option("--limit", type=click.IntRange(0), help="Only the first so many, in time order.")
 @click.option(
@@ -30,7 +29,7 @@ import click
 @click.option("--overwrite", is_flag=True, help="Replace the file or dataset at DEST.")
 @click.option("--memory-limit", metavar="SIZE", help="Such as 2GB; larger work spills to disk.")
 def command(
-    dataset: Path, dest: Path | None, output: Path | None, columns: str | None, **options: Any
+    dataset: str, dest: str | None, output: str | None, columns: str | None, **options: Any
 ) -> None:
     """Write DATASET, or a part of it, to DEST under the original keys.
 

@@ -1,15 +1,14 @@
 """`arrowgraph info`."""
 
 import json
-from pathlib import Path
 
 import click
 
 
 @click.command("info", short_help="Show what a dataset holds.")
-@click.argument("dataset", type=click.Path(path_type=Path))
+@click.argument("dataset")
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
-def command(dataset: Path, as_json: bool) -> None:
+def command(dataset: str, as_json: bool) -> None:
     """Show the counts, time span, schema and size of DATASET, or of a DeepGNN folder."""
     from arrowgraph.inspection.folder_summary import summarize_folder
 

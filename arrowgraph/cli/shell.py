@@ -11,11 +11,12 @@ from pathlib import Path
 
 from arrowgraph.exceptions import MissingDependencyError
 from arrowgraph.storage.sizes import parse_size
-from arrowgraph.storage.sql import quote_text
+from arrowgraph.storage.sql import quote_text, with_plain_uris
 
 
 def script(statements: Sequence[str]) -> str:
-    return "".join(f"{statement};\n" for statement in statements)
+    """The statements for any DuckDB client."""
+    return "".join(f"{with_plain_uris(statement)};\n" for statement in statements)
 
 
 def run_shell(statements: Sequence[str], memory_limit: str | None) -> int:

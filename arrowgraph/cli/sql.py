@@ -20,7 +20,7 @@ _FILE_FORMATS = ("csv", "json", "jsonl", "parquet")
 
 
 @click.command("sql", short_help="Query a dataset with SQL.")
-@click.argument("dataset", type=click.Path(path_type=Path))
+@click.argument("dataset")
 @click.argument("query", required=False)
 @click.option("-f", "--file", type=click.File("rb"), help="Read the query from this file.")
 @click.option(
@@ -28,7 +28,7 @@ _FILE_FORMATS = ("csv", "json", "jsonl", "parquet")
     type=click.Choice(["table", *_FILE_FORMATS]),
     help="[default: table, or what the name of --output ends in]",
 )
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write the result here.")
+@click.option("-o", "--output", type=click.Path(), help="Write the result here.")
 @click.option("--overwrite", is_flag=True, help="Let --output replace a file.")
 @click.option(
     "--max-rows",
@@ -38,11 +38,11 @@ _FILE_FORMATS = ("csv", "json", "jsonl", "parquet")
 @click.option("--memory-limit", metavar="SIZE", help="Such as 2GB; larger work spills to disk.")
 @click.option("--print-views", is_flag=True, help="Print the SQL of the views and macros.")
 def command(
-    dataset: Path,
+    dataset: str,
     query: str | None,
     file: BinaryIO | None,
     format: str | None,
-    output: Path | None,
+    output: str | None,
     overwrite: bool,
     max_rows: int | None,
     memory_limit: str | None,
@@ -82,19 +82,19 @@ def command(
             _print(_results(connection, query), format, max_rows)
 
 
-def _chosen_format(format: str | None, output: Path | None) -> str:
+def _chosen_format(format: str | None, output: str | None) -> str:
     from arrowgraph.inspection.results import check_compression, format_of
 
     if output is None:
         if format == "parquet":
             raise click.UsageError("--format parquet needs --output FILE.")
         return format or "table"
-    format = format or format_of(output, _FILE_FORMATS)
+    format = format or format_of(Path(output), _FILE_FORMATS)
     if format is None or format == "table":
         raise click.UsageError(
             f"--output writes {', '.join(_FILE_FORMATS)}. End the name in one, or give --format."
         )
-    check_compression(output, format)
+    check_compression(Path(output), format)
     return format
 
 
@@ -111,13 +111,25 @@ def _results(connection: DuckDBPyConnection, query: str) -> Iterator[DuckDBPyRel
     if not statements:
         raise ArgumentError("The query is empty. Give one, such as: SELECT * FROM edges LIMIT 5")
     for statement in statements:
-        rows = connection.sql(statement)
+        rows = connection.sql(_without_ending(statement.query))
         asks = statement.type.name in ("SELECT", "EXPLAIN")
         if rows is not None and (asks or rows.columns not in (["Count"], ["Success"])):
             yield rows
 
 
-def _write(results: Iterator[DuckDBPyRelation], output: Path, format: str, overwrite: bool) -> None:
+def _without_ending(statement: str) -> str:
+    """Cut a last semicolon and the comments after it, which DuckDB fails to nest in a query."""
+    import duckdb
+
+    text = statement.encode()  # tokens are placed in bytes
+    for start, kind in reversed(duckdb.tokenize(statement)):
+        if kind != duckdb.token_type.comment and not text.startswith(b";", start):
+            break
+        text = text[:start]
+    return text.decode()
+
+
+def _write(results: Iterator[DuckDBPyRelation], output: str, format: str, overwrite: bool) -> None:
     from arrowgraph.inspection.new_file import new_file
     from arrowgraph.inspection.results import compression_of, write_rows
 
@@ -126,7 +138,7 @@ def _write(results: Iterator[DuckDBPyRelation], output: Path, format: str, overw
             raise ArgumentError(
                 f"The query gives no rows to write to {output}. End it in a SELECT."
             )
-        write_rows(rows, scratch, format, compression_of(output))
+        write_rows(rows, scratch, format, compression_of(Path(output)))
         if next(results, None) is not None:
             raise ArgumentError(f"The query gives several results, and {output} can hold only one.")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from arrowgraph.exceptions import DatasetError, NotFoundError
 from arrowgraph.inspection.summary import Summary, by_type, summarize
 from arrowgraph.inspection.wording import counted, shortened
+from arrowgraph.storage.location import absolute, locate
 from arrowgraph.storage.meta_file import is_dataset
 from arrowgraph.storage.snapshot import Snapshot
 
@@ -31,7 +32,7 @@ class DeepGNNSummary(Summary):
         yield "for SQL", f"arrowgraph convert {self['path']} DEST --dtypes node.0=float32"
 
 
-def summarize_folder(folder: Path) -> Summary:
+def summarize_folder(folder: str) -> Summary:
     try:
         return summarize(Snapshot.open(folder))
     except (DatasetError, NotFoundError):
@@ -39,8 +40,8 @@ def summarize_folder(folder: Path) -> Summary:
         from arrowgraph.binary import summary as binaries
         from arrowgraph.ingest.deepgnn_folder import is_deepgnn_folder
 
-        path = folder.expanduser().resolve()
-        if is_dataset(path) or not is_deepgnn_folder(path):
+        path = absolute(locate(folder))
+        if not isinstance(path, Path) or is_dataset(path) or not is_deepgnn_folder(path):
             raise
     return DeepGNNSummary(path=str(path), **binaries.summarize(path))
 

@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from arrowgraph.exceptions import ArrowGraphError, DestinationError, WriteError
+from arrowgraph.exceptions import ArgumentError, ArrowGraphError, DestinationError, WriteError
+from arrowgraph.storage.location import locate
 from arrowgraph.storage.meta_file import sync
 
 
 @contextmanager
 def new_file(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[Path]:
     """A scratch path beside `path`, which takes its place if the block ends without an error."""
-    final = Path(os.path.realpath(os.path.expanduser(path)))
+    if not isinstance(local := locate(path), Path):
+        raise ArgumentError(f"{path} is in an object store. Write a local file, and upload that.")
+    final = Path(os.path.realpath(local))
     scratch = final.with_name(f".arrowgraph-{uuid.uuid4().hex}")
     try:
         _check_free(path, final, overwrite)

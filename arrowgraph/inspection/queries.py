@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import duckdb
 
-from arrowgraph.exceptions import QueryError
+from arrowgraph.exceptions import ArrowGraphError, QueryError
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.macros import all_statements
 from arrowgraph.storage.snapshot import Snapshot
@@ -20,6 +20,9 @@ def connected(snapshot: Snapshot, memory_limit: int | str | None = None) -> Iter
     try:
         with Database(all_statements(snapshot), memory_limit=memory_limit) as database:
             yield database.cursor()
-    except duckdb.Error as error:
+    except (duckdb.Error, OSError) as error:
+        # An Arrow stream passes DuckDB's message on in an OSError that has no error number.
+        if isinstance(error, ArrowGraphError) or getattr(error, "errno", None) is not None:
+            raise
         snapshot.check_current()
         raise QueryError(str(error)) from error

@@ -2,7 +2,8 @@
 
 DuckDB pastes a macro's arguments into its body, where a caller's `time` or `key` would come to
 mean our column of that name. So each body reads its arguments only in `_given`, which has no FROM
-clause, and qualifies every column that is named like a parameter.
+clause, and qualifies every column that is named like a parameter. The user's own columns may have
+any name, so `_EDGES` and `_NODES` keep them out of sight.
 """
 
 from arrowgraph.storage import macro_arguments as arguments
@@ -15,11 +16,14 @@ from arrowgraph.storage.views import timestamp_sql
 _OPTIONS = "type := NULL, direction := 'both', node_type := NULL"
 _OF_TYPE = "coalesce(e.type = (SELECT _edge_type FROM _given), true)"
 
-_DEGREES = """
+_EDGES = '(SELECT e.src, e.dst, e.type, e."time" FROM edges e) e'
+_NODES = '(SELECT n.id, n."key", n.type, n.type_name FROM nodes n) n'
+
+_DEGREES = f"""
     SELECT n.id, n."key", n.type, n.type_name,
         coalesce(leaving.edges, 0) AS out_degree, coalesce(arriving.edges, 0) AS in_degree,
         out_degree + in_degree AS degree
-    FROM nodes n
+    FROM {_NODES}
     LEFT JOIN (SELECT src, count(*) AS edges FROM edges GROUP BY src) leaving ON src = n.id
     LEFT JOIN (SELECT dst, count(*) AS edges FROM edges GROUP BY dst) arriving ON dst = n.id"""
 
@@ -64,7 +68,7 @@ def _seed(meta: Meta, *more: str) -> str:
     _given AS (SELECT {", ".join(given)}),
     _found AS (
         SELECT CASE WHEN count(*) > 1 THEN {ambiguous} ELSE min(n.id) END AS _id
-        FROM nodes n, _given WHERE n."key" = _key AND (_node_type IS NULL OR n.type = _node_type)),
+        FROM {_NODES}, _given WHERE n."key" = _key AND (_node_type IS NULL OR n.type = _node_type)),
     _seed AS (FROM _given, _found)"""
 
 
@@ -74,12 +78,12 @@ def _neighbors(meta: Meta) -> str:
     _met AS (
         SELECT CASE WHEN e.src = _id THEN e.dst ELSE e.src END AS id, count(*) AS edges,
             min(e."time") AS first_time, max(e."time") AS last_time
-        FROM edges e, _seed
+        FROM {_EDGES}, _seed
         WHERE {_OF_TYPE} AND CASE WHEN e.src = _id AND _direction != 'in' THEN true
             ELSE e.dst = _id AND _direction != 'out' END
         GROUP BY 1)
     SELECT n.id, n."key", n.type, n.type_name, m.edges, m.first_time, m.last_time
-    FROM _met m JOIN nodes n ON n.id = m.id
+    FROM _met m JOIN {_NODES} ON n.id = m.id
     ORDER BY m.edges DESC, n.id"""
 
 
@@ -105,7 +109,7 @@ def _recent_neighbors(meta: Meta) -> str:
     SELECT n.id, n."key", n.type, n.type_name, r.recency, r.eid, r."time", {moment}
         ({text_list(meta.edge_types)}::VARCHAR[])[r.type + 1] AS edge_type, r.weight
     FROM ({recent_neighbors_sql(candidates, "SELECT _k FROM _given")}) r
-    JOIN nodes n ON n.id = r.neighbor
+    JOIN {_NODES} ON n.id = r.neighbor
     ORDER BY r.recency"""
 
 
@@ -127,12 +131,12 @@ def _k_hop(meta: Meta) -> str:
             FROM (
                 SELECT CASE WHEN _direction != 'in' AND e.src IN {frontier} THEN e.dst END AS ahead,
                     CASE WHEN _direction != 'out' AND e.dst IN {frontier} THEN e.src END AS behind
-                FROM edges e, (FROM _seed WHERE _hops > (SELECT min(hop) FROM _reached))
+                FROM {_EDGES}, (FROM _seed WHERE _hops > (SELECT min(hop) FROM _reached))
                 WHERE {_OF_TYPE})
             WHERE coalesce(ahead, behind) IS NOT NULL)
         WHERE id IS NOT NULL AND id NOT IN (SELECT id FROM recurring._reached))
     SELECT n.id, n."key", n.type, n.type_name, r.hop
-    FROM _reached r JOIN nodes n ON n.id = r.id
+    FROM _reached r JOIN {_NODES} ON n.id = r.id
     ORDER BY r.hop, n.id"""
 
 
@@ -158,7 +162,7 @@ def _activity(meta: Meta) -> str:
         otherwise = "NULL"
         # Buckets are keyed by ticks or by a moment, whichever the width is in.
         tick = meta.time_unit.nanoseconds
-        moment = 'e."timestamp"'
+        moment = timestamp_sql('e."time"', meta.time_unit, meta.time_span)
         if tick % 1000:  # a cast from nanoseconds would round, perhaps into the next bucket
             nanoseconds = arguments.rounded_down(f"epoch_ns({moment})", "1000")
             moment = f"make_timestamp({nanoseconds} // 1000)"
@@ -179,5 +183,5 @@ def _activity(meta: Meta) -> str:
     FROM (
         SELECT {start} AS _start, count(*) AS edges,
             count(DISTINCT e.src) AS sources, count(DISTINCT e.dst) AS destinations
-        FROM edges e, _given WHERE {_OF_TYPE} GROUP BY 1)
+        FROM {_EDGES}, _given WHERE {_OF_TYPE} GROUP BY 1)
     ORDER BY _start"""

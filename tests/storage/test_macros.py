@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import duckdb
 import numpy as np
 import pytest
+import torch
 
 from tests.inspection.graphs import (
     NASTY,
@@ -138,8 +139,6 @@ def test_activity(graph, width, type):
 
 def test_recent_neighbors_is_what_training_sees(tmp_path):
     ds = convert(random_rows(5, keys="kept", removals=True), tmp_path)
-    import torch
-
     for node in range(4):
         sampled = ds.graph().neighbors(torch.tensor([node]), torch.tensor([START + 25]), [5])
         found = ds.sql("SELECT id FROM recent_neighbors(?, ?, 5)", [node, START + 25]).fetchall()
@@ -283,6 +282,11 @@ def test_activity_in_calendar_intervals(tmp_path, unit, a_second):
     assert by_ticks == ds.sql("FROM activity(?)", [timedelta(days=1)]).fetchall()
     with pytest.raises(duckdb.Error, match="positive interval"):
         ds.sql("FROM activity('5')").fetchall()
+
+
+def test_filters_see_nan(tmp_path):
+    ds = convert({"src": [0, 0], "dst": [1, 1], "x": [1.0, float("nan")]}, tmp_path)
+    assert ds.sql("SELECT eid FROM edges WHERE isnan(x)").fetchall() == [(1,)]
 
 
 def test_times_beyond_any_timestamp_still_work(tmp_path):

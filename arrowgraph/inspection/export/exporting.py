@@ -10,6 +10,7 @@ from arrowgraph.inspection.new_file import new_file
 from arrowgraph.inspection.queries import connected
 from arrowgraph.inspection.results import check_compression, compression_of, format_of, write_rows
 from arrowgraph.inspection.selection import Selection
+from arrowgraph.storage.location import locate
 from arrowgraph.storage.snapshot import Snapshot
 
 _FILE_FORMATS = ("avro", "csv", "jsonl", "parquet")
@@ -35,7 +36,7 @@ def export(
     in event order, with your own `columns` (left out: all) and with times as ticks or as
     `timestamps`. `dest` appears whole or not at all, and replaces nothing without `overwrite`.
     """
-    selection, path = Selection(where, limit), Path(dest).expanduser()
+    selection, path = Selection(where, limit), Path(dest)
     format = _checked_format(path, format)
     if format == "dataset":
         from arrowgraph.inspection.export.subset import write_subset
@@ -44,7 +45,7 @@ def export(
             raise ArgumentError(
                 "table, columns and timestamps are for a file. A dataset gets everything."
             )
-        return write_subset(snapshot, path, selection, overwrite, memory_limit)
+        return write_subset(snapshot, locate(dest), selection, overwrite, memory_limit)
     present = [name for name in TABLES if name in snapshot.meta.tables]
     if table not in present:
         raise ArgumentError(f"table must be one of {', '.join(present)}, not {table!r}.")

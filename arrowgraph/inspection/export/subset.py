@@ -4,7 +4,6 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from arrowgraph.ingest.writing.tables import write_table
 from arrowgraph.ingest.writing.tasks import Job
 from arrowgraph.inspection.queries import Connection, connected
 from arrowgraph.inspection.selection import Selection
+from arrowgraph.storage.location import Location, absolute
 from arrowgraph.storage.meta import Meta, TableMeta
 from arrowgraph.storage.meta_file import is_dataset
 from arrowgraph.storage.parquet_files import write_parquet
@@ -27,14 +27,14 @@ from arrowgraph.storage.snapshot import Snapshot
 
 def write_subset(
     snapshot: Snapshot,
-    dest: Path,
+    dest: Location,
     selection: Selection,
     overwrite: bool,
     memory_limit: int | str | None,
 ) -> int:
     """Keys, types, features and kept ids stay. Dense ids and `eid`s close ranks, in their order."""
     meta = snapshot.meta
-    if dest.resolve() == snapshot.path:
+    if absolute(dest) == snapshot.path:
         raise DestinationError(
             f"{dest} is the dataset that is being exported. Choose another folder."
         )

@@ -104,7 +104,8 @@ def _statistics_sql(column: Column) -> str:
 
 
 def _number_statistics_sql(value: str) -> str:
-    finite = f"CASE WHEN abs({value}::DOUBLE) <= {_FLOAT32_MAX} THEN {value}::DOUBLE END"
+    number = f"{value}::DOUBLE"
+    finite = f"CASE WHEN isfinite({number}) AND abs({number}) <= {_FLOAT32_MAX} THEN {number} END"
     return f"""not_finite := count({value}) - count({finite}),
         "least" := min({finite}), most := max({finite}),
         mean := avg({finite}), deviation := stddev_pop({finite})"""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from arrowgraph.inspection.queries import Connection
@@ -12,7 +12,7 @@ from arrowgraph.inspection.report.neighborhood import (
     measure_neighborhood,
     typical_node,
 )
-from arrowgraph.inspection.report.splits import Ratios, Split, measure_splits
+from arrowgraph.inspection.report.splits import Split, measure_splits
 from arrowgraph.inspection.report.structure import (
     Nodes,
     Pairs,
@@ -50,7 +50,7 @@ class Facts:
 def measure(
     connection: Connection,
     snapshot: Snapshot,
-    ratios: Ratios,
+    ratios: Sequence[float] | None = None,
     center: int | None = None,
     on_step: Callable[[str], None] = lambda step: None,
 ) -> Facts:
@@ -58,7 +58,7 @@ def measure(
     meta = snapshot.meta
     on_step("Counting edges over time")
     timeline = measure_timeline(connection, meta)
-    splits = measure_splits(connection, timeline, ratios) if timeline else []
+    splits = measure_splits(connection, timeline, ratios, meta.split) if timeline else []
     on_step("Looking for duplicates")
     duplicates = count_duplicates(connection, timeline)
     on_step("Counting pairs of nodes")

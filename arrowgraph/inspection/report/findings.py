@@ -52,7 +52,7 @@ def _duplicates(facts: Facts) -> Iterator[Finding]:
         f"{counted(duplicates, 'duplicate edge')} ({share(duplicates, facts.num_edges)})",
         f"They repeat another edge's {same}, so they count twice in losses, metrics and samples.",
         "SELECT src_key, dst_key, type_name, time, count(*) AS copies FROM edges "
-        "GROUP BY src, dst, src_key, dst_key, type_name, time HAVING copies > 1",
+        "GROUP BY src, dst, src_key, dst_key, type_name, time HAVING count(*) > 1",
     )
 
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+
+import duckdb
 
 from arrowgraph.exceptions import UnknownKeyError
 from arrowgraph.inspection.queries import Connection
@@ -38,8 +41,9 @@ def typical_node(connection: Connection) -> int | None:
 
 def node_with_key(connection: Connection, key: int | str, node_type: str | None) -> int:
     query = "SELECT id FROM k_hop(?, 0, node_type := ?)"
-    if found := connection.execute(query, [key, node_type]).fetchall():
-        return int(found[0][0])
+    with suppress(duckdb.ConversionException):  # text, where the keys are numbers
+        if found := connection.execute(query, [key, node_type]).fetchall():
+            return int(found[0][0])
     raise UnknownKeyError(f"No node has the key {key!r}. `SELECT key FROM nodes` lists the keys.")
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Any
 
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.inspection.queries import Connection
 from arrowgraph.inspection.report.timeline import Run, Timeline
 
-Ratios = tuple[Fraction, Fraction]  # of training and of validation
+_BY_SPAN = "TemporalRatioSplit"
 
 
 @dataclass(frozen=True)
@@ -36,31 +37,38 @@ class Split:
     test_edges: int
     ties: Sequence[Tie] = ()
 
-    def test_sql(self) -> str:
-        return f'"time" >= {self.test_start}'
 
-
-def checked_ratios(ratios: Sequence[float]) -> Ratios:
-    if (
-        len(ratios) != 3
-        or not all(0 <= ratio <= 1 for ratio in ratios)
-        or abs(sum(ratios) - 1) > 1e-6
-    ):
+def check_ratios(ratios: Sequence[float]) -> None:
+    fits = len(ratios) == 3 and min(ratios) >= 0 and abs(sum(ratios) - 1) <= 1e-6
+    if not (fits and ratios[0] and ratios[2]):
         raise ArgumentError(
-            f"split must be three shares that add up to 1, like (0.7, 0.15, 0.15), not {ratios}."
+            "split must be the shares of training, validation and test, like (0.7, 0.15, 0.15): "
+            f"they add up to 1, and only the second may be 0. It is {tuple(ratios)}."
         )
-    return Fraction(str(ratios[0])), Fraction(str(ratios[1]))
 
 
-def measure_splits(connection: Connection, timeline: Timeline, ratios: Ratios) -> list[Split]:
-    """The split by shares of the time span, and the one by shares of the edges."""
-    train, val = ratios
+def measure_splits(
+    connection: Connection,
+    timeline: Timeline,
+    ratios: Sequence[float] | None,
+    saved: Mapping[str, Any] | None,
+) -> list[Split]:
+    """The splits by time span and by edge count, and the `saved` one unless `ratios` are given.
+
+    The first is the one that `split()` makes.
+    """
+    strategy, arguments = (
+        (saved["strategy"], saved["arguments"]) if saved and not ratios else (_BY_SPAN, {})
+    )
+    shares = ratios or (arguments.get("train_ratio", 0.7), arguments.get("val_ratio", 0.15))
+    train, val = (Fraction(float(share)).limit_denominator(10**9) for share in shares[:2])
     total = sum(timeline.edges)
 
-    def split(name: str, call: str, train_end: int, test_start: int, ties: Sequence[Tie]) -> Split:
+    def split(name: str, call: str, train_end: int, test_start: int) -> Split:
         trained, untested = (timeline.count_before(connection, t) for t in (train_end, test_start))
-        sizes = trained, untested - trained, total - untested
-        return Split(name, call, train_end, test_start, *sizes, ties)
+        return Split(
+            name, call, train_end, test_start, trained, untested - trained, total - untested
+        )
 
     first, span = timeline.buckets.first, timeline.buckets.last - timeline.buckets.first + 1
     val_time = first + math.floor(span * train)
@@ -69,11 +77,14 @@ def measure_splits(connection: Connection, timeline: Timeline, ratios: Ratios) -
         last = math.floor((total - 1) * share)
         run = timeline.run_at(connection, last)
         ends.append(run.time + 1)
-        if 0 < share < 1 and last + 1 < run.start + run.length:
+        if last + 1 < run.start + run.length:
             ties.append(Tie(share, run, last + 1 - run.start))
-    return [
-        split(
-            "by time span", "TemporalRatioSplit", val_time, val_time + math.floor(span * val), ()
-        ),
-        split("by edge count", "EventRatioSplit", ends[0], ends[1], list(dict.fromkeys(ties))),
+    splits = [
+        split("by time span", _BY_SPAN, val_time, val_time + math.floor(span * val)),
+        replace(split("by edge count", "EventRatioSplit", *ends), ties=list(dict.fromkeys(ties))),
     ]
+    if bounds := arguments.get("split_bounds"):
+        splits.append(split("as saved", strategy, bounds["train"][1] + 1, bounds["test"][0]))
+    elif "val_time" in arguments:
+        splits.append(split("as saved", strategy, arguments["val_time"], arguments["test_time"]))
+    return sorted(splits, key=lambda each: each.call != strategy)

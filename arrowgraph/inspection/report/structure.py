@@ -9,7 +9,7 @@ from arrowgraph.inspection.queries import Connection
 from arrowgraph.inspection.report.splits import Split
 from arrowgraph.inspection.report.timeline import Timeline
 
-_SLICE_EDGES = 2_000_000
+_SLICE_EDGES = 500_000
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def measure_pairs(
 ) -> Pairs:
     bucket = timeline.buckets.number_sql("first") if timeline else "0"
     in_test = [
-        f", count(*) FILTER ({split.test_sql()}) AS test{number}"
+        f', count(*) FILTER ("time" >= {split.test_start}) AS test{number}'
         for number, split in enumerate(splits)
     ]
     unseen = [
@@ -77,15 +77,12 @@ def count_duplicates(connection: Connection, timeline: Timeline | None) -> int:
 
 
 def measure_nodes(connection: Connection, num_nodes: int, splits: Sequence[Split]) -> Nodes:
-    """Also leaves the table `active_nodes(id, out_degree, in_degree, ...)` in the connection."""
-    numbers = range(len(splits))
-    tested = "".join(f", bool_or({splits[n].test_sql()}) AS test{n}" for n in numbers)
-    either = "".join(f", bool_or(test{n}) AS test{n}" for n in numbers)
-    by_end = f'min("time") AS first {tested} FROM edges GROUP BY 1'
+    """Also leaves the table `active_nodes(id, out_degree, in_degree, first, last)` behind."""
+    by_end = 'min("time") AS first, max("time") AS last FROM edges GROUP BY 1'
     connection.execute(f"""
         CREATE TEMPORARY TABLE active_nodes AS
-        SELECT id, max(leaving) AS out_degree, max(arriving) AS in_degree, min(first) AS first
-            {either}
+        SELECT id, max(leaving) AS out_degree, max(arriving) AS in_degree,
+            min(first) AS first, max(last) AS last
         FROM (
             SELECT src AS id, count(*) AS leaving, 0 AS arriving, {by_end}
             UNION ALL SELECT dst, 0, count(*), {by_end})
@@ -103,6 +100,8 @@ def measure_nodes(connection: Connection, num_nodes: int, splits: Sequence[Split
         isolated=num_nodes - count("true"),
         out_degrees=histogram("out_degree"),
         in_degrees=histogram("in_degree"),
-        test_nodes=[count(f"test{n}") for n in numbers],
-        unseen_test_nodes=[count(f"test{n} AND first >= {splits[n].train_end}") for n in numbers],
+        test_nodes=[count(f"last >= {split.test_start}") for split in splits],
+        unseen_test_nodes=[
+            count(f"last >= {split.test_start} AND first >= {split.train_end}") for split in splits
+        ],
     )

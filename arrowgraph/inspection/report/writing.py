@@ -10,7 +10,7 @@ from arrowgraph.inspection.queries import connected
 from arrowgraph.inspection.report.facts import measure
 from arrowgraph.inspection.report.findings import find
 from arrowgraph.inspection.report.neighborhood import node_with_key
-from arrowgraph.inspection.report.splits import checked_ratios
+from arrowgraph.inspection.report.splits import check_ratios
 from arrowgraph.inspection.summary import summarize
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.snapshot import Snapshot
@@ -25,7 +25,7 @@ def write_report(
     path: str | os.PathLike[str],
     *,
     memory_limit: int | str | None = None,
-    split: Sequence[float] = (0.7, 0.15, 0.15),
+    split: Sequence[float] | None = None,
     node: int | str | None = None,
     node_type: str | None = None,
     overwrite: bool = False,
@@ -34,18 +34,20 @@ def write_report(
     """Write one self-contained HTML page, and return the headlines of its warnings.
 
     `memory_limit` (2GB if left out) is for the whole work. `split` has the shares of training,
-    validation and test that the checks assume. `node` is the key of the node whose neighbourhood
-    is drawn. An earlier report at `path` is replaced; any other file only with `overwrite`.
+    validation and test that the checks assume (left out: the dataset's own split). `node` is the
+    key of the node whose neighbourhood is drawn. An earlier report at `path` is replaced; any
+    other file only with `overwrite`.
     """
     require("matplotlib", "The report", "'arrowgraph[report]'")
     from arrowgraph.inspection.report.page import OPENING, render
 
-    ratios = checked_ratios(split)
+    if split is not None:
+        check_ratios(split)
     for_duckdb = int(parse_size(memory_limit or _DEFAULT_MEMORY) * _DUCKDB_SHARE)
     with new_file(path, overwrite=overwrite or _starts_with(path, OPENING)) as scratch:
         with connected(snapshot, for_duckdb) as connection:
             center = None if node is None else node_with_key(connection, node, node_type)
-            facts = measure(connection, snapshot, ratios, center, on_step)
+            facts = measure(connection, snapshot, split, center, on_step)
         on_step("Drawing")
         findings = find(facts)
         scratch.write_bytes(render(summarize(snapshot), facts, findings).encode())
