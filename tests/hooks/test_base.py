@@ -2,10 +2,16 @@ import pickle
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+import pytest
+
 from arrowgraph.hooks import (
     BaseDGHook,
     DGHook,
+    EdgeEventsSeenNodesTrackHook,
+    HistoricalNegativeEdgeSamplerHook,
     HookManager,
+    NodeAnalyticsHook,
+    RecencyNeighborHook,
     SeedableHook,
     StatefulHook,
     StatelessHook,
@@ -48,6 +54,20 @@ def test_an_id_suffixes_products_and_the_name():
     assert vars(made(None, SimpleNamespace())) == {"out_a": 1}
     assert (Suffixed().requires, Suffixed().produces) == ({"edge_src"}, {"out"})
     assert pickle.loads(pickle.dumps(made)).produces == {"out_a"}
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        RecencyNeighborHook(2, [1], ["edge_src"], ["edge_time"]),
+        HistoricalNegativeEdgeSamplerHook(),
+        EdgeEventsSeenNodesTrackHook(2),
+        NodeAnalyticsHook([0], 2),
+    ],
+    ids=repr,
+)
+def test_m5_a_stateful_hook_says_so_on_the_instance_too(made):
+    assert made.has_state is type(made).has_state is True
 
 
 def test_m6_hooks_may_assign_their_sets_and_skip_the_base_constructor():

@@ -56,8 +56,9 @@ class TGBHook(StatelessHook):
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         time = as_array(batch.edge_time)
         lists = self._candidates(batch) if len(time) else []
-        id_dtype = as_array(batch.edge_dst).dtype
-        flat = np.concatenate([np.empty(0, id_dtype), *lists], dtype=id_dtype, casting="unsafe")
+        flat = np.concatenate([[], *lists], dtype=np.int64, casting="unsafe")  # [] is float
+        if batch.edge_dst.dtype == torch.int32 and flat.max(initial=0) < 2**31:
+            flat = flat.astype(np.int32)
         neg = distinct(flat)
         neg_time = torch.empty(len(neg), dtype=torch.int64)
         if len(neg):

@@ -36,10 +36,10 @@ class NegativeFile:
     """
 
     def __init__(self, pickled: Path, typed: bool) -> None:
-        places = (pickled.with_suffix(".parquet"), _cached_path(pickled))
-        self.path = next((path for path in places if _is_current(path, pickled)), None) or _convert(
-            pickled, places[0] if os.access(pickled.parent, os.W_OK) else places[1], typed
-        )
+        places = (pickled.with_suffix(".arrowgraph.parquet"), _cached_path(pickled))
+        current = [path for path in places if _is_current(path, pickled)]
+        writable = places[0] if os.access(pickled.parent, os.W_OK) else places[1]
+        self.path = current[0] if current else _convert(pickled, writable, typed)
         self._metadata = pq.read_metadata(self.path)
         first_keys = json.loads(self._metadata.metadata[_FOOTER_KEY])["first_keys"]
         self._first_keys = np.array(first_keys, np.int64).reshape(-1, 3)

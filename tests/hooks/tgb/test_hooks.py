@@ -97,6 +97,12 @@ def test_empty_windows_and_writes_to_a_batch(tmp_path):
         first.neg_batch_list_a[0].zero_()
 
 
+def test_a_candidate_beyond_32_bits_is_not_cut_off(tmp_path):
+    write_wiki(tmp_path, {(0, 1, 1): np.array([2**60 + 1])})
+    hook = TGBNegativeEdgeSamplerHook("tgbl-wiki", "val", root=tmp_path)
+    assert joined(batches(graph_of([(0, 1, 1)]), hook), "neg") == [2**60 + 1]
+
+
 @pytest.mark.parametrize(
     ("name", "expected"), [("tkgl-wikidata", [3, 1]), ("tkgl-icews", [2, 4, 6])]
 )

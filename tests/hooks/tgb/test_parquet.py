@@ -57,7 +57,7 @@ def test_the_pickle_is_read_once_and_again_only_if_it_changes(tmp_path, monkeypa
     assert read(NegativeFile(path, True), [(1, 2, 3)]) == [[5, 6]]
     path.unlink()
     assert read(NegativeFile(path, True), [(1, 2, 3)]) == [[5, 6]]
-    assert len(loads) == 2 and os.listdir(tmp_path) == ["ns.parquet"]
+    assert len(loads) == 2 and os.listdir(tmp_path) == ["ns.arrowgraph.parquet"]
 
 
 def test_a_read_only_folder_sends_the_parquet_to_the_cache(tmp_path, monkeypatch):
@@ -106,5 +106,5 @@ def test_a_damaged_parquet_file_is_reported(tmp_path):
     content = bytearray(file.path.read_bytes())
     content[file._metadata.row_group(0).column(3).dictionary_page_offset + 200] ^= 1
     file.path.write_bytes(content)
-    with pytest.raises(DatasetError, match="ns.parquet.*Delete it"):
+    with pytest.raises(DatasetError, match="ns.arrowgraph.parquet.*Delete it"):
         read(file, list(entries))
