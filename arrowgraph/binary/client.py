@@ -180,7 +180,7 @@ class Client:
                 "Weighted, Random or RandomWithoutReplacement."
             )
         numbers = type_set("types", types).tolist()
-        key = cls, strategy, *numbers
+        key = cls, strategy, tuple(numbers)
         if key not in self._samplers:
             self._samplers[key] = cls(self.graph, numbers, _SAMPLER_KINDS[strategy])
         return cast(Sampler, self._samplers[key])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +24,7 @@ Strings = tuple[np.ndarray, np.ndarray]
 _LONGEST_SKIPPED = 12  # a slot up to this long reads as an absent sparse feature, as in DeepGNN
 
 
-class FeatureQueries:
+class FeatureQueries(ABC):
     """`dtype` reinterprets the stored bytes and never converts them. Results are new arrays.
 
     An unknown node, edge or feature id reads as an empty slot. Of parallel edges, the first stored
@@ -32,8 +33,8 @@ class FeatureQueries:
     """
 
     @property
-    def _index(self) -> GraphIndex:
-        raise NotImplementedError
+    @abstractmethod
+    def _index(self) -> GraphIndex: ...
 
     def node_features(
         self,

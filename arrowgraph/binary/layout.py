@@ -7,8 +7,6 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from arrowgraph.storage.meta import MAX_TYPES  # noqa: F401
-
 Kind = Literal["node", "edge"]
 KINDS: tuple[Kind, Kind] = ("node", "edge")
 

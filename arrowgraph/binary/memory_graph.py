@@ -36,6 +36,8 @@ class MemoryGraph(FeatureQueries, NeighborQueries):
     A pickled copy maps the same version again, or raises if that has been replaced.
     """
 
+    _loaded: GraphIndex | None
+
     def __init__(
         self,
         meta_path: Folder,
@@ -91,7 +93,7 @@ class MemoryGraph(FeatureQueries, NeighborQueries):
 
     def _load(self) -> None:
         with self.meta.unchanged():
-            self._loaded: GraphIndex | None = GraphIndex(self.meta, self._files)
+            self._loaded = GraphIndex(self.meta, self._files)
 
     def _count(self, kind: Kind, types: ArrayLike) -> int:
         counts = self.meta.count_per_type(kind)

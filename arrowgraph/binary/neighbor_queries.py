@@ -1,5 +1,7 @@
 """`MemoryGraph`'s queries for neighbours."""
 
+from abc import ABC, abstractmethod
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -13,7 +15,7 @@ from arrowgraph.exceptions import ArgumentError
 Arrays = tuple[np.ndarray, ...]
 
 
-class NeighborQueries:
+class NeighborQueries(ABC):
     """Queries follow outgoing edges of `edge_types`, an integer or several. Results are new arrays.
 
     Ids and times are int64, weights float32 and types int32. With `timestamps`, one for each node,
@@ -23,8 +25,8 @@ class NeighborQueries:
     """
 
     @property
-    def _index(self) -> GraphIndex:
-        raise NotImplementedError
+    @abstractmethod
+    def _index(self) -> GraphIndex: ...
 
     def neighbor_counts(
         self, nodes: ArrayLike, edge_types: ArrayLike, timestamps: ArrayLike | None = None
@@ -64,7 +66,8 @@ class NeighborQueries:
         index = self._index
         view, entries = _query(index, nodes, edge_types, timestamps, return_edge_created_ts)
         count = whole("count", count, least=0)
-        edges = neighbors.draw_weighted(view, entries, count, seed_of(seed), index.weight_sums)
+        edges, scratch = np.empty((len(entries), count), np.int64), np.empty(count)
+        neighbors.draw_weighted(view, entries, seed_of(seed), index.weight_sums, edges, scratch)
         found = _gather(view, edges, default_node, default_weight, default_edge_type)
         return (*found, _times(view, edges)) if return_edge_created_ts else found
 

@@ -79,7 +79,7 @@ class PartitionWriter:
         with self._reporting():
             self._write_node_rows(np.flatnonzero(opens_row), is_node, src, types, slot_counts)
             self._write_edge_rows(edges, columns, slot_counts[edges])
-            for kind, rows, ids in (("node", nodes, [src]), ("edge", edges, [src, dst])):
+            for kind, rows, ids in zip(KINDS, (nodes, edges), ([src], [src, dst]), strict=True):
                 if len(rows):
                     self._tally(kind, [each[rows] for each in ids], types[rows], weights[rows])
                     self._write_features(kind, rows, columns, int(slot_counts[rows].max()))

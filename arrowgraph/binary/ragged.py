@@ -60,7 +60,8 @@ def join(parts: Sequence[Ragged], rows: int) -> Ragged:
     offsets = offsets_of(sizes)
     data, cursors = np.empty(offsets[-1], np.uint8), offsets[:-1].copy()
     for part in parts:
-        _append_rows(*map(_read_only, part), data, cursors)
+        source, starts, lengths = map(_read_only, part)
+        _append_rows(source, starts, lengths, data, cursors)
     return Ragged(data, offsets[:-1], sizes)
 
 

@@ -1,5 +1,7 @@
 """Comparing the results of queries."""
 
+from collections import Counter
+
 import numpy as np
 
 
@@ -30,9 +32,9 @@ def sorted_rows(ids, weights, types, times):
 def assert_drawn_by(draws, weights):
     """Each item's count is within 5 standard deviations of its share, and no other item occurs."""
     weights = {item: weight for item, weight in weights.items() if weight > 0}
-    draws, total = list(draws), sum(weights.values())
-    assert set(draws) <= set(weights)
+    counts, total = Counter(draws), sum(weights.values())
+    assert set(counts) <= set(weights)
     for item, weight in weights.items():
-        mean, share = len(draws) * weight / total, weight / total
+        mean, share = counts.total() * weight / total, weight / total
         allowed = 5 * (mean * max(1 - share, 0)) ** 0.5 + 1
-        assert abs(draws.count(item) - mean) <= allowed, (item, draws.count(item), mean)
+        assert abs(counts[item] - mean) <= allowed, (item, counts[item], mean)

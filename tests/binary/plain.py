@@ -10,6 +10,7 @@ import pyarrow as pa
 from arrowgraph.binary.layout import RECORDS
 from arrowgraph.binary.metadata import deepgnn_keys
 from arrowgraph.binary.partition import PartitionWriter
+from arrowgraph.decoders import VersionedFeature
 
 
 class Versions(list):
@@ -33,6 +34,23 @@ def payload(feature):
         header = struct.pack("<II", points.size, points.size // len(values))
         return header + points.tobytes() + values.tobytes()
     return feature.tobytes()
+
+
+def cell(feature):
+    """The feature as its Arrow column holds it."""
+    if isinstance(feature, Versions):
+        return [{"created_at": time, "values": values.tolist()} for time, values in feature]
+    if isinstance(feature, tuple):
+        return {"coordinates": feature[0].tolist(), "values": feature[1].tolist()}
+    return feature.tolist() if isinstance(feature, np.ndarray) else feature
+
+
+def for_writer(records):
+    for *fields, features in records:
+        yield (
+            *fields,
+            [VersionedFeature(each) if isinstance(each, Versions) else each for each in features],
+        )
 
 
 def as_table(records):
@@ -113,6 +131,10 @@ def write_folder(folder, partitions, watermark=None):
         writer = PartitionWriter(folder, number, watermark=watermark)
         writer.write(as_table(records))
         stats[number] = writer.close()
+    return write_meta(folder, stats, watermark)
+
+
+def write_meta(folder, stats, watermark):
     (folder / "meta.json").write_text(json.dumps(deepgnn_keys(folder, stats, watermark=watermark)))
     return folder
 

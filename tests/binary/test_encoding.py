@@ -19,14 +19,6 @@ TYPES = [
 ]
 
 
-def cell(feature):
-    if isinstance(feature, plain.Versions):
-        return [{"created_at": time, "values": values} for time, values in feature]
-    if isinstance(feature, tuple):
-        return {"coordinates": feature[0].tolist(), "values": feature[1]}
-    return feature
-
-
 def encoded(slots, rows):
     return list(zip(*(column.to_pylist() for column in encode_slots(slots, rows)), strict=True))
 
@@ -36,7 +28,7 @@ def test_every_kind_matches_the_plain_payloads(seed):
     rng = np.random.default_rng(seed)
     rows = [[*plain.random_features(rng), *[None] * 5][:5] for _ in range(80)]
     slots = [
-        [pa.array([cell(row[slot]) for row in rows], arrow_type).slice(seed)]
+        [pa.array([plain.cell(row[slot]) for row in rows], arrow_type).slice(seed)]
         for slot, arrow_type in enumerate(TYPES)
     ]
     expected = []

@@ -16,7 +16,7 @@ def draw_aliased(tables: np.ndarray, counts: np.ndarray, seed: int, ids: np.ndar
 
     Returns the number of a table that has a damaged threshold, or -1.
     """
-    state, at, id_bytes = mix(seed), 0, 8 * len(ids)
+    state, at, id_bytes = mix(np.uint64(seed)), 0, 8 * len(ids)
     for number, table in enumerate(tables):
         for _ in range(counts[number]):
             state += STEP + STEP

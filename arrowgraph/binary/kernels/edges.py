@@ -6,7 +6,7 @@ A reference is `partition << ROW_BITS | row`, where `partition` indexes an array
 import numpy as np
 
 from arrowgraph._jit import inline, kernel
-from arrowgraph.binary.kernels.memory import float32_at, int32_at, int64_at
+from arrowgraph.binary.kernels.memory import AHEAD, float32_at, int32_at, int64_at, prefetch
 from arrowgraph.binary.layout import EDGE_ROW, LIFETIME, NEVER
 
 ROW_BITS = 40
@@ -44,6 +44,12 @@ def _row(partitions: np.ndarray, edge: int) -> int:
 @inline
 def _lifetime(partitions: np.ndarray, edge: int) -> int:
     return partitions[np.uint64(edge >> ROW_BITS)].lifetimes + (edge & _ROW_MASK) * _LIFETIME_BYTES
+
+
+@inline
+def prefetch_edge(partitions: np.ndarray, edge: int) -> None:
+    prefetch(_row(partitions, edge))
+    prefetch(_row(partitions, edge) + _EDGE_BYTES - 1)
 
 
 @inline
@@ -133,7 +139,7 @@ def sum_weights(partitions: np.ndarray, runs: np.ndarray, sums: np.ndarray) -> N
                 sums[run.sums + step + 1] = total
 
 
-@kernel
+@inline
 def edge_to(partitions: np.ndarray, run: np.record, dst: int) -> int:
     """The run's first edge to `dst`, or NO_EDGE."""
     edge, stop = run.first, run.first + run.count
@@ -158,15 +164,21 @@ def gather(
     default_type: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The destinations, weights and types of an array of references."""
-    ids, types = np.empty(edges.shape, np.int64), np.empty(edges.shape, np.int32)
-    weights = np.empty(edges.shape, np.float32)
-    for at, edge in enumerate(edges.flat):
+    ids, types = np.empty(edges.size, np.int64), np.empty(edges.size, np.int32)
+    weights, flat = np.empty(edges.size, np.float32), edges.reshape(-1)
+    for at in range(len(flat)):
+        edge, soon = flat[at], flat[min(at + 8 * AHEAD, len(flat) - 1)]
+        prefetch_edge(partitions, max(soon, 0))
         if edge == NO_EDGE:
-            found = default_node, np.float32(default_weight), np.int32(default_type)
+            ids[at], weights[at], types[at] = default_node, default_weight, default_type
         else:
-            found = dst_of(partitions, edge), weight_of(partitions, edge), type_of(partitions, edge)
-        ids.flat[at], weights.flat[at], types.flat[at] = found
-    return ids, weights, types
+            row = _row(partitions, edge)
+            ids[at], types[at], weights[at] = (
+                int64_at(row),
+                int32_at(row + 16),
+                float32_at(row + 20),
+            )
+    return ids.reshape(edges.shape), weights.reshape(edges.shape), types.reshape(edges.shape)
 
 
 @kernel

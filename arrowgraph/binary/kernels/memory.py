@@ -8,9 +8,14 @@ were checked, and the caller keeps the maps alive.
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from arrowgraph._jit import inline
+
+AHEAD = 8  # items of a batch between asking for a cache line and reading it
 
 
 def address_of(array: np.ndarray) -> int:
@@ -36,6 +41,47 @@ def _copy_bytes(typing_context: Any, target: Any, source: Any, size: Any) -> Any
     return types.void(types.int64, types.int64, types.int64), generate
 
 
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    """Start loading the cache line at `address`. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        read, keep, data = map(cgutils.int32_t, (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, read, keep, data])
+
+    return types.void(types.int64), generate
+
+
+def _borrow(typing_context: Any, value: Any) -> Any:
+    """An argument of a kernel that Python calls, an array or a tuple of them, uncounted.
+
+    numba counts references atomically at each inlined call, which can cost more than the work.
+    The caller's reference keeps the arrays alive.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def uncounted(array_type: Any, array: Any) -> Any:
+            fields = context.make_array(array_type)(context, builder, array)
+            fields.meminfo = cgutils.get_null_value(fields.meminfo.type)
+            return fields._getvalue()
+
+        if isinstance(value, types.Array):
+            return uncounted(value, arguments[0])
+        arrays = map(uncounted, value, cgutils.unpack_tuple(builder, arguments[0]))
+        return context.make_tuple(builder, value, list(arrays))
+
+    return value(value), generate
+
+
+@inline
+def prefetch_item(array: np.ndarray, at: int) -> None:
+    prefetch(np.int64(array.ctypes.data) + at * array.itemsize)
+
+
+borrow = intrinsic(_borrow)
+prefetch = intrinsic(_prefetch)
 int32_at = _loader(types.int32)
 int64_at = _loader(types.int64)
 float32_at = _loader(types.float32)

@@ -4,15 +4,17 @@ import numpy as np
 
 from arrowgraph._jit import inline, kernel
 from arrowgraph._random import STEP, below, fraction, mix
-from arrowgraph.binary.kernels.edges import NO_EDGE, created_at, edge_to, type_of
+from arrowgraph.binary.kernels.edges import NO_EDGE, created_at, edge_to, prefetch_edge, type_of
+from arrowgraph.binary.kernels.memory import AHEAD, borrow, prefetch_item
 from arrowgraph.binary.kernels.spans import (
     View,
     created_by,
+    draw_in_span,
     edge_at,
-    edge_by_weight,
     find_spans,
     is_chosen,
     is_live,
+    prefetch_runs,
     span_at,
     weigh_spans,
 )
@@ -20,8 +22,10 @@ from arrowgraph.binary.kernels.spans import (
 
 @kernel
 def count_edges(view: View, entries: np.ndarray) -> np.ndarray:
+    view, entries = borrow(view), borrow(entries)
     counts = np.empty(len(entries), np.int64)
     for item in range(len(entries)):
+        prefetch_runs(view.nodes, view.runs, entries, item)
         counts[item] = find_spans(view, entries[item], item)[1]
     return counts
 
@@ -29,6 +33,7 @@ def count_edges(view: View, entries: np.ndarray) -> np.ndarray:
 @kernel
 def list_edges(view: View, entries: np.ndarray, total: int) -> np.ndarray:
     """All `total` edges, node after node, in stored order."""
+    view, entries = borrow(view), borrow(entries)
     edges, at = np.empty(total, np.int64), 0
     for item in range(len(entries)):
         for number in range(find_spans(view, entries[item], item)[0]):
@@ -49,8 +54,14 @@ def find_edges(
     types: np.ndarray,
 ) -> np.ndarray:
     """The first stored edge from each node to its `dst`, of its type, whatever its lifetime."""
+    partitions, nodes, runs, entries = borrow((partitions, nodes, runs, entries))
     edges = np.full(len(entries), NO_EDGE)
     for item, entry in enumerate(entries):
+        prefetch_runs(nodes, runs, entries, item)
+        soon = nodes[entries[min(item + AHEAD // 2, len(entries) - 1)]].runs
+        if soon < len(runs):
+            for quarter in range(4):
+                prefetch_edge(partitions, runs[soon].first + runs[soon].count * quarter // 4)
         for number in range(nodes[entry].runs, nodes[entry + 1].runs):
             if edges[item] == NO_EDGE and runs[number].type == types[item]:
                 edges[item] = edge_to(partitions, runs[number], dst[item])
@@ -59,22 +70,27 @@ def find_edges(
 
 @kernel
 def draw_uniform(view: View, entries: np.ndarray, count: int, seed: int) -> np.ndarray:
+    view, entries = borrow(view), borrow(entries)
     edges = np.empty((len(entries), count), np.int64)
-    spans, state = view.spans, mix(seed)
+    spans, state = view.spans, mix(np.uint64(seed))
     for item in range(len(entries)):
+        prefetch_runs(view.nodes, view.runs, entries, item)
         found, total = find_spans(view, entries[item], item)
+        first = spans[0].first if found == 1 else NO_EDGE
         for draw in range(count):
             state += STEP
             position = int(fraction(mix(state)) * total)
-            edges[item, draw] = edge_at(spans, found, position) if total else NO_EDGE
+            edges[item, draw] = edge_at(spans, found, position) if found > 1 else first + position
     return edges
 
 
 @kernel
 def draw_distinct(view: View, entries: np.ndarray, count: int, seed: int) -> np.ndarray:
+    view, entries = borrow(view), borrow(entries)
     edges = np.full((len(entries), count), NO_EDGE)
-    spans, state = view.spans, mix(seed)
+    spans, state = view.spans, mix(np.uint64(seed))
     for item in range(len(entries)):
+        prefetch_runs(view.nodes, view.runs, entries, item)
         found, total = find_spans(view, entries[item], item)
         taken = min(count, total)
         if total <= count or count * count > 32 * total:
@@ -99,27 +115,43 @@ def draw_distinct(view: View, entries: np.ndarray, count: int, seed: int) -> np.
 
 @kernel
 def draw_weighted(
-    view: View, entries: np.ndarray, count: int, seed: int, sums: np.ndarray
-) -> np.ndarray:
-    """Each row comes out grouped by edge type."""
-    edges = np.empty((len(entries), count), np.int64)
-    partitions, _, runs, _, _, spans = view
-    state = mix(seed)
+    view: View,
+    entries: np.ndarray,
+    seed: int,
+    sums: np.ndarray,
+    edges: np.ndarray,
+    targets: np.ndarray,
+) -> None:
+    """Fill `edges`, each row grouped by edge type. `targets` is scratch, as long as a row."""
+    partitions, nodes, runs, _, _, spans = view = borrow(view)
+    entries, sums, edges, targets = borrow((entries, sums, edges, targets))
+    state = mix(np.uint64(seed))
     for item in range(len(entries)):
-        found = find_spans(view, entries[item], item)[0]
+        prefetch_runs(nodes, runs, entries, item)
+        _prefetch_sums(nodes, runs, sums, entries[min(item + AHEAD // 2, len(entries) - 1)])
+        found, row = find_spans(view, entries[item], item)[0], edges[item]
         total = weigh_spans(spans, found, runs, sums)
-        for draw in range(count):
-            if total == 0:
-                edges[item, draw] = NO_EDGE
-                continue
-            state += STEP + STEP
-            span = spans[
-                span_at(spans, found, fraction(mix(state - STEP)) * total) if found > 1 else 0
-            ]
-            edges[item, draw] = edge_by_weight(span, runs[span.run], sums, fraction(mix(state)))
-        if found > 1 and total > 0:
-            _group_by_type(partitions, edges[item])
-    return edges
+        if total == 0:
+            row[:] = NO_EDGE
+        elif found == 1:
+            state = draw_in_span(spans[0], runs[spans[0].run], sums, state, targets, row)
+        else:
+            for draw in range(len(row)):
+                state += STEP
+                span = spans[span_at(spans, found, fraction(mix(state)) * total)]
+                state = draw_in_span(
+                    span, runs[span.run], sums, state, targets, row[draw : draw + 1]
+                )
+            _group_by_type(partitions, row)
+
+
+@inline
+def _prefetch_sums(nodes: np.ndarray, runs: np.ndarray, sums: np.ndarray, entry: int) -> None:
+    if nodes[entry].runs < len(runs):
+        run = runs[nodes[entry].runs]
+        prefetch_item(sums, run.sums)
+        prefetch_item(sums, run.sums + run.count // 2)
+        prefetch_item(sums, run.sums + run.count)
 
 
 @kernel
@@ -139,6 +171,7 @@ def _group_by_type(partitions: np.ndarray, edges: np.ndarray) -> None:
 @kernel
 def take_latest(view: View, entries: np.ndarray, count: int) -> np.ndarray:
     """The most recently created live edges, latest first; of equal times, the last stored."""
+    view, entries = borrow(view), borrow(entries)
     edges = np.full((len(entries), count), NO_EDGE)
     partitions, nodes, runs, types, times, _ = view
     for item in range(len(entries) if count else 0):

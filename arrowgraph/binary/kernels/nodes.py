@@ -4,6 +4,7 @@ import numpy as np
 
 from arrowgraph._jit import inline, kernel
 from arrowgraph._random import mix
+from arrowgraph.binary.kernels.memory import borrow
 
 # A node owns the rows and runs from its own entry's up to the next entry's. The last two entries
 # are the unknown node, which owns none, and the end.
@@ -27,7 +28,7 @@ def _place(nodes: np.ndarray, table: np.ndarray, node: int) -> int:
     mask, unknown = len(table) - 1, len(nodes) - 2
     # Entries are in order of id. Where all ids are below the table's size, none need collide.
     small = nodes[0].id >= 0 and nodes[unknown - 1].id <= mask
-    place = (node if small else np.int64(mix(node))) & mask
+    place = (node if small else int(np.int64(mix(np.uint64(node))))) & mask
     while not small and table[place] != unknown and nodes[table[place]].id != node:
         place = (place + 1) & mask
     return place
@@ -41,6 +42,7 @@ def entry_of(nodes: np.ndarray, table: np.ndarray, node: int) -> int:
 
 @kernel
 def find_entries(nodes: np.ndarray, table: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    nodes, table = borrow((nodes, table))
     entries = np.empty(len(ids), np.int64)
     for item in range(len(ids)):
         entries[item] = entry_of(nodes, table, ids[item])

@@ -7,7 +7,15 @@ import numpy as np
 
 from arrowgraph._jit import inline, kernel
 from arrowgraph.binary.kernels.edges import NO_EDGE, ROW_BITS, first_slot_of
-from arrowgraph.binary.kernels.memory import copy_bytes, int32_at, int64_at
+from arrowgraph.binary.kernels.memory import (
+    AHEAD,
+    borrow,
+    copy_bytes,
+    int32_at,
+    int64_at,
+    prefetch,
+    prefetch_item,
+)
 
 # One partition's node or edge features: the address and the length of its index and of its data.
 STORE = np.dtype([("index", np.int64), ("slots", np.int64), ("data", np.int64), ("size", np.int64)])
@@ -17,6 +25,8 @@ ROW = np.dtype([("partition", np.int64), ("first", np.int64), ("count", np.int64
 
 # In place of a size, with the partition in place of the address.
 BAD_INDEX, BAD_ROW = -1, -2
+
+_PREFETCHED_BYTES = 512  # of a slot; the processor's own prefetcher takes over from there
 
 
 @inline
@@ -41,9 +51,16 @@ def node_slots(
 
     The last result says whether every offset was sound.
     """
+    stores, rows = borrow((stores, rows))
     addresses = np.zeros((len(entries), len(features)), np.int64)
     sizes, sound = np.zeros_like(addresses), True
     for item, entry in enumerate(entries):
+        if item + 2 * AHEAD < len(entries) and len(features):
+            prefetch_item(rows, nodes[entries[item + 2 * AHEAD]].rows)
+            soon = nodes[entries[item + AHEAD]].rows
+            if soon < len(rows):
+                store = stores[rows[soon]["partition"]]
+                prefetch(store["index"] + 8 * (rows[soon].first + features[0]))
         for column, feature in enumerate(features):
             for number in range(nodes[entry].rows, nodes[entry + 1].rows):
                 row = rows[number]
@@ -60,9 +77,13 @@ def node_slots(
 def edge_slots(
     stores: np.ndarray, partitions: np.ndarray, edges: np.ndarray, features: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, bool]:
+    stores, partitions = borrow((stores, partitions))
     addresses = np.zeros((len(edges), len(features)), np.int64)
     sizes, sound = np.zeros_like(addresses), True
     for item, edge in enumerate(edges):
+        soon = edges[min(item + AHEAD, len(edges) - 1)]
+        if soon != NO_EDGE:
+            prefetch(stores[soon >> ROW_BITS]["index"] + 8 * first_slot_of(partitions, soon))
         if edge == NO_EDGE or not stores[edge >> ROW_BITS].slots:
             continue
         partition = edge >> ROW_BITS
@@ -86,7 +107,7 @@ def pick_versions(addresses: np.ndarray, sizes: np.ndarray, times: np.ndarray) -
     """
     for item, column in np.ndindex(sizes.shape):
         slot, size = addresses[item, column], sizes[item, column]
-        count = np.int64(int32_at(slot)) if size >= 4 else 0
+        count = int32_at(slot) if size >= 4 else 0
         offsets, header = slot + 4 + 8 * count, 12 + 16 * count
         if count <= 0 or header > size or int64_at(offsets) != header:
             continue
@@ -97,7 +118,7 @@ def pick_versions(addresses: np.ndarray, sizes: np.ndarray, times: np.ndarray) -
             low, high = (middle + 1, high) if started else (low, middle)
         start, stop = int64_at(offsets + 8 * max(low - 1, 0)), int64_at(offsets + 8 * low)
         if not header <= start <= stop <= size:
-            return slot
+            return int(slot)
         addresses[item, column], sizes[item, column] = slot + start, stop - start
     return 0
 
@@ -109,7 +130,10 @@ def copy_padded(
     """Fill the bytes `out` with each slot, cut or padded with zeros to its column's width."""
     at = 0
     for item in range(len(sizes)):
+        soon = min(item + AHEAD, len(sizes) - 1)
         for column, width in enumerate(widths):
+            for line in range(0, min(width, _PREFETCHED_BYTES) + 63, 64):
+                prefetch(addresses[soon, column] + line)
             size = min(sizes[item, column], width)
             copy_bytes(np.int64(out.ctypes.data) + at, addresses[item, column], size)
             for byte in range(at + size, at + width):

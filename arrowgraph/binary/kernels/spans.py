@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrowgraph._jit import inline, kernel
+from arrowgraph._jit import inline
+from arrowgraph._random import STEP, fraction, mix
 from arrowgraph.binary.kernels.edges import EVEN, created_at, removed_at
+from arrowgraph.binary.kernels.memory import AHEAD, prefetch_item
 from arrowgraph.binary.layout import NEVER
 
 # A part of run number `run`. `below` is the summed count or weight of the spans before it.
@@ -60,7 +62,15 @@ def created_by(partitions: np.ndarray, run: np.record, time: int) -> int:
     return low + (created_at(partitions, run.first + low) <= time)
 
 
-@kernel
+@inline
+def prefetch_runs(nodes: np.ndarray, runs: np.ndarray, entries: np.ndarray, item: int) -> None:
+    if item + AHEAD < len(entries):
+        first = nodes[entries[item + AHEAD]].runs
+        prefetch_item(runs, first)
+        prefetch_item(runs, first + 1)
+
+
+@inline
 def find_spans(view: View, entry: int, item: int) -> tuple[int, int]:
     """Fill `view.spans` for a node at the time of `item`. Returns the spans' and edges' counts."""
     partitions, nodes, runs, types, times, spans = view
@@ -119,17 +129,33 @@ def weigh_spans(spans: np.ndarray, found: int, runs: np.ndarray, sums: np.ndarra
 
 
 @inline
-def edge_by_weight(span: np.record, run: np.record, sums: np.ndarray, share: float) -> int:
-    """The edge that lies at `share`, in [0, 1), of the span's weight."""
+def draw_in_span(
+    span: np.record,
+    run: np.record,
+    sums: np.ndarray,
+    state: np.uint64,
+    targets: np.ndarray,
+    edges: np.ndarray,
+) -> np.uint64:
+    """Fill `edges` with draws by weight, and return the next random state. `targets` is scratch."""
+    first, left = span.first, span.count
     if run.sums == EVEN:
-        return span.first + int(share * span.count)
-    start = run.sums + span.first - run.first
-    low, left = np.uint64(start), np.uint64(span.count)
-    target = sums[low] + share * (sums[low + left] - sums[low])
-    if target >= sums[low + left]:  # rounded up, which could reach an edge of no weight
-        target = sums[low]
-    while left > np.uint64(1):
-        half = left >> np.uint64(1)
-        low += half * np.uint64(sums[low + half] <= target)
+        for draw in range(len(edges)):
+            state += STEP
+            edges[draw] = first + int(fraction(mix(state)) * left)
+        return state
+    start = run.sums + first - run.first
+    least, most = sums[start], sums[start + left]
+    for draw in range(len(edges)):
+        state += STEP
+        target = least + fraction(mix(state)) * (most - least)
+        # Rounded up to `most`, it could reach an edge of no weight.
+        targets[draw], edges[draw] = target if target < most else least, first
+    # The binary searches advance in step, so that they wait for memory together.
+    while left > 1:
+        half = left >> 1
+        for draw in range(len(edges)):
+            passed = sums[np.uint64(edges[draw] + start - first + half)] <= targets[draw]
+            edges[draw] += half * passed
         left -= half
-    return span.first + np.int64(low) - start
+    return state

@@ -7,10 +7,11 @@ import numpy as np
 from arrowgraph._jit import kernel
 from arrowgraph._random import STEP, fraction, mix
 from arrowgraph.binary.kernels.edges import NO_EDGE, dst_of, edge_to, sampling_weight_of
+from arrowgraph.binary.kernels.memory import borrow
 from arrowgraph.binary.kernels.nodes import entry_of
 from arrowgraph.binary.kernels.spans import (
     View,
-    edge_by_weight,
+    draw_in_span,
     find_spans,
     is_chosen,
     is_live,
@@ -19,6 +20,11 @@ from arrowgraph.binary.kernels.spans import (
 )
 
 _ATTEMPTS = 32  # rejected steps, after which a walk weighs every edge
+
+
+@kernel
+def _spans_of(view: View, table: np.ndarray, node: int, item: int) -> tuple[int, int]:
+    return find_spans(view, entry_of(view.nodes, table, node), item)
 
 
 @kernel
@@ -32,6 +38,7 @@ def rank_pages(
     scores: np.ndarray,
 ) -> None:
     """Begin each row of `ids` and `scores` with its start's best nodes, in ascending score."""
+    view, table = borrow(view), borrow(table)
     for item, start in enumerate(starts):
         ranked = _push(view, table, start, item, alpha, eps)
         heapq.heapify(ranked)
@@ -46,16 +53,16 @@ def _push(
     view: View, table: np.ndarray, start: int, item: int, alpha: float, eps: float
 ) -> list[tuple[float, int]]:
     """The score and the id of each node that gets pushed."""
-    partitions, nodes, _, _, _, spans = view
+    partitions, spans = view.partitions, view.spans
     places = {start: 0}
     ids, scores, residuals, queued = [start], [0.0], [alpha], [True]
-    degrees = [find_spans(view, entry_of(nodes, table, start), item)[1]]
+    degrees = [_spans_of(view, table, start, item)[1]]
     stack = [0]
     while stack:
         place = stack.pop()
         residual, residuals[place], queued[place] = residuals[place], 0.0, False
         scores[place] += residual
-        found, degree = find_spans(view, entry_of(nodes, table, ids[place]), item)
+        found, degree = _spans_of(view, table, ids[place], item)
         # Listed first, because finding a neighbour's degree reuses the spans.
         neighbors = [
             dst_of(partitions, spans[number].first + step)
@@ -69,7 +76,7 @@ def _push(
                 scores.append(0.0)
                 residuals.append(0.0)
                 queued.append(False)
-                degrees.append(find_spans(view, entry_of(nodes, table, neighbor), item)[1])
+                degrees.append(_spans_of(view, table, neighbor, item)[1])
             residuals[other] += (1 - alpha) * residual / degree
             if not queued[other] and residuals[other] >= alpha * eps * degrees[other]:
                 queued[other] = True
@@ -91,26 +98,28 @@ def walk(
     `biases`, at most 1, scale the weight of a step back, to a neighbour of the previous node, and
     further away. A step is drawn by weight alone and accepted with its bias.
     """
-    partitions, nodes, runs, _, _, spans = view
-    state = mix(seed)
+    view, table, sums = borrow(view), borrow(table), borrow(sums)
+    partitions, runs, spans = view.partitions, view.runs, view.spans
+    drawn, target, state = np.empty(1, np.int64), np.empty(1), mix(np.uint64(seed))
     for item in range(len(walks)):
         for step in range(1, walks.shape[1]):
-            found = find_spans(view, entry_of(nodes, table, walks[item, step - 1]), item)[0]
+            found = _spans_of(view, table, walks[item, step - 1], item)[0]
             total = weigh_spans(spans, found, runs, sums)
             if total == 0:
                 break
             previous = walks[item, max(step - 2, 0)]
             for _ in range(_ATTEMPTS):
-                state += np.uint64(3) * STEP
-                span = spans[span_at(spans, found, fraction(mix(state - STEP)) * total)]
-                edge = edge_by_weight(span, runs[span.run], sums, fraction(mix(state)))
-                chance, dst = fraction(mix(state + STEP)), dst_of(partitions, edge)
+                state += STEP
+                span = spans[span_at(spans, found, fraction(mix(state)) * total)]
+                state = draw_in_span(span, runs[span.run], sums, state, target, drawn) + STEP
+                edge = drawn[0]
+                chance, dst = fraction(mix(state)), dst_of(partitions, edge)
                 if step == 1 or chance < min(biases):
                     break
                 if chance < _bias(view, table, item, previous, dst, biases):
                     break
             else:
-                state += np.uint64(3) * STEP
+                state += STEP
                 edge = _exact_step(view, table, item, previous, found, biases, fraction(mix(state)))
             if edge == NO_EDGE:
                 break
