@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -26,20 +26,20 @@ _LONG_RUN = 100
 _INTEGER_LIMITS = [str(2**63 - 1), str(-(2**63)), str(2**64 - 1)]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Reading:
     """One way to read a column. `drop` has the characters that only group digits."""
 
-    type: pa.DataType
+    type: pa.DataType = field(compare=False)
     pattern: str
     decimal: str | None = None
     drop: str = ""
 
     @property
     def noun(self) -> str:
-        if self is LIST:
+        if self == LIST:
             return "a list of numbers"
-        if self is BOOL:
+        if self == BOOL:
             return "true or false"
         return "a number with a decimal comma" if self.decimal == "," else "a number"
 
@@ -79,6 +79,7 @@ class ColumnType:
         }
         self._has_values, self._values = False, 0
         self._is_plain = True  # Arrow's cast reads every cell as it stands
+        self._has_integers = False
         self._example = ""
 
     @property
@@ -100,6 +101,7 @@ class ColumnType:
                 continue
             self._is_plain &= shape.isascii() and not shape.startswith("+")
             fitting = _readings_of(shape, self._numeric)
+            self._has_integers |= INT in fitting
             if self._numeric:
                 for reading in self._misses.keys() - fitting:
                     self._misses[reading] += count
@@ -113,26 +115,27 @@ class ColumnType:
         self._values += len(cells) - cells.null_count
         if has_strings and not self._numeric:
             self._misses = {}
-        if not self._example and self._is_ambiguous():
-            self._example = cells.filter(pc.match_substring(cells, ","))[0].as_py()
+        if not self._example and (pattern := self._doubtful_pattern()):
+            doubtful = cells.filter(pc.match_substring_regex(cells, pattern))
+            self._example = doubtful[0].as_py() if len(doubtful) else ""
         return None
 
     def settle(self, origin: str) -> Reading:
         if self.is_text or not self._has_values:
             return POINT if self._numeric else TEXT
-        if not self._is_ambiguous():
+        if not (self._example and self._doubtful_pattern()):
             return min(self._misses, key=self._misses.__getitem__)
         if not self._numeric:
             return TEXT
         raise InputError(
-            f"{origin}: in column {self._name!r}, the comma of {self._example!r} may mark decimals "
+            f"{origin}: in column {self._name!r}, the mark in {self._example!r} may set off decimals "
             "or thousands. Say which the decimal mark is, with decimal=',' or decimal='.'."
         )
 
     def convert(self, cells: pa.StringArray, reading: Reading) -> tuple[pa.Array, np.ndarray]:
         """The values, and the positions of the cells that do not fit, which become null."""
         bad = np.empty(0, np.int64)
-        if reading is TEXT:
+        if reading == TEXT:
             return cells, bad
         if self._misses.get(reading):
             bad = self.misfits(cells, reading)
@@ -152,13 +155,18 @@ class ColumnType:
         ]
         return pc.indices_nonzero(pa.array(unfit, pa.bool_()).take(shapes.indices)).to_numpy()
 
-    def _is_ambiguous(self) -> bool:
-        """Whether `1,234` is all there is to go by."""
+    def _doubtful_pattern(self) -> str | None:
+        """What marks a cell as one of two numbers, for as long as no other cell tells which."""
         if self._decimal or not self._misses:
-            return False
+            return None
         fewest = min(self._misses.values())
         best = {each for each, misses in self._misses.items() if misses == fewest}
-        return {POINT_GROUPED, COMMA} <= best and POINT not in best
+        if {POINT_GROUPED, COMMA} <= best and POINT not in best:
+            return ","
+        # Whoever writes 7 without decimals would write 1.2 and not 1.200.
+        if {POINT, COMMA_GROUPED} <= best and COMMA not in best and self._has_integers:
+            return r"\.\d\d0$"
+        return None
 
 
 def tidy(cells: pa.StringArray) -> pa.StringArray:
@@ -217,7 +225,7 @@ def _telling_shapes(cells: pa.StringArray) -> pa.StringArray:
 
 
 def _cast(cells: pa.StringArray, reading: Reading) -> pa.Array:
-    if reading is LIST:
+    if reading == LIST:
         inner = pc.ascii_trim(pc.replace_substring(cells, ",", " "), "[] \t\n")
         items = pc.ascii_split_whitespace(inner).cast(pa.list_(pa.string()))
         return pc.if_else(pc.equal(inner, ""), pa.scalar([], items.type), items).cast(LIST.type)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +47,12 @@ class _ColumnarSource:
                 for table, rows in in_chunks(batches, schema, self._options.chunk_bytes):
                     share = int(rows[-1]) / total if total else 0
                     yield Chunk(table, str(path), rows, progress=(done + share) / len(self.files))
+
+    def split(self, wanted: Wanted) -> list[Self]:
+        parts = [copy(self) for _ in self.files]
+        for part, path, schema in zip(parts, self.files, self._schemas, strict=True):
+            part.files, part.name, part._schemas = [path], str(path), [schema]
+        return parts
 
     def _stored_schema(self, path: Path) -> pa.Schema:
         raise NotImplementedError

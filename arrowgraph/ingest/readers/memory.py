@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgraph.exceptions import ArgumentTypeError, InputError, UsageError
-from arrowgraph.ingest.readers.base import Chunk, ReadOptions, Wanted
+from arrowgraph.ingest.readers.base import Chunk, ReadOptions, Source, Wanted
 from arrowgraph.ingest.readers.columnar import in_chunks, tidy_schema, wanted_places
 from arrowgraph.ingest.readers.names import Spellings
 
@@ -54,6 +54,9 @@ class MemorySource:
         for table, rows in self._cut(self._open()) if self._open else self._once():
             progress = int(rows[-1]) / self._rows if self._rows else None
             yield Chunk(table.select(places), self.name, rows, progress=progress)
+
+    def split(self, wanted: Wanted) -> Sequence[Source]:
+        return []
 
     def _cut(self, reader: pa.RecordBatchReader) -> Iterator[tuple[pa.Table, np.ndarray]]:
         return in_chunks(reader, self.schema, self._chunk_bytes)

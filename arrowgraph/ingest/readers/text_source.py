@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,9 @@ from arrowgraph.ingest.readers.columnar import wanted_places
 from arrowgraph.ingest.readers.files import is_compressed
 from arrowgraph.ingest.readers.leaves import Leaf, leaves_of, with_leaves
 from arrowgraph.ingest.readers.names import merged_schema
+from arrowgraph.ingest.readers.shapes import text_buffers
+
+Form = TypeVar("Form")
 
 _SCHEMA_BYTES = 1 << 16
 # Text grows by an offset a cell, and is held beside its parsed form.
@@ -28,23 +33,26 @@ class _Settled:
     notice: str | None
 
 
-class TextSource:
-    """A subclass gives tables whose leaves are all strings, and this class types them."""
+class TextSource(Generic[Form]):
+    """A subclass gives tables whose leaves are all strings, and this class types them.
+
+    `forms` has what the subclass found out about each file.
+    """
 
     named = True
     columns_come_late = False
 
-    def __init__(self, files: Sequence[Path], options: ReadOptions, decimal: str | None) -> None:
-        self.files, self.name, self._options = files, str(files[0]), options
+    def __init__(self, forms: dict[Path, Form], options: ReadOptions, decimal: str | None) -> None:
+        self.files: Sequence[Path] = list(forms)
+        self.name, self._forms, self._options = str(self.files[0]), forms, options
         self.decimal, self._known_decimal = decimal or ".", decimal
         self._block_bytes = max(options.chunk_bytes // _CHUNK_TO_BLOCK, 1)
         self._settled: dict[tuple[str, bool], _Settled] = {}
-        self._told: set[str] = set()
         if self.columns_come_late:
             text, settled = self._survey(self._all_chunks(Wanted()), Wanted())
             self._settled = {(path, False): each for path, each in settled.items()}
         else:
-            text, settled = self._survey(map(self._first_chunk, files), Wanted())
+            text, settled = self._survey(map(self._first_chunk, forms), Wanted())
         self._text = text.empty_table()
 
         def typed(leaf: Leaf) -> pa.Array:
@@ -66,19 +74,21 @@ class TextSource:
         return False
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
-        notify = wanted.notify
-
-        def notify_once(notice: str) -> None:
-            if notice not in self._told:
-                self._told.add(notice)
-                notify(notice)
-
-        # A look at some columns comes before the reading proper, and hears no notices.
-        wanted = replace(wanted, notify=notify_once if wanted.only is None else notify)
         self._settle(wanted)
         for chunk in self._all_chunks(wanted):
             if len(chunk.table) or chunk.rejects:
                 yield self._typed(chunk, wanted)
+
+    def split(self, wanted: Wanted) -> list[Self]:
+        self._settle(wanted)
+        told = {key: replace(each, notice=None) for key, each in self._settled.items()}
+        return [self._part(path, told) for path in self.files]
+
+    def _part(self, path: Path, settled: dict[tuple[str, bool], _Settled]) -> Self:
+        part = copy(self)
+        part.files, part.name, part._settled = [path], str(path), settled
+        part._forms = {path: self._forms[path]}
+        return part
 
     def _all_chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         for done, path in enumerate(self.files):
@@ -99,7 +109,8 @@ class TextSource:
         leaves = leaves_of(self._text.select(wanted_places(self._text.schema, wanted)))
         paths = [leaf.path for leaf in leaves if leaf.cells.type != pa.null()]
         if any(self._is_open(path, wanted) for path in paths):
-            for path, found in self._survey(self._all_chunks(wanted), wanted)[1].items():
+            chunks = self._all_chunks(replace(wanted, notify=lambda notice: None))
+            for path, found in self._survey(chunks, wanted)[1].items():
                 self._settled[path, _within(path, wanted.numeric)] = found
         for path in paths:
             if (settled := self._outcome(path, wanted)) and settled.notice:
@@ -109,7 +120,7 @@ class TextSource:
         if _within(path, wanted.verbatim):
             return None
         lossless = self._settled.get((path, False))
-        if _within(path, wanted.numeric) and not (lossless and lossless.reading is not TEXT):
+        if _within(path, wanted.numeric) and not (lossless and lossless.reading != TEXT):
             return self._settled.get((path, True))
         return lossless
 
@@ -158,7 +169,13 @@ class TextSource:
 
         def typed(leaf: Leaf) -> pa.Array:
             if _within(leaf.path, wanted.verbatim):
-                return self._cells(leaf)
+                cells = self._cells(leaf)
+                if _has_loose_accents(cells):
+                    wanted.notify(
+                        f"Column {leaf.path!r} of {chunk.origin} has accents as separate "
+                        "characters (Unicode NFD). Such a key differs from the same word in NFC."
+                    )
+                return cells
             if (
                 settled := self._outcome(leaf.path, wanted)
             ) is None or leaf.cells.type == pa.null():
@@ -179,6 +196,10 @@ class TextSource:
         return replace(
             chunk, table=table.filter(kept), rows=chunk.rows[kept], rejects=sorted(rejects)
         )
+
+
+def _has_loose_accents(cells: pa.StringArray) -> bool:
+    return bool((text_buffers(cells)[1] == 0xCC).any())  # starts U+0300 to U+033F
 
 
 def _within(path: str, names: Collection[str]) -> bool:

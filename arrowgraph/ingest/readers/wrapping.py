@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -33,27 +34,27 @@ class Copies:
             self._folder = Path(tempfile.mkdtemp(prefix="arrowgraph-"))
             weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         original = self.original(path)
-        copy = self._folder / f"{len(self.originals)}-{original.name}"
-        self.originals[str(copy)] = original
+        target = self._folder / f"{len(self.originals)}-{original.name}"
+        self.originals[str(target)] = original
         try:
             with (
                 open_bytes(path) if decompress else open(path, "rb") as data,
-                copy.open("wb") as to,
+                target.open("wb") as to,
             ):
                 shutil.copyfileobj(data, to)
         except OSError as error:
             raise WriteError(
                 f"Cannot copy {original} to {self._folder}: {error}. TMPDIR chooses the folder."
             ) from error
-        return copy
+        return target
 
     def original(self, path: Path | str) -> Path:
         return self.originals.get(str(path), Path(path))
 
     def reword(self, message: str) -> str:
         """A message with the user's own paths in place of the copies."""
-        for copy, original in self.originals.items():
-            message = message.replace(copy, str(original))
+        for target, original in self.originals.items():
+            message = message.replace(target, str(original))
         return message
 
     def reword_error(self, error: ArrowGraphError) -> None:
@@ -70,6 +71,7 @@ class FileSource:
         self, inner: Source, files: Sequence[Path], copies: Copies, roots: Sequence[Path]
     ) -> None:
         self._inner, self._copies = inner, copies
+        self._is_part = False  # a part's partition values have their types already
         self.files, self.named, self.decimal = files, inner.named, inner.decimal
         paths = [copies.original(path) for path in files]
         others = len(paths) - 1
@@ -99,10 +101,23 @@ class FileSource:
             self._copies.reword_error(error)
             raise
 
+    def split(self, wanted: Wanted) -> Sequence[Source]:
+        if self._copies.originals:  # they are on this machine only
+            return []
+        partitions, parts = self._typed_partitions(wanted), []
+        for inner in self._inner.split(wanted):
+            part, (path,) = copy(self), inner.files
+            part._inner, part.files, part.name, part._places = inner, [path], str(path), {path: 0}
+            place = [self._places[path]]
+            part._partitions = {key: values.take(place) for key, values in partitions.items()}
+            part._is_part = True
+            parts.append(part)
+        return parts
+
     def _typed_partitions(self, wanted: Wanted) -> dict[str, pa.Array]:
         typed = dict(self._partitions)
         for key, cells in self._partitions.items():
-            if key not in wanted.verbatim:
+            if key not in wanted.verbatim and not self._is_part:
                 column = ColumnType(key, key in wanted.numeric, ".", only_decimal=True)
                 column.add(cells)
                 typed[key], bad = column.convert(cells, column.settle(self.name))

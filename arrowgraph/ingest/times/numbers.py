@@ -17,12 +17,14 @@ class NumberSpelling:
     """Integers, decimals and scientific notation."""
 
     format = None
+    description = "a number"
 
     def __init__(self, decimal: str) -> None:
-        self.description = "a number with a decimal comma" if decimal == "," else "a number"
-        point = re.escape(decimal)
+        # The other mark is read as a decimal mark too, unless it may group thousands.
+        grouped = rf"[+-]?\d{{1,3}}[{'.' if decimal == ',' else ','}]\d{{3}}$"
         self.pattern = re.compile(
-            rf"(?P<sign>[+-]?)(?={point}?\d)(?P<whole>\d{{0,60}})(?:{point}(?P<part>\d{{0,60}}))?"
+            rf"(?!{grouped})(?P<sign>[+-]?)(?=[.,]?\d)(?P<whole>\d{{0,60}})"
+            r"(?:[.,](?P<part>\d{0,60}))?"
             r"(?:[eE](?P<direction>[+-]?)(?P<exponent>\d{1,4}))?".encode()
         )
 

@@ -102,7 +102,8 @@ def _plausible(name: str, values: pa.StringArray, decimal: str) -> list[_Rival]:
     others = [shape for shape in shapes if not number.pattern.fullmatch(shape)]
     spellings: list[Spelling] = [number] if len(others) < len(shapes) else []
     if others:
-        dates = map(DateSpelling, _FORMATS)
+        iso = DateSpelling(ISO)  # spares most columns the compiling of the others
+        dates = [iso] if all(map(iso.pattern.fullmatch, others)) else map(DateSpelling, _FORMATS)
         spellings += [date for date in dates if any(map(date.pattern.fullmatch, others))]
     if not spellings:
         raise InputError(

@@ -97,6 +97,21 @@ def test_a_comma_that_may_group_thousands_asks_for_the_option(column):
     assert column(["5", "1,234"], numeric=["x"], decimal=".").columns["x"] == [5, 1234]
 
 
+def test_so_does_a_point_beside_bare_integers(column):
+    with pytest.raises(InputError, match="'1.200'.*decimal=','"):
+        column(["7", "1.200"], numeric=["x"])
+    assert column(["7", "1.200"], numeric=["x"], decimal=",").columns["x"] == [7, 1200]
+    for cells in (["7.000", "1.200"], ["7", "1.125"], ["7", "1.200", "0.5"]):
+        assert column(cells, numeric=["x"]).columns["x"] == list(map(float, cells))
+
+
+def test_keys_with_loose_accents_are_kept_aloud(column):
+    cells = ["Jos\u00e9", "Jose\u0301"]
+    result = column(cells, verbatim=["x"])
+    assert result.columns["x"] == cells and "NFD" in result.notices[0]
+    assert not column(cells[:1], verbatim=["x"]).notices
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_random_numbers_come_back_exactly(column, seed):
     rng = random.Random(seed)

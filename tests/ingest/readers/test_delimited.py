@@ -257,6 +257,25 @@ def test_random_tables_read_as_the_csv_module_wrote_them(parse, monkeypatch, see
 
 
 @pytest.mark.parametrize("seed", range(4))
+def test_random_spacing_reads_as_split_does(parse, seed):
+    rng = random.Random(seed)
+
+    def blanks(least):
+        return "".join(rng.choices(" \t", k=rng.randrange(least, 3)))
+
+    lines = [
+        blanks(0) + blanks(1).join(str(rng.randrange(99)) for _ in range(width)) + blanks(0)
+        for width in rng.choices([3, 0, 2], [100, 1, 1], k=300)
+    ]
+    result = parse("1 2 3\n" + "\n".join(lines), chunk_bytes=2000)
+    rows = dict(enumerate([(1, 2, 3), *(tuple(map(int, line.split())) for line in lines)], 1))
+    assert dict(zip(result.lines, result.rows, strict=True)) == {
+        line: row for line, row in rows.items() if len(row) == 3
+    }
+    assert list(result.rejects) == [line for line, row in rows.items() if len(row) == 2]
+
+
+@pytest.mark.parametrize("seed", range(4))
 def test_damaged_text_ends_in_rows_or_in_our_errors(parse, seed):
     rng, outcomes = random.Random(seed), set()
     for _ in range(40):

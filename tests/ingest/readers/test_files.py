@@ -2,8 +2,10 @@ import bz2
 import gc
 import gzip
 import io
+import json
 import lzma
 import os
+import pickle
 import threading
 import zipfile
 
@@ -13,7 +15,7 @@ import pytest
 
 from arrowgraph.exceptions import InputError, NotFoundError
 from arrowgraph.ingest.readers import open_source
-from arrowgraph.ingest.readers.base import ReadOptions
+from arrowgraph.ingest.readers.base import ReadOptions, Wanted
 from arrowgraph.ingest.readers.files import expand
 from arrowgraph.ingest.readers.lines import read_lines
 from tests.ingest.readers.reading import read, write
@@ -95,6 +97,7 @@ def test_a_pipe_is_read_through_a_copy(tmp_path, form):
     result = read(pipe)
     writer.join()
     assert (result.table, result.chunks[0].origin) == (TABLE, str(pipe))
+    assert result.source.split(Wanted()) == []
     (copy,) = result.source.files
     del result
     gc.collect()
@@ -126,6 +129,27 @@ def test_partition_folders_are_columns(tmp_path):
         assert result.chunks[-1].progress == 1
     assert read(root, verbatim=["day"]).columns["day"][0] == "2"
     assert open_source(root, ReadOptions(), without=[empty, *paths[:2]]).files == paths[2:]
+
+
+@pytest.mark.parametrize("form", ["csv", "json", "parquet"])
+def test_pickled_parts_give_the_chunks_of_the_whole(tmp_path, form):
+    for number in range(40):
+        last = number == 39
+        row = {"SRC" if last else "src": "007", "w": 0.5 if last else 1, "n": "x" if last else "1"}
+        path = write(tmp_path / f"day={'late' if last else number}" / "part", b"")
+        if form == "parquet":
+            pq.write_table(pa.Table.from_pylist([row]), path)
+        elif form == "json":
+            write(path, json.dumps(row))
+        else:
+            write(path, "{},{},{}\n{},{},{}\n".format(*row, *row.values()))
+    wanted = Wanted(verbatim=["src"], numeric=["w"])
+    parts = [pickle.dumps(part) for part in open_source(tmp_path, ReadOptions()).split(wanted)]
+    chunks = [chunk for part in parts for chunk in pickle.loads(part).chunks(wanted)]
+    whole = open_source(tmp_path, ReadOptions()).chunks(wanted)
+    assert [(c.table, c.origin) for c in chunks] == [(c.table, c.origin) for c in whole]
+    assert (len(parts), chunks[0].table["day"].to_pylist()) == (40, ["0"])
+    assert b"day=17" not in parts[0]
 
 
 def test_one_source_has_one_format(tmp_path):

@@ -188,7 +188,9 @@ def test_arrow_types():
 def test_numbers_take_the_given_unit():
     assert (detected(["5"]).unit, detected(["5"]).is_calendar) == (TimeDeltaDG("r"), False)
     assert detected([5], unit=TimeDeltaDG("h")).unit == TimeDeltaDG("h")
-    assert parse(["1,25"], decimal=",") == [1.25]
+    assert parse(["1,25", "1,250", "1.25"], decimal=",") == [1.25] * 3
+    assert "not a number" in parse(["1", "1.250"], decimal=",")[1]
+    assert "not a number" in parse(["1", "1,250"])[1]
 
 
 @pytest.mark.parametrize("seed", range(3))

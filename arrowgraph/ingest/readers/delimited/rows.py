@@ -50,10 +50,10 @@ def regular_rows(block: Block, layout: Layout) -> TextRows | None:
     """The fast way, for a block in which every line is a full row; None for any other."""
     data, delimiter = block.data, layout.grammar.delimiter
     runs = delimiter == WHITESPACE
-    if runs and b"\t" in data:
-        if b'"' in data:
-            return None
-        data = data.replace(b"\t", b" ")
+    if runs and b'"' not in data:
+        data = _single_spaced(data)
+    elif runs and b"\t" in data:
+        return None
     if not layout.grammar.is_regular(data):
         return None
     names = [str(place) for place in range(layout.width + layout.padding)]
@@ -110,6 +110,16 @@ def any_rows(records: Records, layout: Layout, rejects: Rejects) -> TextRows:
     kept = fits & ~is_empty
     columns = [cells.take(starts[kept] + place) for place in range(layout.width)]
     return TextRows(columns, records.lines[kept], sorted(rejects))
+
+
+def _single_spaced(data: bytes) -> bytes:
+    """With one space between fields, and none at the ends of a line."""
+    text = np.frombuffer(data.replace(b"\t", b" "), np.uint8)
+    is_space = text == ord(" ")
+    spare = is_space & np.roll(is_space | (text == ord("\n")), -1)
+    text = text[~spare] if spare.any() else text
+    leading = (text == ord(" ")) & np.roll(text == ord("\n"), 1)
+    return (text[~leading] if leading.any() else text).tobytes()
 
 
 def _excerpt(text: bytes) -> str:

@@ -24,13 +24,13 @@ class _File:
     names: list[str]
 
 
-class DelimitedSource(TextSource):
+class DelimitedSource(TextSource[_File]):
     """Each file has its own layout. One with no header takes the names of the file before it."""
 
     def __init__(
         self, files: Sequence[Path], options: ReadOptions, mentioned: Collection[str] = ()
     ) -> None:
-        self._files: dict[Path, _File] = {}
+        found: dict[Path, _File] = {}
         spellings, previous = Spellings(), None
         for path in files:
             if previous is None:
@@ -40,18 +40,18 @@ class DelimitedSource(TextSource):
                 layout = find_layout(path, options, known, undecided=False)
             if layout is not None:
                 names = spellings.align(_names(layout, previous, options, str(path)))
-                self._files[path] = previous = _File(layout, names)
-        if not self._files:
+                found[path] = previous = _File(layout, names)
+        if not found:
             raise InputError(f"{files[0]} has no rows.")
-        layouts = [file.layout for file in self._files.values()]
+        layouts = [file.layout for file in found.values()]
         self.named = options.names is not None or layouts[0].header is not None
         decimal = next((layout.decimal for layout in layouts if layout.decimal), None)
-        super().__init__(list(self._files), options, decimal)
+        super().__init__(found, options, decimal)
 
     def _text_chunks(
         self, path: Path, block_bytes: int, notify: Callable[[str], None]
     ) -> Iterator[Chunk]:
-        layout, names = self._files[path].layout, self._files[path].names
+        layout, names = self._forms[path].layout, self._forms[path].names
         for notice in layout.notices:
             notify(notice)
         blocks = read_blocks(path, str(path), self._options.encoding, block_bytes, notify)

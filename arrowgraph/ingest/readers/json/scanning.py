@@ -84,6 +84,8 @@ class Scan:
         places = np.flatnonzero(inserted != 0)
         text = self.bytes.copy()
         commas = np.flatnonzero(self._kinds == _COMMA)
+        following = np.searchsorted(commas, np.append(0, self.closings(0)))
+        commas = commas[following[following < len(commas)]]
         text[commas[self.depth_at(commas) == 0]] = ord(" ")
         moved = places + np.arange(len(places))
         is_old = np.ones(len(text) + len(places), bool)

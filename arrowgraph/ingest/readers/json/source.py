@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from arrowgraph.exceptions import ArgumentError, InputError
 from arrowgraph.ingest.readers.base import Chunk, ReadOptions
 from arrowgraph.ingest.readers.cells import tidy
-from arrowgraph.ingest.readers.json.documents import document_blocks, find_document
+from arrowgraph.ingest.readers.json.documents import Document, document_blocks, find_document
 from arrowgraph.ingest.readers.json.records import Parsed, RecordParser
 from arrowgraph.ingest.readers.json.scanning import STRING_MARK
 from arrowgraph.ingest.readers.leaves import Leaf
@@ -21,23 +21,23 @@ from arrowgraph.ingest.readers.names import Spellings, given_names, unique_names
 from arrowgraph.ingest.readers.text_source import TextSource
 
 
-class JsonSource(TextSource):
+class JsonSource(TextSource[Document | None]):
     """Opening one reads all of it, as any record may bring a new column."""
 
     columns_come_late = True
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
-        self._documents = {path: find_document(path, options.encoding) for path in files}
+        documents = {path: find_document(path, options.encoding) for path in files}
         self._spellings = Spellings()
         self._first_reject: str | None = None
-        super().__init__(files, options, options.decimal or ".")
+        super().__init__(documents, options, options.decimal or ".")
         if not self.schema:
             raise InputError(self._first_reject or f"{self.name} has no records.")
 
     def _text_chunks(
         self, path: Path, block_bytes: int, notify: Callable[[str], None]
     ) -> Iterator[Chunk]:
-        origin, document, encoding = str(path), self._documents[path], self._options.encoding
+        origin, document, encoding = str(path), self._forms[path], self._options.encoding
         if document is None:
             blocks = read_blocks(path, origin, encoding, block_bytes, notify)
         else:
