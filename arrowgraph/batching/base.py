@@ -22,6 +22,7 @@ class BatchBase(Rows, Generic[Item_co]):
     # Not in `__dict__`, which is for the fields.
     __slots__ = ("__dict__", "__weakref__", "_item_type")
     _item_type: Any
+    __orig_class__ = Batchable.__orig_class__
 
     def item_type(self) -> type[Item_co]:
         return self._item_type

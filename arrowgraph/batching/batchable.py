@@ -34,6 +34,8 @@ class Batchable:
 
     # False where a base's constructor does work that a generated one would skip.
     _generates_constructor: ClassVar[bool] = True
+    # Refuses the attribute that calling `Class[T](...)` would leave, which would count as a field.
+    __orig_class__ = property()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

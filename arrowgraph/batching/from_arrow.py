@@ -151,14 +151,20 @@ class Converter:
         if array.dictionary.null_count:
             codes = pc.if_else(array.dictionary.is_valid().take(codes), codes, None)
         fill = self._fills.needed(path, codes) if codes.null_count else self._fills.given(path)
-        is_code = isinstance(fill, int) and not types.is_integer(array.type.value_type)
-        if codes.null_count and not is_code:
-            exact_scalar(path, fill, array.type.value_type)
-        # A new category is added to every batch, so that all have the same number of classes.
-        if isinstance(fill, type(next(iter(categories), fill))) and fill not in (None, *categories):
-            categories = (*categories, fill)
+        kind = array.type.value_type
+        is_code = isinstance(fill, int) and not (types.is_integer(kind) or types.is_floating(kind))
+        if fill is not None and not is_code:
+            try:
+                name = exact_scalar(path, fill, kind).as_py()
+            except ArgumentError:
+                if codes.null_count:
+                    raise
+            else:
+                # A new category is added even without nulls, so that all batches have the same.
+                categories = categories if name in categories else (*categories, name)
+                fill = categories.index(name)
         if codes.null_count:
-            codes = codes.fill_null(fill if is_code else categories.index(fill))
+            codes = codes.fill_null(fill)
         tensor = tensor_of(codes, self._copy)
         return (
             tensor if wanted.is_a(int) else CategoricalTensor(tensor, len(categories), categories)

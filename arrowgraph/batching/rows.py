@@ -113,7 +113,9 @@ def take(value: Any, selection: Selection) -> Any:
     if isinstance(selection, slice) or isinstance(value, np.ndarray):
         return value[selection]
     if isinstance(value, Tensor):
-        return value[torch.from_numpy(selection)]
+        index = torch.from_numpy(selection)
+        is_sparse = value.layout is not torch.strided
+        return value.index_select(0, index.to(value.device)) if is_sparse else value[index]
     return [value[position] for position in selection.tolist()]
 
 

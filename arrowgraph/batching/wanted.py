@@ -54,20 +54,21 @@ def wanted_fields(cls: type) -> dict[str, Wanted]:
 def _evaluated(cls: type, name: str, annotation: Any) -> Any:
     owner = next(base for base in cls.__mro__ if name in getattr(base, "__annotations__", ()))
     holder = types.SimpleNamespace(__annotations__={name: annotation})
+    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
     try:
-        module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
-        return typing.get_type_hints(holder, module, {owner.__name__: owner})[name]
-    except (NameError, TypeError):  # a name local to a function, or imported only for type checks
-        return _batchable_named(annotation, owner)
+        return typing.get_type_hints(holder, module, _classes_beside(owner))[name]
+    except (NameError, TypeError):  # such as a name that is imported only for type checks
+        return object
 
 
-def _batchable_named(annotation: Any, owner: type) -> Any:
-    """The latest class of that name in the scope that defined `owner`."""
+def _classes_beside(owner: type) -> dict[str, type]:
+    """The `Batchable`s of the function or class that defined `owner`, which its module lacks."""
     scope = owner.__qualname__.removesuffix(owner.__name__)
-    found, pending = object, [Batchable]
+    found: dict[str, type] = {}
+    pending: list[type] = [Batchable] if scope else []
     while pending:
         each = pending.pop(0)
-        if (each.__module__, each.__qualname__) == (owner.__module__, f"{scope}{annotation}"):
-            found = each
+        if (each.__module__, each.__qualname__) == (owner.__module__, scope + each.__name__):
+            found[each.__name__] = each
         pending.extend(each.__subclasses__())
-    return found
+    return found | {owner.__name__: owner}

@@ -77,6 +77,17 @@ def test_misaligned_numbers_are_copied():
     assert tensor.tolist() == [0, 1, 2] and tensor.data_ptr() % 8 == 0
 
 
+def test_annotations_in_quotes_may_name_local_classes():
+    class Inner(ag.Batchable):
+        a: int
+
+    class Outer(ag.Batchable):
+        many: "list[Inner]"
+
+    batch = ag.Batch.from_arrow(Outer, pa.table({"many": [[{"a": 1}, {"a": 2}]]}))
+    assert list(batch[0].many) == [Inner(1), Inner(2)]
+
+
 def test_structs_become_nested_batches():
     class Outer(ag.Batchable):
         point: "Point"
@@ -159,6 +170,7 @@ NULLS = [
     (pa.array([[1, None], None]), 7, [[1, 7], []]),
     (pa.array([{"a": 1}, None]), 7, [{"a": 1}, {"a": 7}]),
     (pa.array(["a", None]).dictionary_encode(), "?", ["a", "?"]),
+    (pa.array([1.5, None]).dictionary_encode(), 0, [1.5, 0]),
     (pa.array(["a", None]).dictionary_encode(), 0, ["a", "a"]),
     (pa.array(["a", None]).dictionary_encode(), -1, ["a", None]),
     (pa.array(["a", None]).dictionary_encode(null_encoding="encode"), "a", ["a", "a"]),

@@ -62,6 +62,16 @@ def test_wrapping_shares_and_needs_a_field():
         ag.Batch(Point)
 
 
+def test_calling_a_subscripted_class_adds_no_field():
+    assert ag.Batch[Point](points(1)).attribute_names() == ["x", "n"]
+    assert ag.Graph[Point, Point](points(1), []) == ag.Graph(points(1), [])
+
+
+def test_sparse_fields_can_be_selected():
+    batch = ag.collate([Point((torch.eye(2) * i).to_sparse()) for i in range(3)])
+    assert batch[[2]].x.to_dense().tolist() == [[[2, 0], [0, 2]]]
+
+
 def test_a_slice_is_a_copy():
     batch = ag.collate(points(3))
     batch[0:2].x.zero_()
