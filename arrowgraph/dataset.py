@@ -71,6 +71,7 @@ def convert(
     on_error: Literal["raise", "skip"] = "raise",
     memory_limit: int | str | None = None,
     workers: int | None = None,
+    executor: Any = None,
     progress: bool = True,
 ) -> Dataset:
     """Stream `source` into the dataset folder `dest`, in bounded memory, and commit it in one step.
@@ -117,8 +118,10 @@ class Dataset:
         return self.info()._repr_html_()
 
     @property
-    def path(self) -> Path:
-        return self._snapshot.path
+    def path(self) -> Any:
+        """The folder as an absolute `Path` or, in an object store, as its URI."""
+        path = self._snapshot.path
+        return path if isinstance(path, Path) else str(path)
 
     @property
     def version(self) -> int:
@@ -163,9 +166,13 @@ class Dataset:
 
     def attach(self, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
         """Define the views and macros, as temporary ones, on the caller's own connection."""
+        from arrowgraph.storage.connection import register_remote_files
         from arrowgraph.storage.macros import all_statements
 
-        for statement in all_statements(self._current(), temporary=True):
+        statements = all_statements(self._current(), temporary=True)
+        if not isinstance(self._snapshot.path, Path):
+            register_remote_files(connection)
+        for statement in statements:
             connection.execute(statement)
         return connection
 
@@ -225,12 +232,15 @@ class Dataset:
 
         return node_table(self._cursor(), self._snapshot.meta, ids, columns)
 
-    def report(self, path: PathLike) -> Path:
-        """Write one self-contained HTML page on the graph, and on what may spoil training."""
+    def report(self, path: PathLike, **options: Any) -> list[str]:
+        """Write one self-contained HTML page on the graph, and on what may spoil training.
+
+        Gives the headlines of its warnings. docs/inspect.md has the options.
+        """
         from arrowgraph.inspection.report import write_report
 
-        write_report(self._current(), path, memory_limit=self._memory_limit)
-        return Path(path)
+        options.setdefault("memory_limit", self._memory_limit)
+        return write_report(self._current(), path, **options)
 
     def export(
         self, dest: PathLike, *, where: str | None = None, format: str | None = None, **options: Any
@@ -238,6 +248,7 @@ class Dataset:
         """Write the edges that pass `where` as a file or a smaller dataset. See docs/inspect.md."""
         from arrowgraph.inspection.export import export
 
+        options.setdefault("memory_limit", self._memory_limit)
         return export(self._current(), dest, where=where, format=format, **options)
 
     def to_networkx(self, **options: Any) -> Any:
@@ -251,6 +262,12 @@ class Dataset:
         from arrowgraph.inspection.in_memory import to_pyg
 
         return to_pyg(self._current(), *args, **options)
+
+    def to_dask(self) -> Any:
+        """The `edges` view as a lazy Dask DataFrame, with one partition a Parquet file."""
+        from arrowgraph.inspection.dask_frame import to_dask
+
+        return to_dask(self._current())
 
     def _current(self) -> Snapshot:
         self._snapshot.check_current()

@@ -64,6 +64,10 @@ class ConcurrentWriteError(WriteError):
     """Another process is writing to the dataset."""
 
 
+class StoreError(ArrowGraphError, OSError):
+    """An object store cannot be reached, or refused a request."""
+
+
 class DatasetError(ArrowGraphError):
     """A dataset or DeepGNN folder is damaged or cannot be used."""
 

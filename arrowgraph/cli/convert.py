@@ -95,6 +95,7 @@ def _delimiter(context: click.Context, option: click.Parameter, given: str | Non
 )
 @click.option("--memory-limit", metavar="SIZE", help="For the whole conversion. Default: 4GB.")
 @click.option("--workers", type=int, metavar="N", help="Threads, or decoder processes.")
+@click.option("--scheduler", "executor", metavar="ADDRESS", help="Run on this Dask cluster.")
 @click.option("--quiet", "-q", is_flag=True, help="Show no progress and no summary.")
 def command(
     source: tuple[str, ...], dest: str, append: bool, overwrite: bool, quiet: bool, **options: Any

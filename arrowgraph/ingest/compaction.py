@@ -17,12 +17,13 @@ from arrowgraph.ingest.writing.sorting import Run, write_runs
 from arrowgraph.ingest.writing.tables import write_table
 from arrowgraph.ingest.writing.tasks import Job, file_groups
 from arrowgraph.storage.checksums import checksum
+from arrowgraph.storage.location import Location
 from arrowgraph.storage.meta import DataFile
 from arrowgraph.storage.parquet_files import write_parquet
 from arrowgraph.storage.snapshot import Snapshot
 
 
-def compact(folder: Path, settings: Settings, *, progress: bool) -> Snapshot:
+def compact(folder: Location, settings: Settings, *, progress: bool) -> Snapshot:
     """Merge each table's files, and the binary partitions. Ids, `eid`s and codes stay."""
     Snapshot.open(folder)  # an append would create a missing dataset; this must not
     with writing_job(folder, replace(settings, mode="append"), progress=progress) as job:

@@ -4,53 +4,63 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
 
-from arrowgraph.exceptions import ArgumentError, InputError, WriteError
+from arrowgraph.exceptions import ArgumentError, ArrowGraphError, InputError, WriteError
+from arrowgraph.ingest.feeds import Feed
 from arrowgraph.ingest.intake import Reading
+from arrowgraph.ingest.readers.base import Chunk
 from arrowgraph.ingest.readers.columnar import in_chunks
 from arrowgraph.ingest.reporting import Reporter
 from arrowgraph.ingest.rows.from_raw import RawRules
 from arrowgraph.ingest.settings import Settings
 from arrowgraph.ingest.spec_file import read_spec_file
-from arrowgraph.ingest.specs import SHARED_ARGUMENTS, Edges, Nodes
+from arrowgraph.ingest.specs import SHARED_ARGUMENTS, Edges, Nodes, TableSpec
+from arrowgraph.ingest.writing.cluster import connected
 from arrowgraph.ingest.writing.tasks import Job
 from arrowgraph.ingest.writing.version import write_version
 from arrowgraph.storage.commit import transaction
+from arrowgraph.storage.location import Remote, locate
 from arrowgraph.storage.meta_file import META_NAME, is_dataset
+from arrowgraph.storage.remote_commit import remote_transaction
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.spill import unspill
 from arrowgraph.timedelta import TimeDeltaDG
 
-Destination = str | os.PathLike[str]
+Destination = str | os.PathLike[str] | Remote
+Table = TypeVar("Table", bound=TableSpec)
 
 
 def convert_source(
     spec: Edges, dest: Destination, settings: Settings, *, progress: bool
 ) -> Snapshot:
     """`spec.source` is any source of `convert`, and the rest of `spec` its column arguments."""
-    tables, folder = _tables(spec), _graph_folder(spec.source)
-    if settings.dtypes and folder is None:
+    tables = _tables(spec)
+    if settings.decoder is not None and (tables or settings.dtypes):
         raise ArgumentError(
-            "dtypes describes the features of a DeepGNN folder, and the source is none."
-        )
-    if settings.decoder is not None and (tables or folder):
-        raise ArgumentError(
-            "A decoder reads files or records, not Edges, Nodes or a DeepGNN folder."
+            "A decoder reads files or records, so it goes without Edges, Nodes and dtypes."
         )
 
     def read(reading: Reading) -> None:
-        stored = reading.intake.options.get("decoder")
-        if tables:
-            reading.read_tables(tables, plain=False)
-        elif folder is not None:
-            reading.read_binaries(spec, folder)
-        elif settings.decoder is not None:
+        def local(table: Table) -> Table:
+            return replace(table, source=reading.mirror.localize(table.source))
+
+        if settings.decoder is not None:
             reading.read_decoded(spec, settings.decoder)
+            return
+        plain = spec if tables else local(spec)
+        folder, stored = _graph_folder(plain.source), reading.intake.options.get("decoder")
+        if folder is not None:
+            reading.read_binaries(spec, folder)
+        elif settings.dtypes:
+            raise ArgumentError("dtypes describes a DeepGNN folder, and the source is none.")
+        elif tables:
+            reading.read_tables([local(table) for table in tables], plain=False)
         elif stored and not spec.given().keys() & {"src", "dst"}:
             # A name in meta.json is never imported: opening data must not run code.
             raise ArgumentError(
@@ -58,7 +68,7 @@ def convert_source(
                 "(decoder=), or name the columns of a plain table with --src and --dst."
             )
         else:
-            reading.read_tables([spec], plain=True)
+            reading.read_tables([plain], plain=True)
 
     return _convert(read, dest, settings, progress)
 
@@ -83,7 +93,7 @@ def write_graph(
         reading.intake.split = split
         for name, table in tables.items():
             rules = RawRules(name, features.get(name, ()), time_unit if temporal else None)
-            reading.stage(rules, in_chunks(table.to_reader(), table.schema, settings.chunk_bytes))
+            reading.stage(rules, Feed(partial(_raw_chunks, name, table, settings.chunk_bytes)))
 
     return _convert(read, dest, settings, progress=False)
 
@@ -91,15 +101,20 @@ def write_graph(
 @contextmanager
 def writing_job(dest: Destination, settings: Settings, *, progress: bool) -> Iterator[Job]:
     """Lock `dest`. In an append, the job's settings continue the dataset's."""
+    place, may_exist = locate(dest), settings.mode != "create"
     with (
-        transaction(dest, may_exist=settings.mode != "create") as work,
+        transaction(place, may_exist=may_exist)
+        if isinstance(place, Path)
+        else remote_transaction(place, may_exist=may_exist) as work,
+        connected(settings.executor, work.scratch) as cluster,
         Reporter(progress) as reporter,
     ):
+        settings = replace(settings, executor=None, decoder=None)  # tasks carry the settings
         if settings.mode == "append" and work.previous is not None:
             work.previous.check_files(work.previous.meta.files)
             settings = settings.continuing(work.previous.meta)
         try:
-            yield Job(work, settings, reporter)
+            yield Job(work, settings, reporter, cluster)
         except (duckdb.OutOfMemoryException, MemoryError) as error:
             raise WriteError(
                 f"Writing {work.folder} ran out of memory ({str(error).partition(chr(10))[0]}). "
@@ -114,7 +129,11 @@ def _convert(
         previous = job.work.previous if settings.mode == "append" else None
         base = previous.meta if previous else None
         reading = Reading(job, base)
-        read(reading)
+        try:
+            read(reading)
+        except ArrowGraphError as error:
+            error.args = (reading.mirror.reword(str(error)),)
+            raise
         if reading.intake.rows:
             meta = write_version(job, reading.intake, base)
             job.reporter.stage("Committing")
@@ -135,6 +154,11 @@ def _convert(
         return previous
 
 
+def _raw_chunks(name: str, table: pa.Table, size: int, notify: object) -> Iterator[Chunk]:
+    for part, rows in in_chunks(table.to_reader(), table.schema, size):
+        yield Chunk(part, f"the graph's {name}", rows)
+
+
 def _tables(spec: Edges) -> list[Edges | Nodes]:
     """The `Edges` and `Nodes` that the source is or lists, if any."""
     entries = spec.source if isinstance(spec.source, list | tuple) else [spec.source]
@@ -143,7 +167,7 @@ def _tables(spec: Edges) -> list[Edges | Nodes]:
         if isinstance(entry, Edges | Nodes):
             tables.append(entry)
         elif isinstance(entry, str | os.PathLike) and os.fspath(entry).lower().endswith(".toml"):
-            tables += read_spec_file(Path(entry).expanduser())
+            tables += read_spec_file(locate(entry))
         elif tables or any(isinstance(each, Edges | Nodes) for each in entries):
             raise ArgumentError(
                 "Beside Edges, Nodes or a TOML file, each source must be one of those too."

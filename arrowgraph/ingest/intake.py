@@ -1,7 +1,7 @@
 """Reading a conversion's sources into staged rows."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,12 +9,20 @@ from typing import Any
 import pyarrow as pa
 
 from arrowgraph.exceptions import ArgumentError
+from arrowgraph.ingest.feeds import (
+    Feed,
+    Stream,
+    decoder_feed,
+    graph_record_feed,
+    names_files,
+    table_feed,
+)
 from arrowgraph.ingest.key_spaces import node_types_of, with_node_types
 from arrowgraph.ingest.ledger import Ledger
+from arrowgraph.ingest.mirror import Mirror
 from arrowgraph.ingest.readers import open_source
 from arrowgraph.ingest.readers.base import Source, Wanted
 from arrowgraph.ingest.readers.files import expand
-from arrowgraph.ingest.records import RecordChunk
 from arrowgraph.ingest.rows.columns import read_column
 from arrowgraph.ingest.rows.from_records import RecordRules
 from arrowgraph.ingest.rows.from_table import TableRules
@@ -24,7 +32,7 @@ from arrowgraph.ingest.rows.ticks import ORDER_ONLY, TimeColumn
 from arrowgraph.ingest.specs import Edges, Nodes
 from arrowgraph.ingest.stored_specs import identity, to_stored, use_of, with_stored
 from arrowgraph.ingest.type_names import TypeNames
-from arrowgraph.ingest.writing.staging import stage_chunk
+from arrowgraph.ingest.writing.staging import StagedChunk, stage_chunk
 from arrowgraph.ingest.writing.tasks import Job
 from arrowgraph.ingest.writing.version import Intake
 from arrowgraph.storage.feature_types import is_text
@@ -39,8 +47,9 @@ class Reading:
     """Fills `intake` from sources. `base` is the version that an append adds to."""
 
     def __init__(self, job: Job, base: Meta | None) -> None:
-        self._job, self._base, self._notify = job, base, job.reporter.notice
-        self._ledger = Ledger(base.sources if base else (), self._notify)
+        self._job, self._base = job, base
+        self.mirror = Mirror(job.work.scratch / "sources", absolute=job.cluster is not None)
+        self._ledger = Ledger(base.sources if base else (), self.mirror, self._notify)
         options = dict(base.options) if base else {**job.settings.stored(), "tables": []}
         options["tables"] = list(options["tables"])
         self.intake = Intake(
@@ -75,39 +84,36 @@ class Reading:
                 self._read_table(resolved, source_left)
 
     def read_decoded(self, spec: Edges, decoder: Any) -> None:
-        from arrowgraph.ingest.decoding import decode_records
-
-        settings, source = self._job.settings, spec.source
-        if _names_files(source):
-            files = expand(source)
-            repeats = self._ledger.admit(files, _RECORDS)
-            if not (source := [file for file in files if file not in repeats]):
+        settings, files = self._job.settings, []
+        if names_files(spec.source):
+            files = expand(self.mirror.localize(spec.source))
+            repeats = set(self._ledger.admit(files, _RECORDS))
+            if not (files := [file for file in files if file not in repeats]):
                 return
         made_by = decoder if isinstance(decoder, type) else type(decoder)
         self.intake.options.setdefault("decoder", f"{made_by.__module__}:{made_by.__qualname__}")
-        options = spec.read_options(settings.chunk_bytes)
-        chunks = decode_records(
-            source,
+        feed = decoder_feed(
+            spec.source,
+            files,
             decoder,
-            options=options,
+            options=spec.read_options(settings.chunk_bytes),
             workers=settings.threads,
-            skip_errors=settings.skip_errors,
             insist=settings.workers is not None,
-            notify=self._notify,
+            skip_errors=settings.skip_errors,
         )
-        self._read_records(spec, chunks)
+        self._read_records(spec, feed)
 
     def read_binaries(self, spec: Edges, folder: os.PathLike[str]) -> None:
         from arrowgraph.ingest.deepgnn_folder import read_deepgnn
 
         settings = self._job.settings
-        self._read_records(spec, read_deepgnn(folder, settings.dtypes, settings.chunk_bytes))
+        chunks = read_deepgnn(folder, settings.dtypes, settings.chunk_bytes)
+        self._read_records(spec, Feed(lambda notify: chunks))
 
-    def stage(self, rules: Callable[[Any], CheckedChunk], chunks: Iterable[Any]) -> None:
+    def stage(self, rules: Callable[[Any], CheckedChunk], feed: Feed) -> None:
         job, intake, first = self._job, self.intake, len(self.intake.rows)
         job.reporter.stage("Reading")
-        task = partial(stage_chunk, rules, job.work.scratch, job.settings.skip_errors)
-        for staged in job.map(task, chunks):
+        for staged in self._staged(rules, feed):
             intake.rows += staged.rows
             intake.rejects += [staged.rejects] if staged.rejects else []
             if staged.from_records:
@@ -122,6 +128,23 @@ class Reading:
         intake.options.update(
             from_records=intake.from_records, declared_spaces=sorted(intake.declared_spaces)
         )
+
+    def _staged(self, rules: Callable[[Any], CheckedChunk], feed: Feed) -> Iterator[StagedChunk]:
+        job = self._job
+        task = partial(stage_chunk, rules, job.work.scratch, job.settings.skip_errors)
+        files = feed.by_file() if job.cluster is not None else ()
+        if not files:
+            yield from job.map_here(task, map(self.mirror.rename, feed.whole(self._notify)))
+            return
+        for done, (chunks, notices) in enumerate(
+            job.map(partial(_stage_file, task, self.mirror), files), 1
+        ):
+            for notice in notices:
+                self._notify(notice)
+            yield from (replace(chunk, progress=done / len(files)) for chunk in chunks)
+
+    def _notify(self, notice: str) -> None:
+        self._job.reporter.notice(self.mirror.reword(notice))
 
     def _open(self, spec: Edges | Nodes, **leaving_out: Any) -> Source:
         roles = [getattr(spec, role, None) for role in (*EDGE_ROLES, "key")]
@@ -141,15 +164,15 @@ class Reading:
     def _read_if_records(self, spec: Edges | Nodes, source: Source) -> bool:
         if not {"src", "dst", "type", "weight"} <= set(source.schema.names):
             return False  # spares most conversions the import
-        from arrowgraph.ingest.decoding import graph_records, is_graph_records
+        from arrowgraph.ingest.decoding import is_graph_records
 
         if not is_graph_records(source.schema):
             return False
         if source_left := self._new_files(spec, source, _RECORDS):
-            self._read_records(spec, graph_records(source_left))
+            self._read_records(spec, graph_record_feed(source_left))
         return True
 
-    def _read_records(self, spec: Edges | Nodes, chunks: Iterable[RecordChunk]) -> None:
+    def _read_records(self, spec: Edges | Nodes, feed: Feed) -> None:
         if extra := sorted(spec.given().keys() - _RECORD_ARGUMENTS):
             raise ArgumentError(
                 f"Graph records bring their own columns, so leave out {', '.join(extra)}."
@@ -160,7 +183,7 @@ class Reading:
                 "whose ids share one. Append Edges and Nodes, or convert to another folder."
             )
         unit = spec.time_unit or (self._base.time_unit if self._base else ORDER_ONLY)
-        self.stage(RecordRules(as_time_delta(unit)), chunks)
+        self.stage(RecordRules(as_time_delta(unit)), feed)
 
     def _read_table(self, spec: Edges | Nodes, source: Source) -> None:
         intake = self.intake
@@ -177,7 +200,7 @@ class Reading:
             if (name := getattr(spec, role, ""))
         }
         rules = TableRules(spec, spaces, self._type_label(spec), times)
-        self.stage(rules, source.chunks(self._wanted(spec, source)))
+        self.stage(rules, table_feed(source, self._wanted(spec, source)))
         stored = to_stored(replace(spec, time_format=times["time"].format) if times else spec)
         if identity(stored) not in map(identity, intake.options["tables"]):
             intake.options["tables"].append(stored)
@@ -213,18 +236,8 @@ def _column(source: Source, name: str) -> Iterator[pa.Array]:
         yield read_column(chunk, name, required=False)
 
 
-def _names_files(source: Any) -> bool:
-    """A list of strings may also be the lines for a decoder."""
-    if isinstance(source, list | tuple) and source:
-        first = source[0]
-        if isinstance(first, str):
-            return os.path.exists(os.path.expanduser(first)) or _matches_files(first)
-        source = first
-    return isinstance(source, str | os.PathLike)
-
-
-def _matches_files(pattern: str) -> bool:
-    try:
-        return bool(expand(pattern))
-    except (OSError, ValueError):
-        return False
+def _stage_file(
+    task: Callable[[Any], StagedChunk], mirror: Mirror, stream: Stream
+) -> tuple[list[StagedChunk], list[str]]:
+    notices: list[str] = []
+    return [task(mirror.rename(chunk)) for chunk in stream(notices.append)], notices

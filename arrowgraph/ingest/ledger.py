@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from arrowgraph.exceptions import InputError
+from arrowgraph.ingest.mirror import Mirror
 from arrowgraph.storage.checksums import checksum
 
 Entry = Mapping[str, Any]
@@ -14,8 +15,10 @@ Entry = Mapping[str, Any]
 class Ledger:
     """`entries` has the `earlier` files, then those that `admit` has let in."""
 
-    def __init__(self, earlier: Sequence[Entry], notify: Callable[[str], None]) -> None:
-        self._earlier, self._notify = earlier, notify
+    def __init__(
+        self, earlier: Sequence[Entry], mirror: Mirror, notify: Callable[[str], None]
+    ) -> None:
+        self._earlier, self._mirror, self._notify = earlier, mirror, notify
         self.entries = list(earlier)
 
     def admit(self, files: Sequence[Path], use: Sequence[Any]) -> list[Path]:
@@ -26,7 +29,8 @@ class Ledger:
         repeats = []
         for file in filter(Path.is_file, files):
             try:
-                entry = _entry(file, by_path.get(os.path.abspath(file)))
+                path = self._mirror.reword(os.path.abspath(file))
+                entry = _entry(file, path, by_path.get(path))
             except OSError as error:
                 raise InputError(f"Cannot read {file}: {error.strerror}.") from error
             if entry["checksum"] in checksums:
@@ -39,9 +43,9 @@ class Ledger:
         return repeats
 
 
-def _entry(file: Path, before: Entry | None) -> Entry:
+def _entry(file: Path, path: str, before: Entry | None) -> Entry:
     status = file.stat()
-    entry = {"path": os.path.abspath(file), "size": status.st_size, "modified": status.st_mtime_ns}
+    entry = {"path": path, "size": status.st_size, "modified": status.st_mtime_ns}
     if before is not None:
         if entry.items() <= before.items():
             return before  # so that a nightly glob does not read all the old files again

@@ -31,6 +31,7 @@ class Settings:
     partitions: int | None = None
     memory_limit: int | str | None = None
     workers: int | None = None
+    executor: Any = None
     decoder: Any = None
     dtypes: Mapping[str, Any] | None = None
 

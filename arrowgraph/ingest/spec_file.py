@@ -9,14 +9,15 @@ from typing import Any
 
 from arrowgraph.exceptions import ArrowGraphError, InputError, NotFoundError
 from arrowgraph.ingest.specs import SHARED_ARGUMENTS, Edges, Nodes
+from arrowgraph.storage.location import Location, Remote, locate
 
 _TABLES: dict[str, type[Edges] | type[Nodes]] = {"edges": Edges, "nodes": Nodes}
 
 
-def read_spec_file(path: Path) -> list[Edges | Nodes]:
+def read_spec_file(path: Location) -> list[Edges | Nodes]:
     """The file's tables, in its order. Their sources are relative to the file."""
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
     except FileNotFoundError:
         raise NotFoundError(f"There is no file {str(path)!r}.") from None
     except (OSError, ValueError) as error:
@@ -37,7 +38,7 @@ def read_spec_file(path: Path) -> list[Edges | Nodes]:
 
 
 def _spec(
-    cls: type[Edges] | type[Nodes], entry: dict[str, Any], folder: Path, place: str
+    cls: type[Edges] | type[Nodes], entry: dict[str, Any], folder: Location, place: str
 ) -> Edges | Nodes:
     _check_keys(entry, [item.name for item in fields(cls)], place)
     for name in ("source", *(["key"] if cls is Nodes else [])):
@@ -46,13 +47,18 @@ def _spec(
     sources = entry["source"] if isinstance(entry["source"], list) else [entry["source"]]
     if not all(isinstance(each, str) for each in sources):
         raise InputError(f"{place}: source must be a path or a list of paths, in quotes.")
-    entry["source"] = [
-        each if "://" in each else folder / Path(each).expanduser() for each in sources
-    ]
+    entry["source"] = [_beside(folder, each) for each in sources]
     try:
         return cls(**entry)
     except ArrowGraphError as error:
         raise InputError(f"{place}: {error}") from None
+
+
+def _beside(folder: Location, source: str) -> str | Path:
+    place = locate(source)
+    if isinstance(place, Path) and not place.is_absolute():
+        place = folder / place
+    return place.uri if isinstance(place, Remote) else place
 
 
 def _check_keys(table: Mapping[str, Any], allowed: Collection[str], place: str) -> None:

@@ -1,18 +1,21 @@
 """Checking that a dataset's files are whole and agree with meta.json and with each other."""
 
+import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
+from pathlib import Path
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
-from arrowgraph.exceptions import DatasetError
+from arrowgraph.exceptions import DatasetError, StoreError
 from arrowgraph.ingest.writing.ordering import is_sorted
 from arrowgraph.storage.checksums import checksum
 from arrowgraph.storage.connection import Database
-from arrowgraph.storage.meta import DataFile
+from arrowgraph.storage.meta_file import META_NAME, encode
 from arrowgraph.storage.sizes import format_size
 from arrowgraph.storage.snapshot import Snapshot
 
@@ -34,7 +37,7 @@ class Verified:
 def verify(snapshot: Snapshot, memory_limit: int | str | None = None) -> Verified:
     """Raise a `DatasetError` that names every problem, if there is one."""
     files = snapshot.meta.files
-    problems = [problem for file in files if (problem := _file_problem(snapshot, file))]
+    problems = list(_file_problems(snapshot))
     if not problems:  # what damaged files hold would only repeat it
         with Database(memory_limit=memory_limit) as database:
             problems = [
@@ -57,18 +60,34 @@ def verify(snapshot: Snapshot, memory_limit: int | str | None = None) -> Verifie
     )
 
 
-def _file_problem(snapshot: Snapshot, file: DataFile) -> str | None:
-    path = snapshot.path / file.path
-    try:
-        if (size := path.stat().st_size) != file.size:
-            return f"{file.path} has {size:,} bytes, not {file.size:,}"
-        if checksum(path) != file.checksum:
-            return f"{file.path} does not have the checksum that it was written with"
-    except FileNotFoundError:
-        return f"{file.path} is missing"
-    except OSError as error:
-        return f"{file.path} cannot be read: {error.strerror}"
-    return None
+def _file_problems(snapshot: Snapshot) -> Iterator[str]:
+    files = snapshot.meta.files
+    for file, size in zip(files, snapshot.sizes(files), strict=True):
+        try:
+            if size is None:
+                yield f"{file.path} is missing"
+            elif size != file.size:
+                yield f"{file.path} has {size:,} bytes, not {file.size:,}"
+            elif checksum(snapshot.path / file.path) != file.checksum:
+                yield f"{file.path} does not have the checksum that it was written with"
+        except StoreError:
+            raise
+        except OSError as error:
+            yield f"{file.path} cannot be read: {error}"
+
+
+@contextmanager
+def _local_binaries(snapshot: Snapshot) -> Iterator[Path]:
+    """A folder with the binaries, which are read through memory maps."""
+    if isinstance(snapshot.path, Path):
+        yield snapshot.path
+        return
+    with tempfile.TemporaryDirectory(prefix="arrowgraph-") as name:
+        (Path(name) / META_NAME).write_bytes(encode(snapshot.meta.deepgnn))
+        for file in snapshot.meta.binary_files:
+            with (snapshot.path / file.path).reaching() as (files, path):
+                files.get_file(path, str(Path(name, file.path)))
+        yield Path(name)
 
 
 def _row_problems(snapshot: Snapshot, table: str) -> Iterator[str]:
@@ -130,14 +149,9 @@ def _binary_problems(snapshot: Snapshot, cursor: duckdb.DuckDBPyConnection) -> I
 
     try:
         partitions = range(len(meta.deepgnn["partitions"]))
-        found = _digests(
-            cursor,
-            (
-                each
-                for number in partitions
-                for each in read_records(snapshot.path, number, _CHUNK_BYTES)
-            ),
-        )
+        with _local_binaries(snapshot) as folder:
+            chunks = (read_records(folder, number, _CHUNK_BYTES) for number in partitions)
+            found = _digests(cursor, chain.from_iterable(chunks))
     except (DatasetError, FileNotFoundError, KeyError) as error:
         yield f"the binaries cannot be read: {error}"
         return

@@ -11,9 +11,10 @@ import json
 import os
 import shutil
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
@@ -25,47 +26,69 @@ from arrowgraph.exceptions import (
     DestinationError,
     WriteError,
 )
+from arrowgraph.storage.location import Location
 from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.meta_file import META_NAME, is_dataset, read_meta, sync, write_json
 from arrowgraph.storage.snapshot import INDEX_FOLDER, Snapshot
 
 _LOCK = ".arrowgraph-lock"
-_STAGING = ".arrowgraph-staging"
-_JOURNAL = "journal.json"
+STAGING = ".arrowgraph-staging"
+JOURNAL = "journal.json"
 
 
 @dataclass(frozen=True)
-class Transaction:
-    """One writer's hold on a dataset folder.
+class Transaction(ABC):
+    """One writer's change to a dataset.
 
     New files go under `staged`, laid out as in the dataset, and temporary ones under `scratch`.
     `previous` is the version that was there, and `token` makes new file names unique.
     """
 
-    folder: Path
+    folder: Location
+    staging: Path
     previous: Snapshot | None
     token: str
 
     @property
     def staged(self) -> Path:
-        return self.folder / _STAGING / "files"
+        return self.staging / "files"
 
     @property
     def scratch(self) -> Path:
-        return self.folder / _STAGING / "scratch"
+        return self.staging / "scratch"
 
     @property
     def version(self) -> int:
         return self.previous.meta.version + 1 if self.previous else 1
 
+    def prepared(self) -> Transaction:
+        self.staged.mkdir(parents=True)
+        self.scratch.mkdir()
+        return self
+
+    @abstractmethod
     def commit(self, meta: Meta) -> Snapshot:
         """Publish `meta` and the staged files that it lists; delete those that it has dropped."""
-        staging = self.folder / _STAGING
-        old = {file.path for file in self.previous.meta.files} if self.previous else set()
-        new = [file.path for file in meta.files if file.version == meta.version]
+
+    def _old(self) -> set[str]:
+        return {file.path for file in self.previous.meta.files} if self.previous else set()
+
+    def _new(self, meta: Meta) -> list[str]:
+        return [file.path for file in meta.files if file.version == meta.version]
+
+    def _dropped(self, meta: Meta) -> list[str]:
+        return sorted(self._old() - {file.path for file in meta.files})
+
+
+@dataclass(frozen=True)
+class _LocalTransaction(Transaction):
+    folder: Path
+
+    def commit(self, meta: Meta) -> Snapshot:
+        staging, old, new = self.staging, self._old(), self._new(meta)
         added = [path for path in new if path not in old]
         swapped = [path for path in new if path in old]
-        shutil.rmtree(self.scratch)
+        shutil.rmtree(self.scratch, ignore_errors=True)
         for path in new:
             sync(self.staged / path)
         sync(self.staged)
@@ -73,16 +96,16 @@ class Transaction:
             "commit": [meta.dataset_id, meta.version],
             "added": added,
             "swapped": swapped,
-            "dropped": sorted(old - {file.path for file in meta.files}),
+            "dropped": self._dropped(meta),
             "drop_index": meta.base_version == meta.version,
         }
         # Written now, so that nothing after the commit needs disk space.
         write_json(staging / META_NAME, meta.to_json(), via=staging / "next")
-        write_json(staging / _JOURNAL, journal, via=staging / "next")
+        write_json(staging / JOURNAL, journal, via=staging / "next")
         _move_in(self.folder, added)
         if swapped:
             # Binaries have fixed names. While they are swapped, meta.json offers none.
-            without = replace(meta, binary_files=(), deepgnn=None)
+            without = meta.without_binaries()
             write_json(self.folder / META_NAME, without.to_json(), via=staging / "next")
         else:
             _publish_meta(self.folder)
@@ -91,14 +114,14 @@ class Transaction:
 
 
 @contextmanager
-def transaction(dest: str | os.PathLike[str], *, may_exist: bool) -> Iterator[Transaction]:
+def transaction(dest: Path, *, may_exist: bool) -> Iterator[Transaction]:
     """Lock `dest` for writing. Without a commit, it is left as it was found.
 
     `dest` must be absent, empty or, with `may_exist`, a dataset.
     """
-    folder = Path(dest).expanduser().resolve()
-    with _write_errors(folder):
-        if not (folder / _STAGING / _JOURNAL).exists():  # else judge it once that is settled
+    folder = dest.resolve()
+    with write_errors(folder):
+        if not (folder / STAGING / JOURNAL).exists():  # else judge it once that is settled
             _check_destination(folder, may_exist)
         made = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
@@ -107,10 +130,8 @@ def transaction(dest: str | os.PathLike[str], *, may_exist: bool) -> Iterator[Tr
                 _settle(folder)
                 _check_destination(folder, may_exist)
                 previous = Snapshot.open(folder) if is_dataset(folder) else None
-                work = Transaction(folder, previous, uuid.uuid4().hex[:8])
-                work.staged.mkdir(parents=True)
-                work.scratch.mkdir()
-                yield work
+                token = uuid.uuid4().hex[:8]
+                yield _LocalTransaction(folder, folder / STAGING, previous, token).prepared()
             finally:
                 with suppress(OSError):  # what is left now, the next writer clears
                     _settle(folder)
@@ -136,7 +157,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _write_errors(folder: Path) -> Iterator[None]:
+def write_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except ArrowGraphError:
@@ -153,14 +174,19 @@ def _check_destination(folder: Path, may_exist: bool) -> None:
         return
     if not folder.is_dir():
         raise DestinationError(f"{folder} is a file. Choose a new or empty folder.")
-    if is_dataset(folder):
+    check_contents(folder, is_dataset(folder), {path.name for path in folder.iterdir()}, may_exist)
+
+
+def check_contents(folder: Location, holds_dataset: bool, names: set[str], may_exist: bool) -> None:
+    """Refuse a destination unless it is empty or, with `may_exist`, a dataset."""
+    if holds_dataset:
         if not may_exist:
             raise DestinationError(
                 f"{folder} already holds a dataset. Replace it with --overwrite "
                 '(mode="overwrite"), add to it with --append (mode="append"), or choose another '
                 "folder."
             )
-    elif others := sorted({path.name for path in folder.iterdir()} - {_LOCK, _STAGING}):
+    elif others := sorted(names - {_LOCK, STAGING}):
         shown = ", ".join(others[:3]) + (", ..." if len(others) > 3 else "")
         raise DestinationError(
             f"{folder} is not empty ({shown}) and is not a dataset, so nothing there will be "
@@ -170,9 +196,9 @@ def _check_destination(folder: Path, may_exist: bool) -> None:
 
 def _settle(folder: Path) -> None:
     """Finish or undo the journal's commit and clear the staging folder. Safe to repeat."""
-    staging = folder / _STAGING
-    if (staging / _JOURNAL).exists():
-        journal = json.loads((staging / _JOURNAL).read_bytes())
+    staging = folder / STAGING
+    if (staging / JOURNAL).exists():
+        journal = json.loads((staging / JOURNAL).read_bytes())
         now = read_meta(folder) if (folder / META_NAME).exists() else None
         if now is not None and [now.dataset_id, now.version] == journal["commit"]:
             waiting = [path for path in journal["swapped"] if (staging / "files" / path).exists()]
@@ -184,7 +210,7 @@ def _settle(folder: Path) -> None:
                 shutil.rmtree(folder / INDEX_FOLDER, ignore_errors=True)
         else:
             _delete(folder, journal["added"])
-        (staging / _JOURNAL).unlink()
+        (staging / JOURNAL).unlink()
     if staging.exists():
         shutil.rmtree(staging)
 
@@ -194,13 +220,13 @@ def _move_in(folder: Path, paths: list[str]) -> None:
     for parent in parents:
         parent.mkdir(exist_ok=True)
     for path in paths:
-        os.replace(folder / _STAGING / "files" / path, folder / path)
+        os.replace(folder / STAGING / "files" / path, folder / path)
     for parent in parents | {folder}:
         sync(parent)
 
 
 def _publish_meta(folder: Path) -> None:
-    os.replace(folder / _STAGING / META_NAME, folder / META_NAME)
+    os.replace(folder / STAGING / META_NAME, folder / META_NAME)
     sync(folder)
 
 

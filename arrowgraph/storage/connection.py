@@ -14,11 +14,13 @@ from pathlib import Path
 import duckdb
 
 from arrowgraph.storage.sizes import parse_size
+from arrowgraph.storage.sql import REMOTE_PROTOCOL
 
 # Each of DuckDB's threads needs room of its own; with less, sorts fail instead of spilling.
 _BYTES_A_THREAD = 128 << 20
 
 _databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_serving_remote_files = False
 
 
 class Database:
@@ -50,6 +52,7 @@ class Database:
         with self._lock:
             if self._connection is None:
                 self._connection = self._open()
+            register_remote_files(self._connection)
             cursor = self._connection.cursor()
             self._cursors.add(cursor)
             return cursor
@@ -87,6 +90,7 @@ class Database:
         connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
         # Otherwise a table name in a query could resolve to one of our own Python variables.
         connection.execute("SET GLOBAL python_enable_replacements = false")
+        register_remote_files(connection)
         for statement in self._statements:
             connection.execute(statement)
         return connection
@@ -96,6 +100,19 @@ class Database:
             # A reference that is never given back outlives even the interpreter's shutdown.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
         self._reset()
+
+
+def serve_remote_files() -> None:
+    """From now on, let connections read object stores. Until then they spare the import."""
+    global _serving_remote_files
+    _serving_remote_files = True
+
+
+def register_remote_files(connection: duckdb.DuckDBPyConnection) -> None:
+    if _serving_remote_files and not connection.filesystem_is_registered(REMOTE_PROTOCOL):
+        from arrowgraph.storage.remote_sql import DatasetFiles
+
+        connection.register_filesystem(DatasetFiles())
 
 
 def usable_cpus() -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -137,6 +137,9 @@ class Meta:
         firsts = [file.min_time for file in self.files if file.min_time is not None]
         lasts = [file.max_time for file in self.files if file.max_time is not None]
         return (min(firsts), max(lasts)) if firsts else None
+
+    def without_binaries(self) -> Meta:
+        return replace(self, binary_files=(), deepgnn=None)
 
     def to_json(self) -> dict[str, Any]:
         ours = {item.name: getattr(self, item.name) for item in fields(self)}

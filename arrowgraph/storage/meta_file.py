@@ -6,20 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from arrowgraph.exceptions import ArrowGraphError, DatasetError, FormatVersionError, NotFoundError
+from arrowgraph.storage.location import Location
 from arrowgraph.storage.meta import FORMAT_VERSION, Meta
 
 META_NAME = "meta.json"
 
 
-def is_dataset(folder: Path) -> bool:
+def is_dataset(folder: Location) -> bool:
     """Whether `folder` has a meta.json of ours, of any format version."""
     try:
         return "arrowgraph" in _read_document(folder)
-    except ArrowGraphError:
+    except (NotFoundError, DatasetError):
         return False
 
 
-def read_meta(folder: Path) -> Meta:
+def read_meta(folder: Location) -> Meta:
     document, path = _read_document(folder), folder / META_NAME
     if "arrowgraph" not in document:
         if "binary_data_version" in document:
@@ -45,10 +46,14 @@ def read_meta(folder: Path) -> Meta:
     return meta
 
 
+def encode(document: Any) -> bytes:
+    return json.dumps(document, indent=1).encode()
+
+
 def write_json(path: Path, document: Any, *, via: Path) -> None:
     """Replace `path` in one step, durably. `via` is a scratch path on the same file system."""
-    with via.open("w", encoding="utf-8") as file:
-        json.dump(document, file, indent=1)
+    with via.open("wb") as file:
+        file.write(encode(document))
         file.flush()
         os.fsync(file.fileno())
     os.replace(via, path)
@@ -64,16 +69,20 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _read_document(folder: Path) -> dict[str, Any]:
+def _read_document(folder: Location) -> dict[str, Any]:
     path = folder / META_NAME
     try:
         document = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
-        if folder.is_file():
+        if not isinstance(folder, Path):
+            cause = f"has no {META_NAME}."
+        elif folder.is_file():
             cause = f"is a file. Make a dataset of it with: arrowgraph convert {folder} DEST"
         else:
             cause = f"has no {META_NAME}." if folder.is_dir() else "does not exist."
         raise NotFoundError(f"No dataset here: {folder} {cause}") from None
+    except ArrowGraphError:
+        raise
     except (OSError, ValueError) as error:
         raise _damaged(path, str(error)) from error
     if not isinstance(document, dict):
@@ -93,7 +102,7 @@ def _check(meta: Meta) -> None:
             raise ValueError(f"it lists {file.path!r}, which is outside the dataset")
 
 
-def _damaged(path: Path, cause: str) -> DatasetError:
+def _damaged(path: Location, cause: str) -> DatasetError:
     return DatasetError(
         f"{path} cannot be read ({cause}). Restore it, or convert the source again."
     )

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
 
-from arrowgraph.exceptions import DatasetError, NotFoundError, StaleDatasetError
-from arrowgraph.storage.connection import Database
+from arrowgraph.exceptions import DatasetError, NotFoundError, StaleDatasetError, StoreError
+from arrowgraph.storage.connection import Database, serve_remote_files
+from arrowgraph.storage.location import Location, Remote, absolute, locate
 from arrowgraph.storage.meta import DataFile, Meta
 from arrowgraph.storage.meta_file import read_meta
 from arrowgraph.storage.sizes import parse_size
-from arrowgraph.storage.sql import read_parquet
+from arrowgraph.storage.sql import read_parquet, remote_path
 from arrowgraph.storage.views import view_statements
 from arrowgraph.util.cache import user_cache
 
@@ -25,13 +27,15 @@ INDEX_FOLDER = ".index"
 class Snapshot:
     """The files that one meta.json lists, under the absolute `path`. It pickles."""
 
-    path: Path
+    path: Location
     meta: Meta
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Snapshot:
-        folder = Path(path).expanduser()
-        return cls(folder.resolve(), read_meta(folder))
+    def open(cls, path: str | os.PathLike[str] | Remote) -> Snapshot:
+        folder = locate(path)
+        if isinstance(folder, Remote):
+            serve_remote_files()
+        return cls(absolute(folder), read_meta(folder))
 
     def with_memory_limit(self, limit: int | str | None) -> Snapshot:
         """The same version, with `limit` in place of the conversion's for building its index."""
@@ -59,15 +63,19 @@ class Snapshot:
 
     def check_files(self, files: Sequence[DataFile]) -> None:
         """Raise if one of `files` is missing or has another size. Reads none of them."""
-        for file in files:
-            path = self.path / file.path
-            if not path.is_file():
+        for file, size in zip(files, self.sizes(files), strict=True):
+            if size is None:
                 raise self._damaged(file, "is missing")
-            if (size := path.stat().st_size) != file.size:
+            if size != file.size:
                 raise self._damaged(file, f"has {size:,} bytes, not {file.size:,}")
 
-    def paths(self, table: str) -> list[Path]:
-        return [self.path / file.path for file in self.meta.tables[table].files]
+    def sizes(self, files: Sequence[DataFile]) -> list[int | None]:
+        """What each file really measures; None if it is missing."""
+        if isinstance(self.path, Remote):
+            listed = self.path.sizes()
+            return [listed.get(file.path) for file in files]
+        paths = [self.path / file.path for file in files]
+        return [path.stat().st_size if path.is_file() else None for path in paths]
 
     def table_sql(self, table: str) -> str:
         """A FROM expression for the table's raw columns."""
@@ -112,23 +120,27 @@ class Snapshot:
         for file in stored.files if files is None else files:
             try:
                 path = self.path / file.path
-                with pq.ParquetFile(path, page_checksum_verification=True) as parquet:
+                with (
+                    path.open("rb") if isinstance(path, Remote) else nullcontext(path) as source,
+                    pq.ParquetFile(source, page_checksum_verification=True) as parquet,
+                ):
                     present = [name for name in names if name in parquet.schema_arrow.names]
                     for group in range(parquet.num_row_groups):
                         rows = parquet.read_row_group(group, present)
                         yield from conform(rows, schema).combine_chunks().to_batches()
+            except StoreError:
+                raise
             except (OSError, pa.ArrowInvalid) as error:
                 raise self._damaged(file, f"cannot be read ({error})") from error
 
     def index_dir(self) -> Path:
         """A writable folder for derived files: in the dataset, or else in the user's cache."""
         inside = self.path / INDEX_FOLDER
-        try:
-            inside.mkdir(exist_ok=True)
-            if os.access(inside, os.W_OK):
-                return inside
-        except OSError:
-            pass
+        if isinstance(inside, Path):
+            with suppress(OSError):
+                inside.mkdir(exist_ok=True)
+                if os.access(inside, os.W_OK):
+                    return inside
         outside = user_cache() / Path(self.meta.dataset_id).name
         try:
             outside.mkdir(parents=True, exist_ok=True)
@@ -142,7 +154,11 @@ class Snapshot:
     def _files_sql(self, files: Sequence[DataFile]) -> str:
         # Matching by name opens every file at once, so it is left off where one commit wrote all.
         appended = len({file.version for file in files}) > 1
-        return read_parquet((self.path / file.path for file in files), by_name=appended)
+        if isinstance(self.path, Path):
+            return read_parquet([self.path / file.path for file in files], by_name=appended)
+        serve_remote_files()  # an unpickled snapshot was not opened in this process
+        paths = [remote_path((self.path / file.path).uri, file.size) for file in files]
+        return read_parquet(paths, by_name=appended)
 
     def _damaged(self, file: DataFile, cause: str) -> DatasetError:
         self.check_current()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from arrowgraph.ingest.readers.base import Chunk
 from arrowgraph.ingest.rows.measures import read_types
 from arrowgraph.ingest.rows.model import CheckedChunk, Rows
 from arrowgraph.ingest.rows.rejects import Screen
@@ -22,9 +23,9 @@ class RawRules:
     features: Sequence[str]
     time_unit: TimeDeltaDG | None
 
-    def __call__(self, chunk: tuple[pa.Table, np.ndarray]) -> CheckedChunk:
-        columns = {name: plain(chunk[0][name]) for name in chunk[0].schema.names}
-        screen = Screen(f"the graph's {self.table}", "row", chunk[1])
+    def __call__(self, chunk: Chunk) -> CheckedChunk:
+        columns = {name: plain(chunk.table[name]) for name in chunk.table.schema.names}
+        screen = Screen(chunk.origin, chunk.unit, chunk.rows)
         types = columns.get("type", pa.array(np.zeros(len(screen.places), np.int32)))
         codes, labels = read_types(types, "type", screen)
         own = {"row": screen.places, "type": codes}

@@ -6,12 +6,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from arrowgraph.ingest.reporting import Reporter
 from arrowgraph.ingest.settings import Settings
+from arrowgraph.ingest.writing.cluster import cluster_map
 from arrowgraph.storage.commit import Transaction
 from arrowgraph.storage.meta import DataFile
 
@@ -21,14 +22,21 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Job:
-    """What every stage of one conversion needs."""
+    """What every stage of one conversion needs. `cluster` is a Dask client, if there is one."""
 
     work: Transaction
     settings: Settings
     reporter: Reporter
+    cluster: Any = None
 
-    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """The results in order, with few items in flight. Arrow and NumPy release the GIL."""
+    def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """The results in order. A task may run anywhere, and more than once."""
+        if self.cluster is not None:
+            return cluster_map(self.cluster, task, items)
+        return self.map_here(task, items)
+
+    def map_here(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """As `map`, on threads and with few items in flight. Arrow and NumPy release the GIL."""
         threads = self.settings.threads
         running: deque[Future[Result]] = deque()
         with ThreadPoolExecutor(threads, "arrowgraph") as pool:

@@ -1,0 +1,85 @@
+"""A real S3 server on loopback: SeaweedFS, from $WEED or the PATH."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+
+from tests.support import missing, peer
+
+KEY, SECRET = "dummy-key-id", "dummy-secret-value"
+SERVICES = ("master", "volume", "filer", "s3")
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [each.getsockname()[1] for each in sockets]
+
+
+class S3Server:
+    def __init__(self, folder):
+        self.program = os.environ.get("WEED") or shutil.which("weed")
+        if self.program is None:
+            missing("SeaweedFS is not installed (conda-forge has it; set WEED to its weed)")
+        peer("s3fs")
+        self.folder, self.process = folder, None
+        names = [f"{service}.port{kind}" for service in SERVICES for kind in ("", ".grpc")]
+        self.ports = dict(zip(names, free_ports(len(names)), strict=True))
+        identity = {
+            "name": "tests",
+            "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
+            "actions": ["Admin", "Read", "Write", "List"],
+        }
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+
+    @property
+    def environment(self):
+        """Everything is spelled out, so that no client looks for a profile or a metadata service."""
+        return {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.ports['s3.port']}",
+            "AWS_ACCESS_KEY_ID": KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "AWS_MAX_ATTEMPTS": "1",
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+        }
+
+    def files(self):
+        return peer("s3fs").S3FileSystem(use_listings_cache=False)
+
+    def start(self):
+        """Call this with `environment` set."""
+        command = [
+            *(self.program, "server", "-s3", f"-dir={self.folder}"),
+            *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
+            *(f"-{name}={port}" for name, port in self.ports.items()),
+            *(f"-s3.config={self.folder / 's3.json'}", "-s3.port.iceberg=0"),
+            *("-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.minFreeSpace=0"),
+        ]
+        with (self.folder / "log").open("ab") as log:
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+        for _ in range(240):
+            assert self.process.poll() is None, (self.folder / "log").read_text()[-2000:]
+            with suppress(Exception):
+                socket.create_connection(("127.0.0.1", self.ports["s3.port"]), 1).close()
+                if not self.files().exists("bucket"):
+                    self.files().mkdir("bucket")
+                self.files().pipe_file("bucket/ready", bytes(2000))
+                return
+            time.sleep(0.5)
+        raise TimeoutError((self.folder / "log").read_text()[-2000:])
+
+    def stop(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait()
