@@ -93,7 +93,11 @@ class EdgeListDecoder(Decoder):
         columns = _Columns(text_of(line, self).split(self.delimiter))
         if columns.rest_is_blank():
             return
-        src = columns.integer("node id")
+        try:
+            src = columns.integer("node id")
+        except DecoderError as error:
+            hint = f"The format has no header or quotes, and the delimiter is {self.delimiter!r}."
+            raise DecoderError(f"{error} {hint}") from None
         second = columns.integer("type, or -1 for a node,")
         defaults = self._node if second == -1 else self._edge
         if second == -1:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from arrowgraph.decoders.base import MAX_FEATURES, Decoder, Feature, Record
-from arrowgraph.decoders.values import INT64, brief, check_destination, text_of, to_array
+from arrowgraph.decoders.values import INT64, brief, check_destination, is_whole, text_of, to_array
 from arrowgraph.decoders.versioned import VersionedFeature
 from arrowgraph.exceptions import ArgumentError, DecoderError
 
@@ -107,6 +107,8 @@ def _parse(line: str | bytes) -> Any:
 def _expect(value: Any, kind: type, what: str) -> Any:
     if type(value) is kind or (kind is float and type(value) is int):
         return value
+    if kind is int and is_whole(value):
+        return int(value)
     raise DecoderError(f"{what} must be {_KINDS[kind]}, not {brief(value)}.")
 
 

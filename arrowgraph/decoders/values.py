@@ -1,5 +1,6 @@
 """Numbers and arrays from text, exactly or not at all."""
 
+import re
 import reprlib
 import struct
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ import numpy as np
 from arrowgraph.exceptions import DecoderError
 
 _STRUCT_CODES = {np.dtype(code): code for code in "?bhiqBHIQefd"}
+# As a spreadsheet writes an integer. With more digits, it may have been rounded on the way.
+_WITH_POINT = re.compile(r"\s*(-?[0-9]{1,15})\.0+\s*")
 _BOOLEANS = {"0": False, "false": False, "1": True, "true": True}
 
 INT64 = np.dtype(np.int64)
@@ -44,6 +47,8 @@ def parse_integer(text: str, what: str) -> int:
     try:
         return int(text)
     except ValueError:
+        if whole := _WITH_POINT.fullmatch(text):
+            return int(whole[1])
         raise DecoderError(f"The {what} must be an integer, not {brief(text)}.") from None
 
 
@@ -55,7 +60,7 @@ def parse_float(text: str, what: str) -> float:
 
 
 def parse_array(texts: Sequence[str], dtype: np.dtype) -> np.ndarray:
-    parse = float if dtype.kind == "f" else _parse_boolean if dtype.kind == "b" else int
+    parse = float if dtype.kind == "f" else _parse_boolean if dtype.kind == "b" else _parse_item
     numbers: list[float] = []
     try:
         numbers.extend(map(parse, texts))
@@ -74,15 +79,24 @@ def to_array(numbers: Sequence[Any], dtype: np.dtype) -> np.ndarray:
     return np.frombuffer(bytearray(packed), dtype)
 
 
+def is_whole(number: Any) -> bool:
+    """Whether it is a float that can stand for only one integer."""
+    return isinstance(number, float) and number.is_integer() and abs(number) < 2**53
+
+
 def _pack_one(number: Any, dtype: np.dtype) -> bytes:
-    if dtype.kind != "f" and isinstance(number, float) and number.is_integer():
-        number = int(number) if abs(number) <= 2**53 else number
+    if dtype.kind != "f" and is_whole(number):
+        number = int(number)
     if not isinstance(number, (int | float) if dtype.kind == "f" else int):
         raise DecoderError(f"{brief(number)} is not a valid {dtype}.")
     try:
         return struct.pack(f"={_STRUCT_CODES[dtype]}", number)
     except (struct.error, OverflowError):
         raise _TooLargeError(f"{brief(number)} does not fit in {dtype}.") from None
+
+
+def _parse_item(text: str) -> int:
+    return parse_integer(text, "value")
 
 
 def _parse_boolean(text: str) -> bool:

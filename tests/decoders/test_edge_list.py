@@ -8,7 +8,7 @@ from tests.decoders.records import decoded, features
 
 def test_an_edge_has_its_type_before_its_destination():
     assert decoded(EdgeListDecoder(), "1,-1,2,0.5") == [[1, -1, 2, 0.5, None, None, []]]
-    assert decoded(EdgeListDecoder(), " 1 , 2 , 3 , 4 \r\n") == [[1, 3, 2, 4.0, None, None, []]]
+    assert decoded(EdgeListDecoder(), " 1 , 2 , 3.0 , 4 \r\n") == [[1, 3, 2, 4.0, None, None, []]]
 
 
 @pytest.mark.parametrize("line", ["", "\n", " ", ",,,"])
@@ -28,7 +28,7 @@ def test_a_blank_line_yields_nothing(line):
         (r"binary,1,red\,green\,,int8,1,2", ["red,green,", ("int8", [2])]),
         (r"binary,1,a\\,binary,1,b\\\,c", [r"a\\", r"b\\,c"]),
         ("binary,1,a\\", ["a\\"]),
-        ("int8,1,2,,,", [("int8", [2])]),
+        ("int8,1,2.0,,,", [("int8", [2])]),
     ],
 )
 def test_features(text, expected):
@@ -82,6 +82,8 @@ def test_other_delimiters():
     ("line", "message"),
     [
         ("src,type,dst,weight", "node id must be an integer, not 'src'"),
+        ("1;0;2;1", "the delimiter is ','"),
+        ("9007199254740992.0,-1,0,1", "node id must be an integer"),
         ("1,0,2", "ends before the weight"),
         ("1,0,-1,1", "cannot have the destination -1"),
         ("1,0,2,1,5,9", "pass is_temporal=True"),

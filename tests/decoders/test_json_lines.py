@@ -21,7 +21,7 @@ def edge(dst, kind=0, **members):
 
 def test_a_line_may_be_text_bytes_or_a_dict():
     expected = [[1, -1, 0, 1, 0, -1, []], [1, 2, 0, 0.5, 0, -1, []]]
-    line = node(edge=[edge(2)], comment="ignored", float_feature=None)
+    line = node(edge=[edge(2.0)], comment="ignored", float_feature=None)
     for form in (line, line.encode(), json.loads(line)):
         assert decoded(JsonDecoder(), form) == expected
     assert decoded(JsonDecoder(), " \n") == []
@@ -94,7 +94,7 @@ def test_versions_that_cannot_be_stored_are_refused(versions):
         ("[1]", "must be an object"),
         ('{"id": 1}', r"'node_id' is missing; there are \['id'\]"),
         (node(node_id="7"), "'node_id' must be an integer, not '7'"),
-        (node(node_id=1.0), "'node_id' must be an integer"),
+        (node(node_id=1e16), "'node_id' must be an integer"),
         (node(edge=[edge(2), {"src_id": 1}]), "Edge 1: The key 'dst_id' is missing"),
         (node(edge=[edge(-1)]), "cannot have the destination -1"),
         (node(float_feature={"a": [1]}), "has the id 'a'"),

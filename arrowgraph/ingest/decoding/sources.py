@@ -118,7 +118,7 @@ def _table(source: Source, size: BatchSize) -> Iterator[Batch]:
 def _lines(path: Path, options: ReadOptions, size: BatchSize, known_size: int) -> Iterator[Batch]:
     characters = 0
     for first, lines in read_lines(path, options.encoding, _MAX_BATCH_BYTES):
-        start = min(max((options.skip_rows or 0) + 1 - first, 0), len(lines))
+        start = 0
         while part := lines[start : start + size()]:
             characters += sum(map(len, part)) + len(part)
             progress = min(characters / known_size, 1) if known_size else None

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from arrowgraph._jit import inline, kernel
+from arrowgraph.binary.kernels.memory import borrow, copy_bytes
 from arrowgraph.ingest.readers.avro import program as op
 from arrowgraph.ingest.readers.avro.limits import MAX_EMPTY_VALUES, MAX_VALUE_DEPTH
 
@@ -27,6 +28,7 @@ def decode_blocks(
     written, though the cursor still moves, so a run with too little room measures the room needed.
     Returns the status, and for a fault its block, record in the block, instruction and value.
     """
+    data, arena, cursors, limits = borrow((data, arena, cursors, limits))
     arena32, arena64 = arena.view(np.int32), arena.view(np.int64)
     totals = np.zeros(len(cursors), np.int64)  # the last offset of each output of offsets
     stack = np.empty(MAX_VALUE_DEPTH, np.int64)  # items left in a run, or ~place of a CALL
@@ -201,8 +203,9 @@ def _append_bytes(
 ) -> None:
     cursor = cursors[out]
     if cursor + size <= limits[out]:
-        for i in range(size):
-            arena[_at(cursor + i)] = data[_at(position + i)]
+        copy_bytes(
+            np.int64(arena.ctypes.data) + cursor, np.int64(data.ctypes.data) + position, size
+        )
     cursors[out] = cursor + size
 
 

@@ -1,0 +1,168 @@
+"""Avro to Arrow, and Avro to a finished dataset, with and without a Python decoder."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import fastavro
+import numpy as np
+import pyarrow as pa
+
+import arrowgraph as ag
+from arrowgraph.binary import MemoryGraph
+from arrowgraph.decoders import Decoder
+from arrowgraph.ingest.readers.avro import AvroSource
+from arrowgraph.ingest.readers.base import ReadOptions, Wanted
+from benchmarks.harness import median_seconds, print_table, seconds, skewed_ids
+
+WIDTH = 16
+SCHEMA = {
+    "type": "record",
+    "name": "Graph",
+    "fields": [
+        {"name": "src", "type": "long"},
+        {"name": "dst", "type": "long"},
+        {"name": "type", "type": "int"},
+        {"name": "weight", "type": "float"},
+        {"name": "vector", "type": {"type": "array", "items": "float"}},
+    ],
+}
+
+
+class VectorDecoder(Decoder):
+    def decode(self, line):
+        vector = np.array(line["vector"], dtype=np.float32)
+        yield line["src"], line["dst"], line["type"], line["weight"], None, None, [vector]
+
+
+def write_graph(path: Path, count: int, codec: str) -> None:
+    """One node in ten records, in the order that DeepGNN needs."""
+    rng, nodes = np.random.default_rng(0), count // 10
+    src = np.concatenate([np.arange(nodes), skewed_ids(rng, count - nodes, nodes)])
+    dst = np.concatenate([np.full(nodes, -1), skewed_ids(rng, count - nodes, nodes)])
+    order = np.lexsort((dst, src))
+    vectors = rng.random((count, WIDTH), np.float32)
+    records = (
+        {"src": a, "dst": b, "type": 0, "weight": 1.0, "vector": vector.tolist()}
+        for a, b, vector in zip(src[order].tolist(), dst[order].tolist(), vectors, strict=True)
+    )
+    with path.open("wb") as file:
+        fastavro.writer(file, SCHEMA, records, codec=codec)
+
+
+def to_arrow(path: Path) -> pa.Table:
+    return pa.concat_tables(c.table for c in AvroSource([path], ReadOptions()).chunks(Wanted()))
+
+
+def fastavro_sum(path: Path) -> int:
+    """fastavro only yields dicts here; putting them into Arrow would cost it more."""
+    with path.open("rb") as file:
+        return sum(record["dst"] for record in fastavro.reader(file))
+
+
+def compare_reading(folder: Path, count: int, codecs: list[str], repeats: int) -> None:
+    import polars_avro
+
+    rows = []
+    for codec in codecs:
+        path = folder / f"{codec}.avro"
+        table, frame = to_arrow(path), polars_avro.read_avro(path)
+        assert frame.to_arrow().cast(table.schema).equals(table)
+        sums = []
+        slow = median_seconds(lambda p=path, s=sums: s.append(fastavro_sum(p)), repeats, 0)
+        assert sums[0] == table["dst"].to_numpy().sum()
+        del table, frame
+        ours = median_seconds(lambda p=path: to_arrow(p), 2 * repeats + 1)
+        polars = median_seconds(lambda p=path: polars_avro.read_avro(p), 2 * repeats + 1)
+        rates = [f"{count / each:,.0f}" for each in (ours, slow, polars)]
+        rows.append([codec, *rates, f"{slow / ours:.1f}x", f"{polars / ours:.1f}x"])
+    header = ["codec", "arrowgraph", "fastavro", "polars-avro", "vs fastavro", "vs polars-avro"]
+    print_table(f"Avro to Arrow, {count:,} records of {WIDTH} floats, records/s", header, rows)
+
+
+def run_deepgnn(path: Path, dest: Path) -> float:
+    """In a process of its own, with its telemetry off. The time leaves out its imports."""
+    environment = {k: v for k, v in os.environ.items() if "INSIGHTS" not in k}
+    environment["APPLICATIONINSIGHTS_STATSBEAT_DISABLED_ALL"] = "true"
+    command = [sys.executable, "-m", "benchmarks.avro", "--deepgnn", path, dest]
+    return float(subprocess.check_output(command, env=environment, text=True).split()[-1])
+
+
+def write_with_deepgnn(path: Path, dest: Path) -> None:
+    from deepgnn.graph_engine.snark.converter.writers import BinaryWriter
+
+    def write() -> None:
+        writer, decoder = BinaryWriter(str(dest), 0), VectorDecoder()
+        with path.open("rb") as file:
+            for record in fastavro.reader(file):
+                writer.add(decoder.decode(record))
+        writer.close()
+
+    dest.mkdir(exist_ok=True)
+    print(seconds(write))
+
+
+def compare_conversion(folder: Path, count: int, repeats: int) -> None:
+    path, theirs, dest = folder / "null.avro", folder / "deepgnn", folder / "dataset"
+    slow = statistics.median(run_deepgnn(path, theirs) for _ in range(repeats))
+    rows = [["DeepGNN's BinaryWriter fed by fastavro", f"{slow:.2f}", f"{count / slow:,.0f}", ""]]
+    ways = {"by columns": {"features": ["vector"]}, "with a Decoder": {"decoder": VectorDecoder()}}
+    for name, options in ways.items():
+        timings = []
+        for _ in range(repeats + 1):
+            shutil.rmtree(dest, ignore_errors=True)
+            timings.append(seconds(lambda o=options: ag.convert(path, dest, progress=False, **o)))
+        check_binaries(dest, theirs)
+        ours = statistics.median(timings[1:])  # the first run loads the kernels
+        rows.append(
+            [f"convert, {name}", f"{ours:.2f}", f"{count / ours:,.0f}", f"{slow / ours:.1f}x"]
+        )
+    title = f"Avro to binaries (and for convert, Parquet), {count:,} records"
+    print_table(title, ["", "seconds", "records/s", "speed-up"], rows)
+
+
+def check_binaries(ours: Path, theirs: Path) -> None:
+    """The same answers, as the partitions may differ."""
+    meta = json.loads((ours / "meta.json").read_text())
+    del meta["arrowgraph"]
+    (theirs / "meta.json").write_text(
+        json.dumps({**meta, "partitions": {"0": meta["partitions"]["0"]}})
+    )
+    nodes, answers = np.arange(meta["node_count"]), []
+    for graph in (MemoryGraph(ours), MemoryGraph(theirs)):
+        dst, _, types, counts = graph.neighbors(nodes, 0)
+        src, features = np.repeat(nodes, counts.astype(int)), [[0, WIDTH]]
+        edges = graph.edge_features(src[::50], dst[::50], types[::50], features, np.float32)
+        answers.append([dst, counts, edges, graph.node_features(nodes, features, np.float32)])
+    assert all(map(np.array_equal, *answers))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--records", type=int, default=2_000_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", choices=["read", "convert"])
+    parser.add_argument("--deepgnn", nargs=2, type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.deepgnn:
+        write_with_deepgnn(*arguments.deepgnn)
+        return
+    codecs = ["null"] if arguments.only == "convert" else ["null", "snappy", "deflate"]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for codec in codecs:
+            write_graph(folder / f"{codec}.avro", arguments.records, codec)
+        if arguments.only != "convert":
+            compare_reading(folder, arguments.records, codecs, arguments.repeats)
+        if arguments.only != "read":
+            compare_conversion(folder, arguments.records, arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()
