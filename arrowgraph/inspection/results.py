@@ -46,6 +46,7 @@ def write_rows(
     options = f"{_COPY_OPTIONS[format]}, COMPRESSION {compression or 'uncompressed'}"
     copy = f"COPY arrowgraph_rows TO {quote_text(str(path))} ({options}, USE_TMP_FILE false)"
     written = rows.query("arrowgraph_rows", copy)
+    assert written is not None
     return int(written.fetchall()[0][0])
 
 

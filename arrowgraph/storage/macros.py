@@ -16,7 +16,7 @@ from arrowgraph.storage.views import timestamp_sql
 _OPTIONS = "type := NULL, direction := 'both', node_type := NULL"
 _OF_TYPE = "coalesce(e.type = (SELECT _edge_type FROM _given), true)"
 
-_EDGES = '(SELECT e.src, e.dst, e.type, e."time" FROM edges e) e'
+_EDGES = '(SELECT e.src, e.dst, e.type, e.weight, e."time" FROM edges e) e'
 _NODES = '(SELECT n.id, n."key", n.type, n.type_name FROM nodes n) n'
 
 _DEGREES = f"""
@@ -179,9 +179,8 @@ def _activity(meta: Meta) -> str:
             CASE WHEN {in_ticks} THEN {arguments.whole_number("width", 1)}
                 ELSE {otherwise} END AS _ticks,
             CASE WHEN NOT {in_ticks} THEN {arguments.interval("width")} END AS _interval)
-    SELECT {starts}, edges, sources, destinations
+    SELECT {starts}, edges, weight
     FROM (
-        SELECT {start} AS _start, count(*) AS edges,
-            count(DISTINCT e.src) AS sources, count(DISTINCT e.dst) AS destinations
+        SELECT {start} AS _start, count(*) AS edges, sum(e.weight) AS weight
         FROM {_EDGES}, _given WHERE {_OF_TYPE} GROUP BY 1)
     ORDER BY _start"""

@@ -42,7 +42,7 @@ def view_query(meta: Meta, table: str, source: str) -> str:
 def view_schema(meta: Meta, table: str) -> dict[str, str]:
     """The view's columns in order, with their Arrow types as text. It runs no query."""
     stored = {column.name: str(column.type) for column in meta.tables[table].schema}
-    key = meta.key_type if meta.ids == "dense" else "int64"
+    key: str = meta.key_type if meta.ids == "dense" else "int64"
     own = {"src_key": key, "dst_key": key, "key": key, "type_name": "string", "time": "int64"}
     if meta.temporal and meta.time_unit.is_time_ordered:
         own["timestamp"] = f"timestamp[{'ns' if meta.time_unit.nanoseconds % 1000 else 'us'}]"

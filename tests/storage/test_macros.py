@@ -28,6 +28,7 @@ OPTIONS = [("both", None), ("out", "pays"), ("in", None), ("both", "calls")]
 @pytest.fixture(scope="module", params=SHAPES)
 def graph(request, tmp_path_factory):
     rows = random_rows(request.param, **{"edges": 40, **SHAPES[request.param]})
+    rows = [{**row, "weight": number / 4} for number, row in enumerate(rows)]
     return convert_in_parts(rows, tmp_path_factory.mktemp("graph")), in_event_order(rows)
 
 
@@ -132,8 +133,7 @@ def test_activity(graph, width, type):
         if type in (None, row["type"]):
             buckets.setdefault(row["time"] // width * width, []).append(row)
     assert ds.sql("FROM activity(?, type := ?)", [width, type]).fetchall() == [
-        (start, len(own), len({row["src"] for row in own}), len({row["dst"] for row in own}))
-        for start, own in buckets.items()
+        (start, len(own), sum(row["weight"] for row in own)) for start, own in buckets.items()
     ]
 
 

@@ -66,13 +66,14 @@ def draw_activity(axes: Axes, facts: Facts) -> None:
     buckets = facts.timeline.buckets
     place = _time_axis(axes, buckets, facts.meta.time_unit)
     axes.stairs(facts.timeline.edges, _bucket_places(buckets, place), fill=True, color=BLUE)
+    axes.set_ylim(0, 1.22 * max(facts.timeline.edges))  # room for the names of the parts
     split = facts.splits[0]
     starts = {"validation": split.train_end, "test": split.test_start}
     for name, start in starts.items():
         if name == "test" or split.train_end < split.test_start:
             x = place(min(max(start, buckets.first), buckets.last))
             axes.axvline(x, color=INK, linewidth=0.8, linestyle=(0, (4, 3)))
-            at = (x, 0.92 if name == "test" else 0.82)
+            at = (x, 0.86 if name == "test" else 0.94)
             beside: dict[str, Any] = {"xytext": (3, 0), "textcoords": "offset points"}
             axes.annotate(name, at, xycoords=axes.get_xaxis_transform(), **beside)
     _count_axis(axes, f"edges per {buckets.name}")
@@ -216,7 +217,7 @@ def _count_axis(axes: Axes, label: str) -> None:
     axes.yaxis.set_major_formatter(_short_number)
 
 
-def _short_number(value: float, position: int | None = None) -> str:
+def _short_number(value: float, position: float) -> str:
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if size <= abs(value) < 1e12:
             return f"{value / size:g}{suffix}"

@@ -50,7 +50,7 @@ class Column:
 
 
 def measure_columns(connection: Connection, snapshot: Snapshot) -> list[Column]:
-    measured = []
+    measured: list[Column] = []
     for table, stored in snapshot.meta.tables.items():
         if table == "rejects":
             continue

@@ -99,8 +99,8 @@ def _charts(facts: Facts) -> Iterator[Markup]:
         nodes = facts.nodes
         yield chart(
             "Degree distribution",
-            f"Log-log. The highest out-degree is {max(nodes.out_degrees):,}, and the highest "
-            f"in-degree {max(nodes.in_degrees):,}.",
+            f"Log-log. The highest are {max(nodes.out_degrees):,} out and "
+            f"{max(nodes.in_degrees):,} in.",
             partial(charts.draw_degrees, facts=facts),
             height=3.7,
         )

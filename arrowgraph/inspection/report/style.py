@@ -29,7 +29,7 @@ summary { color: #2a6fb0; font-size: 13px; cursor: pointer }
 table { width: 100%; border-collapse: collapse; font-size: 13.5px }
 th, td { padding: 5px 16px 5px 0; border-bottom: 1px solid #edf0f3; vertical-align: top }
 th { position: sticky; top: 0; background: #fff; color: #566170; overflow-wrap: normal }
-.text { text-align: left; min-width: 6em }
+.text { text-align: left; min-width: 9em }
 .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
 .bar { display: block; height: 10px; margin-top: 5px; min-width: 1px; background: #2a6fb0 }
 """
