@@ -40,7 +40,7 @@ class S3Server:
 
     @property
     def environment(self):
-        """Everything is spelled out, so that no client looks for a profile or a metadata service."""
+        """All is spelled out, so that no client looks for a profile or a metadata service."""
         return {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.ports['s3.port']}",
             "AWS_ACCESS_KEY_ID": KEY,

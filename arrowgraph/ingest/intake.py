@@ -1,6 +1,7 @@
 """Reading a conversion's sources into staged rows."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -40,6 +41,7 @@ from arrowgraph.storage.meta import Meta
 from arrowgraph.timedelta import as_time_delta
 
 _RECORDS = ["records"]  # the ledger's word for files that are read as graph records
+_SPELLED_INTEGER = re.compile(r"-?\d+[.,]0+|-?\d{1,3}([,.]\d{3})+")
 _RECORD_ARGUMENTS = {"time_unit", "encoding"}
 
 
@@ -115,6 +117,12 @@ class Reading:
         job.reporter.stage("Reading")
         for staged in self._staged(rules, feed):
             intake.rows += staged.rows
+            for rows in staged.rows:
+                if _SPELLED_INTEGER.fullmatch(rows.text_key or ""):
+                    self._notify(
+                        f"{rows.origin} has keys that are integers written with a decimal or a "
+                        "thousands mark. They are kept as text, so 1001.0 is not the node 1001."
+                    )
             intake.rejects += [staged.rejects] if staged.rejects else []
             if staged.from_records:
                 intake.from_records = True

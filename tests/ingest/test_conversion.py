@@ -142,6 +142,10 @@ class TestIds:
         with pytest.raises(ag.InputError, match="row 2: column 'src' must hold integers or text"):
             convert({"src": [1.0, key], "dst": [1, 2]}, tmp_path / "d")
 
+    def test_integers_spelled_as_floats_get_a_notice(self, tmp_path, capsys):
+        assert convert({"src": ["7.0"], "dst": ["7"]}, tmp_path / "d", binary=False).num_nodes == 2
+        assert "kept as text" in capsys.readouterr().err
+
     def test_a_late_text_key_turns_all_keys_to_text(self, tmp_path):
         lines = [f"{n},{n + 1}" for n in range(40_000)]
         (tmp_path / "e.csv").write_text("\n".join(["src,dst", *lines, "07,7"]))
@@ -264,6 +268,7 @@ class TestTimes:
             (["2020-01-02T03:04:05"], {}, "s", SECONDS),
             (["2020-01-02T03:04:05"], {"time_unit": "ms"}, "ms", SECONDS * 1000),
             (["2020-01-02T03:04:05"], {"time_unit": "D"}, "s", SECONDS),
+            ([20200102], {"time_format": "%Y%m%d"}, "s", SECONDS // 86_400 * 86_400),
             (["2020-01-02"], {"time_unit": "D"}, "D", SECONDS // 86_400),
             (["2020-01-02T04:04:05"], {"time_zone": "Europe/Paris"}, "s", SECONDS),
             (pa.array([MOMENT], pa.timestamp("ms")), {}, "ms", SECONDS * 1000),

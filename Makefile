@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/lock.txt
+
+.PHONY: demo test lint format peers bench lock
+
+demo: $(VENV)/.demo
+	$(BIN)/python examples/demo.py build/demo
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: $(VENV)/.dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+peers: $(VENV)/.peers
+
+bench: $(VENV)/.peers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Pins what is installed now. To upgrade, install the newer version first.
+lock: $(VENV)/.peers
+	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements/lock.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("arrowgraph needs Python 3.11 or newer. Try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml requirements/lock.txt requirements/demo.txt | $(BIN)/python
+	$(INSTALL) --editable . --requirement requirements/demo.txt
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.demo requirements/dev.txt
+	$(INSTALL) --requirement requirements/dev.txt
+	@touch $@
+
+# DeepGNN's own pins conflict with NumPy 2; peers.txt has the packages that it really needs.
+$(VENV)/.peers: $(VENV)/.dev requirements/peers.txt
+	$(INSTALL) --requirement requirements/peers.txt
+	$(INSTALL) --no-deps deepgnn-ge
+	@touch $@

@@ -1,0 +1,20 @@
+"""Run the named benchmarks, or all, one after the other: `python -m benchmarks [NAME...]`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+NAMES = sorted(
+    path.stem
+    for path in Path(__file__).parent.glob("[a-z]*.py")
+    if '__name__ == "__main__"' in path.read_text()
+)
+
+if unknown := sorted(set(sys.argv[1:]) - set(NAMES)):
+    sys.exit(f"There is no benchmark {unknown[0]!r}. There are: {', '.join(NAMES)}.")
+failed = [
+    name
+    for name in sys.argv[1:] or NAMES
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode
+]
+sys.exit(f"These failed: {', '.join(failed)}" if failed else 0)
