@@ -128,8 +128,8 @@ class ColumnType:
         if not self._numeric:
             return TEXT
         raise InputError(
-            f"{origin}: in column {self._name!r}, the mark in {self._example!r} may set off decimals "
-            "or thousands. Say which the decimal mark is, with decimal=',' or decimal='.'."
+            f"{origin}: in column {self._name!r}, the mark in {self._example!r} may set off "
+            "decimals or thousands. Give the decimal mark, with decimal=',' or decimal='.'."
         )
 
     def convert(self, cells: pa.StringArray, reading: Reading) -> tuple[pa.Array, np.ndarray]:

@@ -4,6 +4,7 @@ from arrowgraph.exceptions import InputError
 
 MAX_LINE_BYTES = 64 << 20
 MAX_COLUMNS = 65_536
+MAX_LEADING_LINES = 1_000_000
 MAX_JSON_DEPTH = 32
 MAX_JSON_FIELDS = 4_096
 
@@ -14,6 +15,13 @@ def check_column_count(count: int, origin: str) -> None:
             f"{origin} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Put a wide vector in one list column."
         )
+
+
+def too_deep(origin: str, line: int) -> InputError:
+    return InputError(
+        f"{origin}, line {line}: the JSON is nested deeper than the limit of "
+        f"{MAX_JSON_DEPTH} levels."
+    )
 
 
 def too_long(what: str, origin: str, line: int) -> InputError:

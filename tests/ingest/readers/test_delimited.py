@@ -99,6 +99,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(parse, name, chunk_byte
         ("1,2,NA\n3,4,5\n", [(1, 2, None), (3, 4, 5)]),
         ("x,2,5\n3,4,6\n", [("x", 2, 5), ("3", 4, 6)]),
         ("My graph of friends\n1 2\n3 4\n", [(1, 2), (3, 4)]),
+        ("%%MatrixMarket matrix coordinate real\n% c\n4 4 1\n1 2 5\n", [(1, 2, 5)]),
+        ("1 2 1/31/2020 2:05 PM 7\n", [(1, 2, "1/31/2020 2:05 PM", 7)]),
         ("1,2\n#3,4\n5,6\n", [(1, 2), (5, 6)]),
     ],
 )
@@ -122,6 +124,12 @@ def test_a_file_with_no_header_keeps_its_first_row(parse, content, rows):
         ("from node\tto node\n1\t2\n", ["from node", "to node"]),
         ("city\nNew York\nOslo\nRome\n", ["city"]),
         ('"a\nb","x\'); DROP"\n1,2\n', ["a\nb", "x'); DROP"]),
+        ("src,dst,note\nuser,item,name\nu1,i1,a\n", ["src", "dst", "note"]),
+        ("src,dst\nsource,target\nfrom,to\n", ["src", "dst"]),
+        ("name,other\ntype,class\ncat,dog\n", ["name", "other"]),
+        ("Graph of 2024\nsrc dst time\n1 2 3\n", ["src", "dst", "time"]),
+        ("src dst at\n1 2 2020-01-01 10:00\n", ["src", "dst", "at"]),
+        ("a b day at\n1 2 2020-01-01 10:00\n", ["a", "b", "day", "at"]),
         ("src,dst,time\n", ["src", "dst", "time"]),
     ],
 )
@@ -167,6 +175,11 @@ def test_a_ragged_header_ends_in_a_list(parse):
     assert result.table["features"].type == pa.list_(pa.float64(), 3)
     assert result.columns["features"] == [[0.5, 1, 2]]
     assert "'x'" in result.rejects[3]
+
+
+def test_a_repeated_header_is_no_edge(parse):
+    result = parse("src,dst\n1,2\nsrc,dst\n3,4\n")
+    assert (result.rows, result.rejects) == ([(1, 2), (3, 4)], {3: "the row repeats the header"})
 
 
 def test_marks_inside_keys_are_text(parse):
@@ -221,8 +234,11 @@ def test_files_may_differ_in_layout(tmp_path):
 
 
 def test_limits(parse, monkeypatch):
-    with pytest.raises(InputError, match="65,537 columns.*limit is 65,536"):
+    with pytest.raises(InputError, match="line 1: .* limit of 65,536 columns"):
         parse(",".join("1" * (limits.MAX_COLUMNS + 1)))
+    monkeypatch.setattr(limits, "MAX_LEADING_LINES", 100)
+    with pytest.raises(InputError, match="more than 100 blank or comment lines"):
+        parse("\n" * 100_000 + "1,2\n")
     monkeypatch.setattr(limits, "MAX_LINE_BYTES", 1 << 20)
     with pytest.raises(InputError, match="line 3: the line is longer than the limit of 1 MiB"):
         parse("a,b\n1,2\n" + "x" * (2 << 20))

@@ -113,11 +113,12 @@ def test_broken_items_of_an_array(parse):
         ('[{"a": 1},\n{"a": 2', "line 2: the JSON is cut short"),
         ('[{"a": 1}]\n[{"a": 2}]', "line 2: more text follows"),
         ("[]", "has no records"),
+        ("[" * 100_000, "line 1: .* limit of 32 levels"),
         ('{"a": 1}\n{"a": ' + "[" * 40 + "]" * 40 + "}\n", "line 2: .* limit of 32 levels"),
         ('{"a": 1}\n{"a": ' + "[" * 100_000, "line 2: .* limit of 32 levels"),
         ("".join(f'{{"k{n}": 1}}\n' for n in range(5000)), "more than 4,096 different fields"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_refusals(parse, content, message):
     with pytest.raises(InputError, match=message):

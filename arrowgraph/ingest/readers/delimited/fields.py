@@ -89,7 +89,23 @@ class Grammar:
         places = np.flatnonzero(starts)
         text = cut(block.data, np.append(offsets[places], offsets[-1])).filter(kept[places])
         numbers = block.first_line + places[kept[places]]
+        if (too_wide := self._too_wide(text)).any():
+            reason = f"the row has more fields than the limit of {limits.MAX_COLUMNS:,} columns"
+            rejects += [(line, reason) for line in numbers[too_wide].tolist()]
+            text, numbers = text.filter(~too_wide), numbers[~too_wide]
         return Records(pc.binary_slice(text, 0, -1), numbers, rejects, unfinished)
+
+    def _too_wide(self, records: pa.BinaryArray) -> np.ndarray:
+        """Counts delimiters without splitting, which would take many times a row's size."""
+        too_wide = pc.binary_length(records).to_numpy() > limits.MAX_COLUMNS
+        for place in np.flatnonzero(too_wide).tolist():
+            unquoted = b"x".join(records[place].as_py().split(b'"')[::2])
+            if self.delimiter == WHITESPACE:
+                fields = len(unquoted.split(None, limits.MAX_COLUMNS))
+            else:
+                fields = unquoted.count(self.delimiter.encode()) + 1
+            too_wide[place] = fields > limits.MAX_COLUMNS
+        return too_wide
 
     def split(self, records: pa.BinaryArray) -> pa.ListArray:
         """Each record's fields as strings, without quotes and stray spaces."""

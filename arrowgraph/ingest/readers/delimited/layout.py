@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import pyarrow as pa
 from arrowgraph.exceptions import InputError
 from arrowgraph.ingest.readers.base import ReadOptions
 from arrowgraph.ingest.readers.cells import decimal_mark_of, is_number
-from arrowgraph.ingest.readers.delimited.fields import Grammar
+from arrowgraph.ingest.readers.delimited.fields import WHITESPACE, Grammar
 from arrowgraph.ingest.readers.delimited.header import (
     is_header,
     is_value,
@@ -22,6 +23,11 @@ from arrowgraph.ingest.readers.delimited.header import (
 )
 from arrowgraph.ingest.readers.delimited.sample import TITLE_ROWS, Row, Sample, take_sample
 
+_SPACED_TIME = re.compile(
+    r"^\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\n\d\d?:\d\d\S*(\n[AP]M)?(\n(UTC|GMT|[+-]\d\d:?\d\d))?$",
+    re.MULTILINE | re.IGNORECASE,
+)
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -29,6 +35,7 @@ class Layout:
 
     A row has `width` fields, and may have empty ones after them (`padding` is how many the first
     rows have). If `header` has fewer names than that, the last names all the fields that remain.
+    The fields `joined` make one column.
     `marked_keys` says that a full row which starts with `#` or `%` is data.
     """
 
@@ -37,9 +44,14 @@ class Layout:
     header: Sequence[str] | None
     width: int
     padding: int
+    joined: range
     marked_keys: bool
     decimal: str | None
     notices: Sequence[str]
+
+    @property
+    def column_count(self) -> int:
+        return len(self.header) if self.header else self.width - len(self.joined[1:])
 
 
 def find_layout(
@@ -49,6 +61,8 @@ def find_layout(
     sample = take_sample(path, options)
     width, marked_keys = sample.width, _has_marked_keys(sample.rows)
     rows = [r for r in sample.rows if not r.is_marked or (marked_keys and len(r.cells) == width)]
+    if not rows and sample.rejects:
+        raise InputError("{}, line {}: {}.".format(path, *sample.rejects[0]))
     if not rows:
         return None
     known = {name.strip().casefold() for name in (*mentioned, *(options.names or ()))}
@@ -70,7 +84,10 @@ def find_layout(
         header = None if options.header is False else _commented_header(sample, first, known)
         # Lines above that could not be split are still to be rejected.
         first_line = first.line if start else sample.head.first_line
-    names, filled = _fit(header, [row for row in data if len(row.cells) == width], width)
+    if joined := _spaced_time(sample, header or options.names):
+        names, filled = header, width
+    else:
+        names, filled = _fit(header, [row for row in data if len(row.cells) == width], width)
 
     notices = []
     if start:
@@ -83,14 +100,16 @@ def find_layout(
             f"{path}: rows such as line {marked[0].line} ({marked[0].text[:40]!r}) are read as "
             "data. A comment needs a space after its mark."
         )
-    if names and len(names) < filled:
+    if names and len(names) < filled and not joined:
         notices.append(
             f"{path}: the rows have more fields than the header has names, so the last "
             f"{filled - len(names) + 1} make one list, {names[-1]!r}."
         )
     decimal = options.decimal or _decimal_mark(data, sample.grammar)
     padding = max(width - filled, 0)
-    return Layout(sample.grammar, first_line, names, filled, padding, marked_keys, decimal, notices)
+    return Layout(
+        sample.grammar, first_line, names, filled, padding, joined, marked_keys, decimal, notices
+    )
 
 
 def _has_marked_keys(rows: Sequence[Row]) -> bool:
@@ -109,17 +128,22 @@ def _table_start(
         return is_header(rows[place].cells, below, known)
 
     candidates = rows[:TITLE_ROWS] if options.skip_rows is None else rows[:1]
+    has_values = any(map(is_value, rows[-1].cells))
     headers, may_be_data = [], False
     for place, row in enumerate(candidates if options.header is not False else ()):
-        filled = sum(map(bool, row.cells))
-        is_full = len(row.cells) == width and 2 * filled > width
-        named = sum(cell.casefold() in known for cell in row.cells) + usual_names(row.cells)
-        is_plain = named > 1 or names_both_ends(row.cells)
         if _is_label(row):
             continue
-        if (is_plain or not may_be_data) and _may_name_columns(row, width) and verdict(place):
-            headers.append((named, is_full, filled, place))
-        elif is_full and (headers or filled == width):
+        filled = sum(map(bool, row.cells))
+        is_full = len(row.cells) == width and 2 * filled > width
+        is_complete = is_full and filled == width
+        given = sum(cell.casefold() in known for cell in row.cells)
+        is_sure = given > 1 or names_both_ends(row.cells)
+        if (is_sure or not may_be_data) and _may_name_columns(row, width) and verdict(place):
+            headers.append((is_sure, given + usual_names(row.cells), is_full, filled, place))
+            # Among rows of words, any later one may be data that happens to sound like names.
+            if is_full and (is_sure or (is_complete and not has_values)):
+                break
+        elif is_full and (headers or (is_complete and not (has_values and _is_prose(row)))):
             break
         else:
             may_be_data = may_be_data or is_full
@@ -150,8 +174,24 @@ def _is_title(row: Row, width: int) -> bool:
     filled = [cell for cell in row.cells if cell]
     if _is_label(row) or (len(filled) == 1 < width and " " in row.cells[0]):
         return not is_value(filled[0].split()[0])
-    is_prose = " " in row.text and row.text[0].isupper() and not any(map(is_value, filled[:2]))
-    return len(row.cells) != width and is_prose
+    return len(row.cells) != width and _is_prose(row)
+
+
+def _is_prose(row: Row) -> bool:
+    return " " in row.text and row.text[0].isupper() and not any(map(is_value, row.cells[:2]))
+
+
+def _spaced_time(sample: Sample, header: Sequence[str] | None) -> range:
+    """The fields of `2024-01-31 2:05 PM`, if spaces delimit and the header has one name for it."""
+    if sample.grammar.delimiter != WHITESPACE:
+        return range(0)
+    cells = next(row.cells for row in reversed(sample.rows) if len(row.cells) == sample.width)
+    text = "\n".join(cells)
+    if found := _SPACED_TIME.search(text):
+        first, extra = text.count("\n", 0, found.start()), found[0].count("\n")
+        if header is None or len(header) == len(cells) - extra:
+            return range(first, first + extra + 1)
+    return range(0)
 
 
 def _commented_header(sample: Sample, first: Row, known: Collection[str]) -> list[str] | None:

@@ -27,6 +27,24 @@ class TextRows:
 
 
 def read_rows(blocks: Iterator[Block], layout: Layout) -> Iterator[TextRows]:
+    for rows in _split_rows(blocks, layout):
+        yield _without_header(rows, layout.header) if layout.header else rows
+
+
+def _without_header(rows: TextRows, header: Sequence[str]) -> TextRows:
+    """Files that were joined end to end repeat it, and it would pass for an edge."""
+    repeats = np.ones(len(rows.lines), bool)
+    for name, column in zip(header, rows.columns, strict=False):
+        same = pc.equal(column, name).fill_null(False) if name else column.is_null()
+        repeats &= same.to_numpy(zero_copy_only=False)
+        if not repeats.any():
+            return rows
+    rejects = [(line, "the row repeats the header") for line in rows.lines[repeats].tolist()]
+    columns = [column.filter(~repeats) for column in rows.columns]
+    return TextRows(columns, rows.lines[~repeats], sorted(rows.rejects + rejects))
+
+
+def _split_rows(blocks: Iterator[Block], layout: Layout) -> Iterator[TextRows]:
     comment = PLAIN_COMMENT if layout.marked_keys else ANY_COMMENT
     unfinished = None
     for block in blocks:

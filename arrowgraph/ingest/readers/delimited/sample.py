@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from arrowgraph.exceptions import ArgumentError
+from arrowgraph.exceptions import ArgumentError, InputError
+from arrowgraph.ingest.readers import limits
 from arrowgraph.ingest.readers.base import ReadOptions
 from arrowgraph.ingest.readers.cells import is_number
 from arrowgraph.ingest.readers.delimited.fields import WHITESPACE, Grammar
-from arrowgraph.ingest.readers.limits import check_column_count
-from arrowgraph.ingest.readers.lines import Block, read_blocks, without_damage
+from arrowgraph.ingest.readers.lines import Block, Rejects, read_blocks, without_damage
 
 # `# text` and `%%` are never data; `#python` may be a key.
 PLAIN_COMMENT = r"^[ \t]*(?:(?:[#%]+|//)[ \t\n]|##|%%|```)"
@@ -29,6 +28,8 @@ _SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 1 << 16
 _IS_FILLER = re.compile(PLAIN_COMMENT.encode() + rb"|\s*$")
 _EXCEL_HINT = re.compile(rb'"?sep=([\t-~])"?[,;\t]*\n', re.IGNORECASE)
+# Its first row has the matrix's sizes, and is no edge.
+_MATRIX_MARKET_START = re.compile(rb"%%MatrixMarket matrix coordinate.*\n(?:%.*\n|\n)*+.*\n")
 # A cell that looks like several fields, or like a piece of a quoted one.
 _TORN = re.compile(r'[\t;|]|^[",]|[",]$|^[-+\d.,]+( +[-+\d.,]+)+$|^[\d.]+,[\d.]+,')
 
@@ -51,6 +52,7 @@ class Sample:
     head: Block
     grammar: Grammar
     rows: list[Row]
+    rejects: Rejects
 
     @property
     def width(self) -> int:
@@ -63,14 +65,16 @@ def take_sample(path: Path, options: ReadOptions) -> Sample:
     if hint := _EXCEL_HINT.match(head.data):
         delimiter = delimiter or _checked(hint[1].decode())
         head = head.from_line(head.first_line + 1)
+    if sizes := _MATRIX_MARKET_START.match(head.data):
+        head = head.from_line(head.first_line + sizes[0].count(b"\n"))
     if delimiter:
-        return _split(head, is_whole, delimiter, str(path))
+        return _split(head, is_whole, delimiter)
     present = [each for each in _DELIMITERS if each.encode() in head.data]
     if not present or b" " in head.data or b"\t" in head.data:
         present.append(WHITESPACE)
-    best = max((_split(head, is_whole, each, str(path)) for each in present), key=_score)
+    best = max((_split(head, is_whole, each) for each in present), key=_score)
     # With one column, a space in a later cell does not split it.
-    return _split(head, is_whole, ",", str(path)) if best.width == 1 else best
+    return _split(head, is_whole, ",") if best.width == 1 else best
 
 
 def _head(path: Path, options: ReadOptions) -> tuple[Block, bool]:
@@ -83,6 +87,11 @@ def _head(path: Path, options: ReadOptions) -> tuple[Block, bool]:
                 rows, size = rows + 1, size + len(line)
             if rows >= _SAMPLE_ROWS or (size >= _SAMPLE_BYTES and rows >= 8):
                 return Block(b"".join(lines), first_line), False
+        if len(lines) > limits.MAX_LEADING_LINES:
+            raise InputError(
+                f"{path} starts with more than {limits.MAX_LEADING_LINES:,} blank or comment "
+                "lines, which is the limit. Pass over them with skip_rows=."
+            )
     return Block(b"".join(lines), first_line), True
 
 
@@ -97,14 +106,13 @@ def _checked(delimiter: str | None) -> str | None:
     return delimiter
 
 
-def _split(head: Block, is_whole: bool, delimiter: str, origin: str) -> Sample:
+def _split(head: Block, is_whole: bool, delimiter: str) -> Sample:
     grammar = Grammar(delimiter)
     records = grammar.records(head, is_whole, PLAIN_COMMENT)
     fields = grammar.split(records.text)
-    check_column_count(pc.min(pc.list_value_length(fields[-4:])).as_py() or 0, origin)
     texts = records.text.view(pa.string()).to_pylist()
     rows = map(Row, records.lines.tolist(), texts, fields.to_pylist())
-    return Sample(head, grammar, [row for row in rows if any(row.cells)])
+    return Sample(head, grammar, [row for row in rows if any(row.cells)], records.rejects)
 
 
 def _unmarked(rows: Sequence[Row]) -> Sequence[Row]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arrowgraph.exceptions import InputError
 from arrowgraph.ingest.readers.base import Chunk, ReadOptions
@@ -58,25 +59,32 @@ class DelimitedSource(TextSource[_File]):
         is_empty = True
         for rows in read_rows(blocks, layout):
             is_empty = False
-            yield Chunk(_table(rows.columns, names), str(path), rows.lines, "line", rows.rejects)
+            yield Chunk(
+                _table(rows.columns, layout, names), str(path), rows.lines, "line", rows.rejects
+            )
         if is_empty:
             columns = [pa.array([], pa.string())] * layout.width
-            yield Chunk(_table(columns, names), str(path), np.empty(0, np.int64), "line")
+            yield Chunk(_table(columns, layout, names), str(path), np.empty(0, np.int64), "line")
 
 
 def _names(layout: Layout, previous: _File | None, options: ReadOptions, origin: str) -> list[str]:
     if options.names is not None:
-        count = len(layout.header) if layout.header else layout.width
-        return given_names(options.names, count, origin)
+        return given_names(options.names, layout.column_count, origin)
     if layout.header is not None:
         return unique_names(layout.header, origin)
-    if previous is not None and previous.layout.width == layout.width:
+    if previous and (previous.layout.width, previous.layout.joined) == (
+        layout.width,
+        layout.joined,
+    ):
         return previous.names
-    return unique_names([""] * layout.width, origin)
+    return unique_names([""] * layout.column_count, origin)
 
 
-def _table(columns: Sequence[pa.StringArray], names: list[str]) -> pa.Table:
+def _table(columns: Sequence[pa.StringArray], layout: Layout, names: list[str]) -> pa.Table:
     """Fields beyond the names join the last named one, as a list."""
+    if joined := layout.joined:
+        time = pc.binary_join_element_wise(*columns[joined.start : joined.stop], " ")
+        columns = [*columns[: joined.start], time, *columns[joined.stop :]]
     if len(columns) == len(names):
         return pa.table(list(columns), names)
     tail = columns[len(names) - 1 :]

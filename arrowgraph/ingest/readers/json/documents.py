@@ -65,6 +65,7 @@ def document_blocks(
             while len(data) < 2 * len(begun) and (more := next(pieces, None)):
                 data += more
             scan = Scan(data)
+            scan.check_depth(str(path), line)
             if document.in_array and len(ends := scan.closings(-1)):
                 yield Block(data[: ends[0]], line)
                 if document.field is None:
@@ -117,6 +118,8 @@ def _within_object(pieces: Iterator[bytes], start: int, origin: str) -> Document
             is_alone = FILLER.fullmatch(data[end:] + next(pieces, b""))
             if is_alone and (name := next(filter(lists.__contains__, _LIST_NAMES), None)):
                 return Document(lists[name], in_array=True, field=name.decode())
+            break
+        if depth > limits.MAX_JSON_DEPTH + 2:  # the reading refuses it, with its line
             break
         offset, depth, begun = offset + end, depth + int(scan.depth_at(end)), data[end:]
         if len(begun) > limits.MAX_LINE_BYTES:

@@ -46,8 +46,7 @@ class RecordParser:
         starts = scan.starts()
         lines = block.first_line + np.searchsorted(scan.line_ends, starts)
         if not self._by_line or scan.has_whole_lines():
-            if (position := scan.first_deeper_than(limits.MAX_JSON_DEPTH)) is not None:
-                raise self._too_deep(block.first_line + block.data.count(b"\n", 0, position))
+            scan.check_depth(self._origin, block.first_line)
             names = scan.count_names()
             self._check_field_count(names, block.first_line)
             # Every record takes room in every column, even in those that it lacks.
@@ -125,13 +124,13 @@ class RecordParser:
         try:
             record = json.loads(text.decode(), object_pairs_hook=_unique, parse_int=str)
         except RecursionError:
-            raise self._too_deep(line) from None
+            raise limits.too_deep(self._origin, line) from None
         if not isinstance(record, dict | list):
             raise ValueError("a record must be an object or an array")
         found: _Structure = {}
         for path, kind in _structure_of_value(record, ()):
             if len(path) > limits.MAX_JSON_DEPTH:
-                raise self._too_deep(line)
+                raise limits.too_deep(self._origin, line)
             expected = self._structure.get(path) or found.setdefault(path, kind)
             if kind != expected:
                 name = repr(".".join(path).replace(f".{_ITEMS}", _ITEMS)) if path else "the record"
@@ -146,12 +145,6 @@ class RecordParser:
                 f"{limits.MAX_JSON_FIELDS:,} different fields, which is the limit. Write one "
                 "object a row, with column names as its keys (in pandas: orient='records')."
             )
-
-    def _too_deep(self, line: int) -> InputError:
-        return InputError(
-            f"{self._origin}, line {line}: the JSON is nested deeper than the limit of "
-            f"{limits.MAX_JSON_DEPTH} levels."
-        )
 
 
 def _structure_of_type(

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from arrowgraph.ingest.readers import limits
 from arrowgraph.ingest.readers.lines import cut
 
 # Arrow would guess dates in strings, and read 64-bit integers and long fractions as floats. So it
@@ -49,9 +50,10 @@ class Scan:
         """The brackets that close down to `depth`."""
         return self._brackets[~self._opens & (self._depths == depth)]
 
-    def first_deeper_than(self, depth: int) -> int | None:
-        deeper = self._brackets[self._depths > depth]
-        return int(deeper[0]) if len(deeper) else None
+    def check_depth(self, origin: str, first_line: int) -> None:
+        deeper = self._brackets[self._depths > limits.MAX_JSON_DEPTH]
+        if len(deeper):
+            raise limits.too_deep(origin, first_line + self.data.count(b"\n", 0, deeper[0]))
 
     def depth_at(self, positions: np.ndarray | int) -> np.ndarray:
         """How many brackets are open just before each position."""
