@@ -3,7 +3,6 @@
 import operator
 
 import numpy as np
-from torch import Tensor
 
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import destinations, id_dtype, node_types
@@ -86,21 +85,20 @@ class NegativeEdgeSamplerHook(StatelessHook):
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         key = draw_key(self.seed, dg)
-        time = self._for_each_negative(batch.edge_time)
+        time = self._for_each_negative(as_array(batch.edge_time))
         if self.exclude or self.same_type:
             neg = self._draw_by_positive(key, dg, batch)
         else:
-            neg = self._pool.get(step_of(dg).view, self._make_pool).draw(key, time.numel())
+            neg = self._pool.get(step_of(dg).view, self._make_pool).draw(key, len(time))
         self.add_batch_attribute(batch, "neg", as_tensor(neg, batch))
-        self.add_batch_attribute(batch, "neg_time", time)
+        self.add_batch_attribute(batch, "neg_time", as_tensor(time, batch))
         return batch
 
-    def _for_each_negative(self, by_edge: Tensor) -> Tensor:
+    def _for_each_negative(self, by_edge: np.ndarray) -> np.ndarray:
+        # In NumPy, whose calls cost less than torch's once a batch has evicted them from cache.
         if self.neg_ratio < 1:
             by_edge = by_edge[: round(self.neg_ratio * len(by_edge))]
-        if self.num_negatives == 1:
-            return by_edge.clone()
-        return by_edge.repeat_interleave(self.num_negatives)
+        return by_edge.copy() if self.num_negatives == 1 else by_edge.repeat(self.num_negatives)
 
     def _make_pool(self, view: DGraph) -> Pool:
         if self.high is not None:
@@ -113,8 +111,8 @@ class NegativeEdgeSamplerHook(StatelessHook):
         return pool
 
     def _draw_by_positive(self, key: int, dg: DGraph, batch: DGBatch) -> np.ndarray:
-        src = as_array(self._for_each_negative(batch.edge_src))
-        dst = as_array(self._for_each_negative(batch.edge_dst))
+        src = self._for_each_negative(as_array(batch.edge_src))
+        dst = self._for_each_negative(as_array(batch.edge_dst))
         view = step_of(dg).view
         if not self.same_type:
             return self._draw(self._pool.get(view, self._make_pool), key, dg, src, dst)
