@@ -49,7 +49,7 @@ def generate(folder: Path, edges: int, nodes: int, width: int) -> None:
 
 
 def step(name: str, source: Path, dataset: Path, most_batches: int | None) -> None:
-    """One measured step. Prints its seconds, without imports, and the edges that it went through."""
+    """One measured step. Prints its seconds and the edges that it went through."""
     if name == "convert":
         start = time.perf_counter()
         options = {"features": ["x"], "time_unit": "ms", "memory_limit": MEMORY_LIMIT}

@@ -11,7 +11,7 @@ from arrowgraph.constants import PADDED_NODE_ID
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, InvalidNodeIDError
 from arrowgraph.hooks.arrays import as_array, as_tensor, distinct
-from arrowgraph.hooks.base import SeedableHook, Stage, StatelessHook
+from arrowgraph.hooks.base import SeedableHook, Stage, StatefulHook
 from arrowgraph.hooks.registry import hook
 
 _USUAL_KEYS = ("neg", "nbr_nids", "node_x_nids", "node_y_nids")
@@ -38,7 +38,7 @@ class GlobalToLocal:
 
 
 @hook
-class DeduplicationHook(StatelessHook, SeedableHook):
+class DeduplicationHook(StatefulHook, SeedableHook):
     """Gives `unique_nids`, ascending and without padding, and the function `global_to_local`.
 
     It covers the edges' endpoints and the attributes in `seed_nodes_keys`, each a tensor, a list
@@ -46,9 +46,10 @@ class DeduplicationHook(StatelessHook, SeedableHook):
     `node_y_nids` the batch has. It runs after all hooks that do not need its output.
     """
 
-    _cls_requires = {"edge_src", "edge_dst"}
     _cls_produces = {"unique_nids", "global_to_local"}
     _stage = Stage.DEDUPLICATION
+    # TGM's tutorial lists it as stateful. It remembers nothing, so a worker may run it.
+    _state_is_set_in_prepare = True
 
     def __init__(self, seed_nodes_keys: Sequence[str] | None = None, id: str | None = None) -> None:
         if isinstance(seed_nodes_keys, str):

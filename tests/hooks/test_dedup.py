@@ -40,7 +40,7 @@ def test_with_keys_it_covers_only_those():
     assert DeduplicationHook([])(None, batch).unique_nids.tolist() == [2, 4, 7]
     hook = DeduplicationHook(["mine", "absent"], id="a")
     assert hook(None, batch).unique_nids_a.tolist() == [2, 4, 5, 7]
-    assert hook.requires == {"edge_src", "edge_dst", "mine", "absent"}
+    assert hook.requires == {"mine", "absent"}
     with pytest.raises(ValueError, match="'other', which the batch lacks"):
         DeduplicationHook(["other"])(None, batch)
     with pytest.raises(ValueError, match="integer tensors in 'mine'"):

@@ -66,9 +66,10 @@ def test_built_in_hooks_declare_their_products():
         (NegativeEdgeSamplerHook(low=0, high=9), {"neg", "neg_time"}, False),
         (NeighborSamplerHook(num_nbrs=[2]), neighbors, False),
         (RecencyNeighborSampler(num_nbrs=[2]), neighbors, True),
-        (DeduplicationHook(), {"unique_nids", "global_to_local"}, False),
+        (DeduplicationHook(), {"unique_nids", "global_to_local"}, True),
     ]:
         assert products <= hook.produces and hook.has_state == has_state
+        assert hook.requires == set()
 
 
 def test_a_batch_has_the_products_of_the_active_key_only(graphs):

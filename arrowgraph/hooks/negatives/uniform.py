@@ -35,7 +35,6 @@ class NegativeEdgeSamplerHook(StatelessHook):
     position.
     """
 
-    _cls_requires = {"edge_src", "edge_dst", "edge_time"}
     _cls_produces = {"neg", "neg_time"}
 
     def __init__(

@@ -18,7 +18,6 @@ Root = str | os.PathLike[str]
 class TGBHook(StatelessHook):
     """Asks a sampler for each edge's candidates. A subclass names its family in `_prefix`."""
 
-    _cls_requires = {"edge_src", "edge_dst", "edge_time"}
     _cls_produces = {"neg", "neg_time", "neg_batch_list"}
     _prefix: str
 

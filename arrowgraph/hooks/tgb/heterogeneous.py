@@ -16,7 +16,7 @@ class TGBTHGNegativeEdgeSamplerHook(TGBHook):
     The file holds the lists in full, so the id bounds and `node_type` are only checked.
     """
 
-    _cls_requires = TGBHook._cls_requires | {"edge_type"}
+    _cls_requires = {"edge_type"}
     _prefix = "thgl-"
 
     def __init__(

@@ -15,7 +15,7 @@ class TGBTKGNegativeEdgeSamplerHook(TGBHook):
     those that the file rules out. The file of `tkgl-wikidata` lists the candidates themselves.
     """
 
-    _cls_requires = TGBHook._cls_requires | {"edge_type"}
+    _cls_requires = {"edge_type"}
     _prefix = "tkgl-"
 
     def __init__(
