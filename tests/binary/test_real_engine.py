@@ -95,7 +95,11 @@ def queries_for(graph, tidy):
         # The engine takes whatever it finds for a version count, so only filled slots are asked.
         versioned = nodes[graph.node_features(nodes, [[3, 1]], np.int32)[:, 0] > 0]
         queries += [
-            ("node_string_features", (nodes, slots, np.uint8)),
+            # Of a node declared twice, the engine gives the bytes of several slots out of order.
+            *(
+                ("node_string_features", (nodes, ids, np.uint8))
+                for ids in ([slots] if tidy else slots[:, None])
+            ),
             ("node_sparse_features", (nodes, slots[2:3], np.int16)),
             ("edge_sparse_features", (src, dst, types, slots[2:3], np.int16)),
             ("node_features", (versioned, np.array([[3, 2]]), np.float64, versioned % 20)),
