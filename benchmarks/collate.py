@@ -21,7 +21,7 @@ ROUNDS = 41
 class Sample(ag.Batchable):
     x: torch.Tensor
     mask: torch.Tensor
-    y: torch.Tensor
+    y: torch.Tensor | int
 
 
 def compare(ours: Callable[[], object], theirs: Callable[[], object]) -> list[str]:
@@ -39,9 +39,11 @@ def tensor_rows() -> list[list[object]]:
             Sample(torch.rand(shape), torch.rand(16) < 0.5, torch.tensor(i)) for i in range(count)
         ]
         dicts, tensors = [dict(vars(each)) for each in samples], [each.x for each in samples]
+        labelled = [Sample(each.x, each.mask, int(each.y)) for each in samples]
         torch.testing.assert_close(ag.collate(samples).asdict(), default_collate(dicts))
         for title, ours, theirs in (
             ("Batchables (torch: dicts) of 3 tensors", samples, dicts),
+            ("the same with an int label", labelled, [dict(vars(each)) for each in labelled]),
             ("dicts of 3 tensors", dicts, dicts),
             ("bare tensors", tensors, tensors),
         ):

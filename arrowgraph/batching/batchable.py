@@ -55,7 +55,7 @@ class Batchable:
 
     @staticmethod
     def get_batch_type() -> Callable[[Any], Any]:
-        return _default_batch_type()
+        return default_batch_type()
 
     def _item_class(self) -> type[Batchable]:
         """The class that this item counts as; a view stands for another class than its own."""
@@ -82,7 +82,7 @@ class Batchable:
 
 
 @lru_cache
-def _default_batch_type() -> Callable[[Any], Any]:
+def default_batch_type() -> Any:
     from arrowgraph.batching.batch import Batch  # which imports this module
 
     return Batch

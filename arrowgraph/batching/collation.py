@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate, get_worker_info
 
-from arrowgraph.batching.batchable import Batchable, field_hook
+from arrowgraph.batching.batchable import Batchable, default_batch_type, field_hook
 from arrowgraph.batching.errors import CollateError
 from arrowgraph.batching.rows import Positions, Rows, by_key, by_position
 from arrowgraph.batching.transfer import like_dict, like_sequence
@@ -48,7 +48,7 @@ def collate(batch: Any, lazy: bool = False) -> Any:
             return batch
         batch = list(batch)
     if not batch:
-        return Batchable.get_batch_type()(batch)
+        return default_batch_type()(batch)
     first = batch[0]
     if type(first) is Tensor:
         return _stack(batch)
@@ -90,13 +90,19 @@ def collate_fields(
 
 
 def _items(items: list[Any], lazy: bool) -> Any:
-    if not _all_are(items, Batchable):
+    cls = type(items[0])
+    alike = len(set(map(type, items))) == 1
+    if not alike and not _all_are(items, Batchable):
         return items
     batch_type = items[0]._item_class().get_batch_type()
-    if lazy and batch_type is Batchable.get_batch_type():
-        from arrowgraph.batching.lazy import LazyBatch
+    if batch_type is default_batch_type():
+        if lazy:
+            from arrowgraph.batching.lazy import LazyBatch
 
-        return LazyBatch(items)
+            return LazyBatch(items)
+        if alike and cls.asdict is Batchable.asdict:  # the usual case, without a call for each item
+            fields = collate_fields(cls, [item.__dict__ for item in items])
+            return default_batch_type()._of(cls, len(items), fields)
     return batch_type(items)
 
 

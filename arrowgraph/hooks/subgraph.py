@@ -73,7 +73,7 @@ class SubgraphHook(StatelessHook):
             edges["edge_time"] = _at([each.flatten() for each in times], edge_slots, batch)
         if features[0].shape[-1]:
             edges["edge_attr"] = _at([each.flatten(0, -2) for each in features], edge_slots, batch)
-        parts = (
+        parts: tuple[Batch[Any], Batch[Any], Tensor] = (
             Batch._of(
                 DFRow, len(node_slots), self._node_fields(dg, as_tensor(ids[node_slots], batch))
             ),

@@ -142,7 +142,7 @@ def test_any_selection_equals_picking_from_the_list(seed):
     rng = np.random.default_rng(seed)
     items = [rich_item(rng) for _ in range(8)]
     batch = ag.collate(items)
-    assert list(batch) == items
+    assert list(batch) == list(ag.Batch(items)) == items
     drawn, mask = rng.integers(-8, 8, 11), rng.random(8) < 0.5
     for index in (slice(2, 7), slice(None, None, -3), slice(4, 4), drawn, drawn.tolist(), mask):
         assert list(batch[index]) == [items[i] for i in np.arange(8)[index]]

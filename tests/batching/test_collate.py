@@ -33,13 +33,21 @@ def test_ints_that_do_not_fit_are_refused(values):
         ag.collate(values)
 
 
+class Bag(ag.Batchable):
+    t: torch.Tensor
+    a: np.ndarray
+    listed: list
+
+
 def test_plain_data_gives_what_torch_gives():
     rng = np.random.default_rng(0)
     items = [
-        {"t": torch.tensor(rng.random((2, 3))), "a": rng.integers(9, size=4), "l": [i, i / 2]}
+        {"t": torch.tensor(rng.random((2, 3))), "a": rng.integers(9, size=4), "listed": [i, i / 2]}
         for i in range(7)
     ]
     torch.testing.assert_close(ag.collate(items), default_collate(items), rtol=0, atol=0)
+    fields = ag.collate([Bag(**item) for item in items]).asdict()
+    torch.testing.assert_close(fields, default_collate(items), rtol=0, atol=0)
 
 
 @dataclasses.dataclass
