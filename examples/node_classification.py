@@ -5,8 +5,8 @@
 CORA_FILES holds cora.content and cora.cites; it is read only if the dataset is not there yet.
 
 Protocol: split s draws 20 training papers a class with seed s, and tests on all other papers. The
-model trains for a fixed number of epochs, so no validation labels are used. The result is the mean
-test accuracy of splits 0 to 9.
+model trains for a fixed number of epochs, with no early stopping. The result is the mean test
+accuracy of splits 0 to 9. The variant and the weight decay were chosen on other splits of Cora.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from pathlib import Path
 import torch
 from torch.nn import functional
 from torch_geometric.nn import SAGEConv
+from torch_geometric.utils import add_self_loops
 
 import arrowgraph as ag
 from arrowgraph.data import NodeLoader
@@ -32,15 +33,18 @@ def convert(files: Path, dest: Path) -> ag.Dataset:
 
 
 class GraphSAGE(torch.nn.Module):
+    """The convolutional variant: a node is averaged together with its sampled neighbours."""
+
     def __init__(self, features: int, classes: int, hidden: int = 64) -> None:
         super().__init__()
-        self.first, self.second = SAGEConv(features, hidden), SAGEConv(hidden, classes)
+        self.first = SAGEConv(features, hidden, root_weight=False)
+        self.second = SAGEConv(hidden, classes, root_weight=False)
 
     def forward(self, batch: ag.DGBatch) -> torch.Tensor:
         graph = batch.subgraph
-        x = functional.normalize(graph.ndata.x, p=1)
-        x = functional.dropout(self.first(x, graph.edge_index).relu(), 0.5, self.training)
-        return self.second(x, graph.edge_index)[batch.seed_index]
+        edges, _ = add_self_loops(graph.edge_index, num_nodes=graph.num_nodes)
+        x = functional.dropout(self.first(graph.ndata.x, edges).relu(), 0.5, self.training)
+        return self.second(x, edges)[batch.seed_index]
 
 
 def run_split(dg: ag.DGraph, seed: int, epochs: int) -> float:
@@ -53,7 +57,7 @@ def run_split(dg: ag.DGraph, seed: int, epochs: int) -> float:
 
     hooks = [NeighborSamplerHook(num_nbrs=[10, 10]), SubgraphHook(merge=True)]
     model = GraphSAGE(dg.static_node_x_dim, len(topics.unique()))
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=0.02)
     loader = NodeLoader(dg, train, batch_size=70, shuffle=True, hooks=hooks)
     for _ in range(epochs):
         for batch in loader:
@@ -73,7 +77,7 @@ def main() -> None:
     parser.add_argument("files", type=Path)
     parser.add_argument("dataset", type=Path)
     parser.add_argument("--splits", type=int, default=10)
-    parser.add_argument("--epochs", type=int, default=50)
+    parser.add_argument("--epochs", type=int, default=30)
     args = parser.parse_args()
 
     exists = (args.dataset / "meta.json").exists()
