@@ -20,6 +20,8 @@ Value = TypeVar("Value")
 Reader = Callable[[int, int], np.ndarray]
 Strategy = Literal["recent", "uniform", "weighted"]
 
+SORTED_IN_MEMORY = 1 << 18  # rows; up to here, NumPy is done before DuckDB has started
+
 
 class Cache(dict[Key, Value]):
     """Derived values. A spawned worker inherits them, and any other pickle leaves them out."""
@@ -90,6 +92,12 @@ class Engine(ABC):
         """Any rows of an edge column."""
 
     @abstractmethod
+    def values_sql(self, column: Column, start: int, stop: int) -> tuple[str, dict[str, Any]]:
+        """A SELECT of these rows of an id or time column as `value`, good for one scan; and the
+        tables that `store.query` needs for it.
+        """
+
+    @abstractmethod
     def sample(
         self,
         sampling: Sampling,
@@ -136,8 +144,10 @@ class Engine(ABC):
 
     def distinct(self, column: Column, start: int, stop: int) -> np.ndarray:
         """The distinct values of an integer column in these rows, ascending."""
-        rows = self.rows_sql(column.table, start, stop)
-        found = self.store.query(f"SELECT DISTINCT {column.sources[0]} FROM ({rows}) ORDER BY ALL")
+        if stop - start <= SORTED_IN_MEMORY:
+            return np.unique(self.read(column, start, stop))
+        values, tables = self.values_sql(column, start, stop)
+        found = self.store.query(f"SELECT DISTINCT value FROM ({values}) ORDER BY ALL", **tables)
         return np.array(found[0], column.dtype)
 
     def time_sql(self, table: str) -> str:

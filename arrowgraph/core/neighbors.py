@@ -16,8 +16,10 @@ from arrowgraph.batching.transfer import TensorHolder
 from arrowgraph.core import cuts
 from arrowgraph.core.columns import EARLIEST, LATEST
 from arrowgraph.core.engine import Hop, Sampling, Strategy
+from arrowgraph.core.kernels.gather import copy_ids
 from arrowgraph.core.static_nodes import as_int64, type_number
 from arrowgraph.core.step import hash_key
+from arrowgraph.core.view import CPU
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.timedelta import TimeDeltaDG, to_ticks
 
@@ -53,6 +55,7 @@ class NeighborSampler:
         edge_types: str | int | Sequence[str | int] | None,
         lookback: int | timedelta | TimeDeltaDG | None,
         features: bool,
+        num_nodes: int | None = None,
     ) -> None:
         counts = _as_list(num_nbrs)
         if not counts or not all(isinstance(k, Integral) and int(k) > 0 for k in counts):
@@ -71,6 +74,7 @@ class NeighborSampler:
         self._edge_types = None if edge_types is None else _as_list(edge_types)
         self._lookback = lookback
         self._features = features
+        self._num_nodes = num_nodes
 
     def sample(
         self,
@@ -86,7 +90,7 @@ class NeighborSampler:
         Recent neighbours also come from the `earlier` graphs, each up to its end.
         """
         result = Neighbors([], [], [], [], [], [])
-        seeds = _narrowed(nodes, graph._engine.own.id_dtype)
+        seeds = _checked_ids(nodes, graph._engine.own.id_dtype, self._num_nodes)
         for depth, k in enumerate(self.num_nbrs):
             if depth:
                 nodes = seeds.astype(np.int64)
@@ -104,7 +108,7 @@ class NeighborSampler:
             result.nbr_eids.append(torch.from_numpy(hop.eids))
             if depth + 1 < len(self.num_nbrs):
                 seeds, times = hop.nodes.flatten(), hop.times.flatten()
-        return result if graph._device.type == "cpu" else result.to(graph._device)
+        return result if graph._device == CPU else result.to(graph._device)
 
     def _hop(
         self,
@@ -162,7 +166,6 @@ def given_seeds(view: DGraph, ids: Any, times: Any) -> tuple[np.ndarray, np.ndar
     nodes = np.array(as_int64(ids, "ids"), ndmin=1)
     if nodes.ndim != 1:
         raise ArgumentError(f"ids must be one-dimensional, not of shape {list(nodes.shape)}.")
-    check_seed_ids(nodes, "ids")
     if times is None:
         times = time_after(view)
     elif not isinstance(times, Tensor) and (given := np.asarray(times)).dtype.kind in "OUM":
@@ -177,23 +180,18 @@ def given_seeds(view: DGraph, ids: Any, times: Any) -> tuple[np.ndarray, np.ndar
     return nodes, np.full(len(nodes), ticks_given)
 
 
-def check_seed_ids(nodes: np.ndarray, name: str, num_nodes: int | None = None) -> None:
-    if len(nodes) and nodes.min() < -1:
+def _checked_ids(nodes: np.ndarray, id_dtype: np.dtype, num_nodes: int | None) -> np.ndarray:
+    """A copy in the graph's id dtype, unless a seed that is no node of the graph would not fit."""
+    seeds = np.empty(len(nodes), id_dtype)
+    lowest, highest = copy_ids(nodes, seeds)
+    if lowest < -1:
+        raise ArgumentError(f"A seed has the id {lowest}. Only -1, for padding, may be negative.")
+    if num_nodes is not None and highest >= num_nodes:
         raise ArgumentError(
-            f"{name} holds the id {nodes.min()}. Only -1, for padding, may be negative."
-        )
-    if len(nodes) and num_nodes is not None and nodes.max() >= num_nodes:
-        raise ArgumentError(
-            f"{name} holds the id {nodes.max()}, but num_nodes is {num_nodes}. "
+            f"A seed has the id {highest}, but num_nodes is {num_nodes}. "
             "Pass the whole graph's num_nodes, or leave it out."
         )
-
-
-def _narrowed(nodes: np.ndarray, id_dtype: np.dtype) -> np.ndarray:
-    """In the graph's id dtype, unless a seed that is no node of the graph would not fit."""
-    if id_dtype.itemsize == 8 or (len(nodes) and nodes.max() >= 2**31):
-        return nodes
-    return nodes.astype(id_dtype)
+    return seeds if highest < 2**31 else nodes
 
 
 def _most_recent(hops: Sequence[Hop], k: int) -> Hop:

@@ -21,11 +21,10 @@ def open_graph(
     label: str | Sequence[str] | None = None,
     columns: str | Sequence[str] = (),
     engine: str = "index",
-    memory_limit: int | str | None = None,
 ) -> DGraph:
-    """Reads no rows. `memory_limit` bounds index builds and queries; left out, the conversion's."""
+    """Reads no rows. The `memory_limit` in the snapshot's options bounds builds and queries."""
     if engine not in _ENGINES:
         raise ArgumentError(f"engine must be 'index' or 'sql', not {engine!r}.")
     snapshot.check_current()
     fields = choose_fields(snapshot.meta, features, label, columns)
-    return DGraph._of(_ENGINES[engine](DiskStore(snapshot, memory_limit)), fields)
+    return DGraph._of(_ENGINES[engine](DiskStore(snapshot)), fields)

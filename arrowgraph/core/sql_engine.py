@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -60,6 +62,11 @@ class SqlEngine(Engine):
         )
         eids = numbered["eid"].to_numpy()[locate(numbered["place"].to_numpy(), rows)[0]]
         return self._by_key(column, "eid", eids)[0]
+
+    def values_sql(self, column: Column, start: int, stop: int) -> tuple[str, dict[str, Any]]:
+        is_time = column is self.own.time[column.table]
+        value = self.time_sql(column.table) if is_time else _sources(column)
+        return f"SELECT {value} AS value FROM ({self.rows_sql(column.table, start, stop)})", {}
 
     def sample(
         self,

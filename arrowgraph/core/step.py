@@ -24,6 +24,7 @@ class Step(NamedTuple):
     """`view` is the loader's whole graph, and `history` the cut that ends what a batch may see.
 
     `seeds` names the batch's default seed attributes, ids and times; None means its edges.
+    `end` is set only if the batch is one rank's share of a step: where the whole step ends.
     """
 
     epoch: int
@@ -31,6 +32,7 @@ class Step(NamedTuple):
     view: DGraph
     history: Cut
     seeds: SeedKeys | None = None
+    end: Cut | None = None
 
 
 def step_of(dg: DGraph) -> Step:

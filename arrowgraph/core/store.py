@@ -65,10 +65,10 @@ class Store(ABC):
 
 
 class DiskStore(Store):
-    def __init__(self, snapshot: Snapshot, memory_limit: int | str | None = None) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.meta = snapshot.meta
-        limit = memory_limit or self.meta.options.get("memory_limit") or _DEFAULT_MEMORY_LIMIT
+        limit = self.meta.options.get("memory_limit") or _DEFAULT_MEMORY_LIMIT
         # The other half is for torch, the Parquet reader and the chunks on their way to disk.
         self._duckdb_bytes = max(parse_size(limit) // 2, _LEAST_FOR_DUCKDB)
         self.shelf = FolderShelf(snapshot, self._duckdb_bytes)

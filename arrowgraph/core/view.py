@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -12,7 +13,7 @@ from arrowgraph.core import cuts
 from arrowgraph.core.batch import DGBatch
 from arrowgraph.core.columns import EDGES, EVENT_TABLES, NODE_EVENTS, Column
 from arrowgraph.core.cuts import Cut
-from arrowgraph.core.engine import Engine
+from arrowgraph.core.engine import SORTED_IN_MEMORY, Engine
 from arrowgraph.core.fields import BatchReader, Fields
 from arrowgraph.exceptions import UsageError
 from arrowgraph.timedelta import TimeDeltaDG
@@ -20,6 +21,7 @@ from arrowgraph.timedelta import TimeDeltaDG
 if TYPE_CHECKING:
     from arrowgraph.core.step import Step
 
+CPU = torch.device("cpu")
 NO_TIMES: tuple[int | None, int | None] = (None, None)
 
 
@@ -31,7 +33,7 @@ class EventView:
     _start: Cut
     _stop: Cut
     _times = NO_TIMES  # the inclusive bounds that slice_time was given
-    _device = torch.device("cpu")
+    _device = CPU
     _step: Step | None = None
 
     def _with(self, **changes: Any) -> Self:
@@ -176,14 +178,16 @@ class EventView:
         kind = EVENT_TABLES.index(table)
         return self._start[kind], self._stop[kind]
 
-    def _events_sql(self) -> str:
-        """A SELECT of each event's `time` and `kind`, the place of its table in a cut."""
-        return " UNION ALL ".join(
-            f'SELECT {self._engine.time_sql(table)} AS "time", {kind} AS kind '
-            f"FROM ({self._engine.rows_sql(table, *self._rows(table))})"
-            for kind, table in enumerate(EVENT_TABLES)
-            if table in self._engine.store.meta.tables
-        )
+    def _query_events(self, query: str) -> pa.Table:
+        """Run `query` over `events`: each event's `time` and `kind`, its table's place in a cut."""
+        engine, selects, tables = self._engine, [], {}
+        for kind, table in enumerate(EVENT_TABLES):
+            if table in engine.store.meta.tables:
+                times, needed = engine.values_sql(engine.own.time[table], *self._rows(table))
+                selects.append(f'SELECT value AS "time", {kind} AS kind FROM ({times})')
+                tables |= needed
+        events = " UNION ALL ".join(selects)
+        return engine.store.query(f"WITH events AS NOT MATERIALIZED ({events}) {query}", **tables)
 
     def _read(self, column: Column) -> Tensor:
         values = self._engine.read(column, *self._rows(column.table))
@@ -214,9 +218,8 @@ class EventView:
         return max((int(chunk.max()) for chunk in chunks), default=-1)
 
     def _count_times(self) -> int:
-        if self.num_events > 1 << 20:
-            query = f'SELECT count(DISTINCT "time") FROM ({self._events_sql()})'
-            return self._engine.store.query(query)[0][0].as_py()
+        if self.num_events > SORTED_IN_MEMORY:
+            return self._query_events('SELECT count(DISTINCT "time") FROM events')[0][0].as_py()
         own = self._engine.own
         times = [self._engine.read(own.time[table], *self._rows(table)) for table in EVENT_TABLES]
         return len(np.unique(np.concatenate(times)))

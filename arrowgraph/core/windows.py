@@ -75,10 +75,10 @@ class Windows:
         # The last window to hold a coordinate, and the first.
         last = f"place // {stride}"
         first = f"CASE WHEN place < {size} THEN 0 ELSE (place - {size}) // {stride} + 1 END"
-        stretches = view._engine.store.query(
+        stretches = view._query_events(
             f"SELECT {first} AS low, {last} AS high, min(place), "
             "count(*) FILTER (kind = 0), count(*) FILTER (kind = 1), count(*) FILTER (kind = 2) "
-            f"FROM (SELECT kind, {self.axis.coordinate_sql} AS place FROM ({view._events_sql()})) "
+            f"FROM (SELECT kind, {self.axis.coordinate_sql} AS place FROM events) "
             "GROUP BY ALL ORDER BY high, low"
         )
         firsts, lasts, self._firsts, *counts = (column.to_numpy() for column in stretches.columns)

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from arrowgraph.core import DGBatch, DGraph
-from arrowgraph.core.neighbors import NeighborSampler, check_seed_ids, time_after
+from arrowgraph.core.neighbors import NeighborSampler, time_after
 from arrowgraph.core.step import SeedKeys, Step, step_of
+from arrowgraph.core.view import CPU
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.hooks.base import SeedableHook
 
@@ -20,12 +21,11 @@ _NEGATIVES: SeedKeys = (("neg", "neg_time"),)
 
 
 class NeighborHook(SeedableHook):
-    _cls_requires = {"edge_src", "edge_dst", "edge_time"}
+    whole_step = True
     _cls_produces = {
         *("seed_nids", "seed_times", "seed_node_nbr_mask"),
         *("nbr_nids", "nbr_edge_time", "nbr_edge_x", "nbr_eids"),
     }
-    _num_nodes: int | None = None
 
     def __init__(
         self,
@@ -58,11 +58,11 @@ class NeighborHook(SeedableHook):
         nodes, times, rows = self._seeds(dg, step, batch)
         end_edge = step.view._stop[0] if self._include_batch else step.history[0]
         found = self._sampler.sample(dg, end_edge, nodes, times, key, earlier)
+        # In TGM, a batch without seeds has flat empty tensors. A rank's share keeps its shape.
+        flat = not len(nodes) and step.end is None
         for name, hops in vars(found).items():
-            # In TGM, a batch without seeds has flat empty tensors.
-            shown = hops if len(nodes) else [_flat(hop) for hop in hops]
-            self.add_batch_attribute(batch, name, shown)
-        if dg._device.type != "cpu":
+            self.add_batch_attribute(batch, name, list(map(_flat, hops)) if flat else hops)
+        if dg._device != CPU:
             rows = {name: each.to(dg._device) for name, each in rows.items()}
         self.add_batch_attribute(batch, "seed_node_nbr_mask", rows)
         return batch
@@ -93,7 +93,6 @@ class NeighborHook(SeedableHook):
             rows[nodes_key] = torch.from_numpy(np.arange(count, count + len(ids)))
             count += len(ids)
         joined = np.concatenate(nodes or [np.empty(0, np.int64)], dtype=np.int64)
-        check_seed_ids(joined, "A seed attribute", self._num_nodes)
         return joined, np.concatenate(times or [joined], dtype=np.int64), rows
 
     def _warn_once(self, key: str) -> None:
@@ -129,10 +128,15 @@ def _integers(batch: DGBatch, name: str) -> np.ndarray | None:
         raise ArgumentError(f"Cannot take seeds from {name!r}. {error}") from None
     if value is None:
         return None
-    if not isinstance(value, Tensor) or value.dim() != 1:
-        found = f"shape {list(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+    if not isinstance(value, Tensor):
+        found = type(value).__name__
         raise ArgumentError(f"The seed attribute {name!r} must be a 1-D tensor, not {found}.")
-    array = value.numpy(force=True)
+    try:
+        array = value.numpy()
+    except (TypeError, RuntimeError):  # on another device; asking first would cost every batch
+        array = value.numpy(force=True)
+    if array.ndim != 1:
+        raise ArgumentError(f"The seed attribute {name!r} must be a 1-D tensor, not {array.shape}.")
     if array.dtype.kind not in "iu":
         if len(array):
             raise ArgumentError(

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 
 from arrowgraph.core import DGBatch, DGraph
-from arrowgraph.core.lookups import graph_identity
 from arrowgraph.core.neighbors import NeighborSampler
 from arrowgraph.core.step import step_of
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.hooks.base import StatefulHook
 from arrowgraph.hooks.neighbors import NeighborHook
 from arrowgraph.hooks.registry import hook
+from arrowgraph.hooks.visited_graphs import VisitedGraphs
 from arrowgraph.timedelta import TimeDeltaDG
 
 
@@ -51,25 +51,18 @@ class RecencyNeighborHook(NeighborHook, StatefulHook):
     ) -> None:
         if isinstance(num_nodes, Sequence):
             raise ArgumentError(f"The first argument is num_nodes. Write num_nbrs={num_nodes}.")
-        sampler = NeighborSampler(num_nbrs, "recent", directed, edge_types, lookback, features)
+        sampler = NeighborSampler(
+            num_nbrs, "recent", directed, edge_types, lookback, features, num_nodes
+        )
         super().__init__(sampler, seed_nodes_keys, seed_times_keys, include_batch, id)
-        self._num_nodes = num_nodes
-        self._graphs: dict[Hashable, DGraph] = {}
+        self._graphs = VisitedGraphs()
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
-        return self._add_neighbors(dg, batch, earlier=self._visit(step_of(dg).view))
+        return self._add_neighbors(dg, batch, earlier=self._graphs.visit(step_of(dg).view))
 
     def prepare(self, view: DGraph) -> None:
         super().prepare(view)
-        self._visit(view)
+        self._graphs.visit(view)
 
     def reset_state(self) -> None:
-        self._graphs = {}
-
-    def _visit(self, view: DGraph) -> list[DGraph]:
-        """Note how far this graph has been run, and return the other graphs."""
-        identity = graph_identity(view)
-        known = self._graphs.get(identity)
-        if known is None or known._engine is not view._engine or known._stop < view._stop:
-            self._graphs[identity] = view
-        return [graph for other, graph in self._graphs.items() if other != identity]
+        self._graphs = VisitedGraphs()

@@ -26,6 +26,8 @@ class NeighborSamplerHook(NeighborHook, StatelessHook):
     are `RecencyNeighborHook`'s.
     """
 
+    _draws = "neighbors"
+
     def __init__(
         self,
         num_nbrs: int | Sequence[int],
@@ -44,7 +46,7 @@ class NeighborSamplerHook(NeighborHook, StatelessHook):
         strategy: Strategy = "weighted" if weighted else "uniform"
         sampler = NeighborSampler(num_nbrs, strategy, directed, edge_types, lookback, features)
         super().__init__(sampler, seed_nodes_keys, seed_times_keys, include_batch, id)
-        self._seed = default_seed() if seed is None else seed
+        self.seed = default_seed() if seed is None else seed
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
-        return self._add_neighbors(dg, batch, draw_key(self._seed, dg))
+        return self._add_neighbors(dg, batch, draw_key(self.seed, dg))

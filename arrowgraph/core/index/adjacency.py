@@ -15,10 +15,11 @@ from arrowgraph.core.index.arrays import ArrayWriter, MappedArray, chunk_ranges
 from arrowgraph.core.index.shelf import Built, Draft, Recipe
 from arrowgraph.core.index.timeline import Timeline
 from arrowgraph.core.kernels.choose import stack_weights
+from arrowgraph.core.kernels.search import ENTRY
 
 _INT64 = np.dtype(np.int64)
 _ARRAYS = {
-    "entries": (_INT64, (3,)),
+    "entries": (_INT64, (len(ENTRY),)),
     "nodes": (_INT64, ()),
     "starts": (_INT64, ()),
     "intervals": (np.dtype(np.float64), (2,)),
@@ -44,8 +45,8 @@ class Adjacency:
 
     `segments` has a row `(first edge, end edge, first slot, slots)` each. A slot has a node in
     `nodes`, ascending within its segment, whose run of `entries` is `starts[slot:slot + 2]`. An
-    entry is `(edge row, time, neighbour)`. If weighted, `intervals` has its share of the run's
-    running total.
+    entry is `(edge row, time, neighbour, eid)`, so that a sample reads nothing else but features.
+    If weighted, `intervals` has each entry's share of its run's running total.
     """
 
     def __init__(self, built: Built) -> None:
@@ -78,7 +79,7 @@ class Adjacency:
 def build_adjacency(timeline: Timeline, variant: Variant, rows: MappedArray | None) -> Adjacency:
     """The adjacency of all edges, from the shelf; or one of just the edges in `rows`."""
     own = timeline.own
-    needed = {"src": own.src, "dst": own.dst, "time": own.time[EDGES]}
+    needed = {"src": own.src, "dst": own.dst, "time": own.time[EDGES], "eid": own.eid[EDGES]}
     if variant.types is not None:
         needed["type"] = own.type[EDGES]
     if variant.weighted:
@@ -126,7 +127,7 @@ class _Builder:
             opens_run = np.diff(node, prepend=last_node) != 0
             nodes.append(node[opens_run])
             starts.append(entries.rows + np.flatnonzero(opens_run))
-            entries.append(np.stack([chunk["edge"], chunk["time"], chunk["neighbor"]], axis=1))
+            entries.append(np.stack([chunk[name] for name in ENTRY], axis=1))
             if self.variant.weighted:
                 intervals = stack_weights(chunk["weight"], opens_run, total)
                 draft.writers["intervals"].append(intervals)

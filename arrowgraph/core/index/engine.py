@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from arrowgraph.core import buffers
 from arrowgraph.core.columns import EARLIEST, EDGES, LATEST, Column
@@ -12,14 +14,14 @@ from arrowgraph.core.engine import Engine, Hop, Reader, Sampling
 from arrowgraph.core.index.adjacency import Adjacency, Variant, build_adjacency
 from arrowgraph.core.index.arrays import MappedArray, SliceReader
 from arrowgraph.core.index.nodes import NodeIndex
+from arrowgraph.core.index.rows import take_rows
 from arrowgraph.core.index.shelf import RESULT_ROWS, Draft, Recipe
 from arrowgraph.core.index.timeline import Timeline
 from arrowgraph.core.kernels import choose, gather, search
 from arrowgraph.core.store import Store
 
-_INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
+_INT64 = np.dtype(np.int64)
 _MAPPED_FROM_BYTES = 1 << 16  # below this, a copy is cheaper than a map of its own
-_SORTED_IN_MEMORY = 1 << 18  # rows; up to here, NumPy is done before DuckDB has started
 
 
 class IndexEngine(Engine):
@@ -81,10 +83,13 @@ class IndexEngine(Engine):
         passing = self._passing(EDGES)
         return self._timeline[column].values[rows if passing is None else passing.values[rows]]
 
-    def distinct(self, column: Column, start: int, stop: int) -> np.ndarray:
-        if stop - start > _SORTED_IN_MEMORY:
-            return super().distinct(column, start, stop)
-        return np.unique(self.read(column, start, stop))
+    def values_sql(self, column: Column, start: int, stop: int) -> tuple[str, dict[str, Any]]:
+        # Not from the Parquet: evaluated again, a predicate might pass other rows.
+        schema = pa.schema({"value": pa.from_numpy_dtype(column.dtype)})
+        self._timeline[column]  # built now, and not from within the query
+        batches = (pa.record_batch([chunk], schema) for chunk in self.chunks(column, start, stop))
+        name = f"{column.table}_values"
+        return f"FROM {name}", {name: pa.RecordBatchReader.from_batches(schema, batches)}
 
     def sample(
         self,
@@ -146,18 +151,12 @@ class IndexEngine(Engine):
         return super().node_table(column) if mapped is None else mapped
 
     def _gather(self, chosen: np.ndarray, adjacency: Adjacency, features: Column | None) -> Hop:
-        shape = chosen.shape
-        hop = Hop(
-            buffers.empty(shape, self.own.id_dtype),
-            buffers.empty(shape, _INT64),
-            buffers.empty(shape, _INT64),
-            buffers.empty(shape + (features.row_shape if features else (0,)), _FLOAT32),
-        )
-        eid = self._timeline[self.own.eid[EDGES]].values
-        gather.gather_entries(chosen, adjacency.entries, eid, hop.nodes, hop.times, hop.eids)
-        if features is not None:
-            gather.gather_rows(self._timeline[features].values, chosen, hop.features)
-        return hop
+        nodes = buffers.empty(chosen.shape, self.own.id_dtype)
+        times, eids = buffers.empty(chosen.shape, _INT64), buffers.empty(chosen.shape, _INT64)
+        gather.gather_entries(chosen, adjacency.entries, nodes, times, eids)
+        if features is None:
+            return Hop(nodes, times, eids, np.empty((*chosen.shape, 0), np.float32))
+        return Hop(nodes, times, eids, take_rows(self._timeline[features].values, chosen))
 
     def _find_edges(
         self, src: np.ndarray, dst: np.ndarray | None, start: int, stop: int

@@ -14,7 +14,7 @@ import xxhash
 from arrowgraph.core.index.arrays import CHUNK_BYTES
 from arrowgraph.storage.meta import DataFile
 
-_FORMAT = b"index 1"
+_FORMAT = b"index 2"
 _FILE = "manifest"
 # Up to here a file is checksummed on every opening. A larger one, only if it has been touched.
 ALWAYS_CHECKED_BYTES = 32 << 20

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from arrowgraph.core import buffers
 from arrowgraph.core.columns import NODES, Column
 from arrowgraph.core.engine import Cache, check_found, locate
 from arrowgraph.core.index.arrays import chunk_ranges
+from arrowgraph.core.index.rows import take_rows
 from arrowgraph.core.index.shelf import Built, Draft, Recipe
 from arrowgraph.core.index.timeline import Timeline
-from arrowgraph.core.kernels.gather import gather_rows
 from arrowgraph.storage.features import features_by_type
 
 _INT64 = np.dtype(np.int64)
@@ -48,12 +47,11 @@ class NodeIndex:
             values = np.full(len(ids), column.missing, column.dtype)
             values[found] = self._timeline[column].values[rows[found]]
             return values
-        width = column.row_shape[0] if width is None else width
         if _differs_by_type(column):
-            return self._values_by_type(column, rows, width)
-        values = buffers.empty((len(ids), width), column.dtype)
-        gather_rows(self._timeline[column].values, rows, values)
-        return values
+            return self._values_by_type(
+                column, rows, column.row_shape[0] if width is None else width
+            )
+        return take_rows(self._timeline[column].values, rows)
 
     def whole(self, column: Column) -> np.ndarray | None:
         """The column without a copy, if its row i is node i."""

@@ -9,9 +9,12 @@ import numpy as np
 from arrowgraph._jit import inline, kernel
 from arrowgraph.core.kernels.memory import prefetch
 
-EDGE, TIME, NEIGHBOR = 0, 1, 2
+ENTRY = ("edge", "time", "neighbor", "eid")
+EDGE, TIME, NEIGHBOR, EID = range(len(ENTRY))
+ENTRY_SIZE = len(ENTRY)
 _EARLIEST = -(2**63)
-_NEAR = 8  # entries on either side of a cursor that are tried before a binary search
+_AHEAD = 8  # seeds between a prefetch and its use
+_NEAR = 8  # entries past a cursor that are tried one by one before a binary search
 
 
 @inline
@@ -49,21 +52,19 @@ def _visible_end(
     entries: np.ndarray, start: int, stop: int, cursor: int, end_edge: int, time: int
 ) -> int:
     """Where the run's visible entries end. In a chronological pass, at or near the cursor."""
+    near = min(cursor + _NEAR, stop)
     if cursor > start and not _is_visible(entries, cursor - 1, end_edge, time):
         stop = cursor - 1
-        if stop - _NEAR > start and _is_visible(entries, stop - _NEAR, end_edge, time):
-            start = stop - _NEAR
-    elif cursor == stop or not _is_visible(entries, cursor, end_edge, time):
-        return cursor
     else:
-        start = cursor + 1
-        if start + _NEAR < stop and not _is_visible(entries, start + _NEAR, end_edge, time):
-            stop = start + _NEAR
+        start = cursor
+        while start < near and _is_visible(entries, start, end_edge, time):
+            start += 1
+        stop = start if start < near else stop
     count = stop - start
     while count > 0:
         half = (count + 1) >> 1
-        prefetch(entries, 3 * (start + (half >> 1)))
-        prefetch(entries, 3 * (start + half + (half >> 1)))
+        prefetch(entries, ENTRY_SIZE * (start + (half >> 1)))
+        prefetch(entries, ENTRY_SIZE * (start + half + (half >> 1)))
         start += half * _is_visible(entries, start + half - 1, end_edge, time)
         count -= half
     return start
@@ -107,15 +108,16 @@ def find_candidates(
     """The entries before edge row `end_edge` and the seed's time, by at most `lookback` if >= 0."""
     count = len(segments)
     slots, spans = _find_runs(segments, nodes, starts, len(entries), seeds)
-    # Separate loops, so that the cache misses of many seeds overlap.
+    # A loop of its own, so that the cache misses of many seeds overlap.
     hints = np.empty(len(slots), np.int64)
     for span, slot in enumerate(slots):
         hint = cursors[slot] if slot >= 0 else 0
         hints[span] = min(max(hint, spans[span, 0]), spans[span, 1])
-        prefetch(entries, 3 * hints[span] - 3)
-        prefetch(entries, 3 * hints[span] + 1)
     for seed, time in enumerate(times):
         for span in range(seed * count, (seed + 1) * count):
+            coming = ENTRY_SIZE * hints[min(span + _AHEAD, len(hints) - 1)]
+            prefetch(entries, coming - ENTRY_SIZE)
+            prefetch(entries, coming + ENTRY_SIZE)
             start, stop = spans[span, 0], spans[span, 1]
             if start == stop:
                 continue

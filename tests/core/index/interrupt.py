@@ -1,0 +1,98 @@
+"""Interrupts an index build at each of its writes, and checks that a rerun mends everything.
+
+Run as a program, so that forking never touches the test runner: `FOLDER WORK FAULT`. Prints the
+number of interruptions.
+"""
+
+import errno
+import itertools
+import os
+import shutil
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+import arrowgraph as ag
+from tests.core import plain
+
+FINISHED, REFUSED = 0, 7
+
+root, work, fault = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
+folder, index, start = root / "graph", root / "graph" / ".index", root / "start"
+
+
+def answer():
+    return plain.plain(ag.open(folder).graph().neighbors(range(12), None, [30]))
+
+
+def listing():
+    """Each file's place and size, without the folders' random suffixes."""
+    return sorted(
+        (
+            path.parent.stem,
+            path.stem,
+            path.name == "manifest" or path.is_dir() or path.stat().st_size,
+        )
+        for path in index.rglob("*")
+    )
+
+
+def reset():
+    shutil.rmtree(index, ignore_errors=True)
+    if start.exists():
+        shutil.copytree(start, index)
+
+
+def arm(step):
+    steps = itertools.count()
+
+    def failing(function, half_done=None):
+        def call(*arguments, **options):
+            if next(steps) < step:
+                return function(*arguments, **options)
+            if half_done:
+                half_done(function, *arguments)
+            if fault == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        return call
+
+    os.pwrite = failing(os.pwrite, lambda write, file, data, at: write(file, data[:5], at))
+    Path.write_bytes = failing(Path.write_bytes, lambda write, path, data: write(path, data[:30]))
+    os.replace = failing(os.replace)
+    if fault == "kill":
+        shutil.rmtree = failing(shutil.rmtree)
+
+
+def interrupted(step):
+    if pid := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    try:
+        arm(step)
+        answer()
+        os._exit(FINISHED)
+    except ag.WriteError:
+        os._exit(REFUSED)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+
+
+plain.write(folder, plain.random_edges(0, 60))
+if work != "create":
+    answer()
+    shutil.copytree(index, start)
+    times = (80, 90) if work == "append" else (0, 90)
+    plain.write(folder, plain.random_edges(1, 20, times=times, first_eid=60), "append")
+reset()
+expected, files = answer(), listing()
+for step in itertools.count():
+    reset()
+    if (status := interrupted(step)) == FINISHED:
+        break
+    assert status == (-signal.SIGKILL if fault == "kill" else REFUSED), (step, status)
+    assert answer() == expected, step
+    assert listing() == files, (step, listing(), files)
+print(step)
