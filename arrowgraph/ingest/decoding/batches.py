@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise, repeat
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from arrowgraph.exceptions import DecoderError, InputError
@@ -58,12 +59,19 @@ def _dicts(names: Sequence[str], columns: Sequence[pa.Array]) -> Iterator[dict[s
 def _python_values(array: pa.Array) -> list[Any]:
     """As `to_pylist`, which is several times slower on lists and structs."""
     if not array.null_count and pa.types.is_list(array.type):
-        items, offsets = _python_values(array.flatten()), array.offsets.to_pylist()
-        first = offsets[0]
-        return [items[start - first : end - first] for start, end in pairwise(offsets)]
+        flat, offsets = array.flatten(), np.from_dlpack(array.offsets)
+        if _are_numbers(flat) and not np.ptp(np.diff(offsets)):
+            return list(np.from_dlpack(flat).reshape(len(array), -1).tolist())
+        items = _python_values(flat)
+        return [items[start:end] for start, end in pairwise((offsets - offsets[0]).tolist())]
     if not array.null_count and pa.types.is_struct(array.type) and array.type.num_fields:
         return list(_dicts(array.type.names, array.flatten()))
-    return list(array.to_pylist(maps_as_pydicts="strict" if pa.types.is_map(array.type) else None))
+    return list(array.to_pylist(maps_as_pydicts="strict" if "map<" in str(array.type) else None))
+
+
+def _are_numbers(array: pa.Array) -> bool:
+    is_number = pa.types.is_floating(array.type) or pa.types.is_integer(array.type)
+    return bool(is_number and len(array) and not array.null_count)
 
 
 @dataclass(frozen=True)
