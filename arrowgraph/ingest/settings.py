@@ -91,6 +91,10 @@ class Settings:
         """The rows that one task sorts, which also become one Parquet file."""
         return min(self.memory // 20, 128 << 20)
 
+    def part_bytes_for(self, total: int) -> int:
+        """Smaller parts where `total` bytes would make too few to keep several cores busy."""
+        return min(self.part_bytes, max(total // 6, 16 << 20))
+
     @property
     def threads(self) -> int:
         return min(self.workers or usable_cpus(), self.memory // (8 * self.part_bytes))

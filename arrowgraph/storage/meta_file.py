@@ -47,7 +47,7 @@ def read_meta(folder: Location) -> Meta:
 
 
 def encode(document: Any) -> bytes:
-    return json.dumps(document, indent=1).encode()
+    return json.dumps(document).encode()  # an indent would give up the C encoder
 
 
 def write_json(path: Path, document: Any, *, via: Path) -> None:

@@ -16,7 +16,8 @@ from arrowgraph.storage.meta import DataFile
 ROW_GROUP_ROWS = 1 << 17
 ROW_GROUP_BYTES = 16 << 20
 
-_NEARLY_ASCENDING = ("eid", "time", "id")
+# Delta encoding also packs ids into as few bits as they need, faster than a dictionary does.
+_DELTA_ENCODED = ("eid", "time", "id", "src", "dst")
 
 
 def write_parquet(
@@ -61,7 +62,7 @@ def is_writable(column: pa.Field) -> bool:
 
 def _writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
     deltas = [
-        each.name for each in schema if each.name in _NEARLY_ASCENDING and each.type == pa.int64()
+        each.name for each in schema if each.name in _DELTA_ENCODED and each.type == pa.int64()
     ]
     # Measured values rarely repeat, and trying a dictionary on them slows the writing.
     repeating = [
@@ -75,6 +76,8 @@ def _writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
         compression="zstd",
         compression_level=1,
         use_dictionary=repeating,
+        dictionary_pagesize_limit=64 << 10,  # give up early on values that hardly repeat
+        write_batch_size=8192,
         column_encoding=dict.fromkeys(deltas, "DELTA_BINARY_PACKED"),
         write_page_checksum=True,
     )

@@ -208,6 +208,18 @@ class TestColumns:
         with pytest.raises(ag.InputError, match="more than 65,536"):
             convert(table, tmp_path / "d")
 
+    @pytest.mark.parametrize(
+        ("table", "notice"),
+        [
+            ({"user_id": [0], "item_id": [0]}, "user 1 is item 1"),
+            ({"src": [0], "dst": [0], "src_type": ["a"], "dst_type": ["b"]}, "equal keys are one"),
+            ({"src": [0], "dst": [0], "seen": [dt.date(2020, 1, 1)]}, "--time seen"),
+        ],
+    )
+    def test_a_likely_oversight_gets_a_notice(self, tmp_path, capsys, table, notice):
+        convert(table, tmp_path / "d", binary=False)
+        assert notice in capsys.readouterr().err
+
     def test_a_column_named_like_ours_is_kept(self, tmp_path, capsys):
         table = {"a": [0], "b": [1], "EID": ["mine"], "type": ["t"], "original_type": [3]}
         dataset = convert(table, tmp_path / "d", src="a", dst="b", type=False)

@@ -36,6 +36,7 @@ def as_integers(keys: pa.Array) -> pa.Array | None:
     if keys.type == pa.int64():
         return keys
     try:
+        keys.slice(0, 64).cast(pa.int64())  # Arrow words an error for each key that fails
         integers = keys.cast(pa.int64())
     except pa.ArrowInvalid:
         return None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from arrowgraph.ingest.gather import take_rows
 from arrowgraph.timedelta import TimeDeltaDG
 
 # A type as the source gives it: a name, or the very number that it must keep.
@@ -40,11 +41,12 @@ class Rows:
         """The rows where `chosen` is true."""
         if chosen.all():
             return self
+        rows = np.flatnonzero(chosen)
         return replace(
             self,
-            own=self.own.filter(chosen),
-            keys=[(space, keys.filter(chosen)) for space, keys in self.keys],
-            values=self.values.filter(chosen) if self.values.num_columns else self.values,
+            own=take_rows(self.own, rows),
+            keys=[(space, keys.take(rows)) for space, keys in self.keys],
+            values=take_rows(self.values, rows),
         )
 
 

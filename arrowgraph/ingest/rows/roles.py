@@ -109,6 +109,11 @@ def _warn(
             f"{src!r} and {dst!r} share one key space, so user 1 is item 1. To keep them apart, "
             "give --src-type user --dst-type item."
         )
+    if spec.src_type is None and {"srctype", "dsttype"} <= set(map(_word, source.schema.names)):
+        notify(
+            f"{source.name} has columns of node types, but they do not keep keys apart: equal keys "
+            "are one node. For that, give each pair of types as Edges(src_type=, dst_type=)."
+        )
     if "time" not in chosen:
         dated = [each.name for each in source.schema if pa.types.is_temporal(each.type)]
         if dated or (not source.named and len(source.schema) > 2):

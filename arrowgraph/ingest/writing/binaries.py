@@ -14,7 +14,7 @@ from arrowgraph.binary.metadata import deepgnn_keys
 from arrowgraph.binary.partition import PartitionStats, PartitionWriter
 from arrowgraph.ingest.writing.binary_records import binary_records
 from arrowgraph.ingest.writing.sorting import Cut, Part, Run, plan_parts, remove_runs, write_runs
-from arrowgraph.ingest.writing.tasks import Job, file_groups
+from arrowgraph.ingest.writing.tasks import Job, file_groups, in_threads
 from arrowgraph.storage.checksums import checksum
 from arrowgraph.storage.commit import Transaction
 from arrowgraph.storage.meta import DataFile, Meta
@@ -41,7 +41,8 @@ def with_binaries(job: Job, meta: Meta, *, extend: bool) -> Meta:
     runs = [run for made in job.run("Sorting by node", task, inputs) for run in made]
     parts: list[list[Part]] = [[] for _ in range(count)]
     borders = [Cut((number,)) for number in range(1, count)]
-    for part in plan_parts(runs, keys, job.settings.part_bytes, borders):
+    size = job.settings.part_bytes_for(sum(run.cost for run in runs))
+    for part in plan_parts(runs, keys, size, borders):
         parts[part.start.key[0] if part.start else 0].append(part)
 
     earlier = meta.deepgnn if extend else None
@@ -56,7 +57,7 @@ def with_binaries(job: Job, meta: Meta, *, extend: bool) -> Meta:
     paths = sorted(path for path in work.staged.iterdir() if path.is_file())
     files = [
         DataFile(path.name, path.stat().st_size, digest, meta.version)
-        for path, digest in zip(paths, map(checksum, paths), strict=True)
+        for path, digest in zip(paths, job.map_here(checksum, paths), strict=True)
     ]
     kept = meta.binary_files if extend else ()
     return replace(meta, binary_files=(*kept, *files), deepgnn=deepgnn)
@@ -90,8 +91,8 @@ def _write_partition(
     draft = work.scratch / uuid.uuid4().hex
     draft.mkdir()
     writer = PartitionWriter(draft, number, watermark=watermark)
-    for part in parts:
-        writer.write(part.read().select(RECORDS.names))
+    for records in in_threads(Part.read, parts, 1):  # the next part is sorted meanwhile
+        writer.write(records.select(RECORDS.names))
     stats = writer.close()
     for path in list(draft.iterdir()):
         os.replace(path, work.staged / path.name)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from arrowgraph.ingest.gather import take
 from arrowgraph.ingest.writing.ordering import stable_order
 from arrowgraph.storage.features import single_array
 from arrowgraph.storage.spill import spill, unspill
@@ -135,7 +136,7 @@ def _sorted(tables: list[pa.Table], keys: Sequence[str]) -> pa.Table:
     for index in range(len(columns)):
         columns[index] = single_array(columns[index])
         if order is not None:
-            columns[index] = columns[index].take(order)
+            columns[index] = take(columns[index], order)
     return pa.Table.from_arrays(columns, schema=schema)
 
 

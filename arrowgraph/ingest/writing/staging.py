@@ -186,8 +186,12 @@ def _mentions(rows: Rows) -> tuple[pa.Table, list[np.ndarray]]:
 def _text_key(keys: pa.ChunkedArray) -> str | None:
     if keys.type == pa.int64():
         return None
-    plainly_text = pc.invert(pc.match_substring_regex(keys, r"^(0|-?[1-9]\d{0,17})$"))
-    return str(keys[pc.index(plainly_text, True).as_py()].as_py())
+    pieces = (keys.slice(start, 4096) for start in range(0, len(keys), 4096))
+    texts = (
+        piece.filter(pc.invert(pc.match_substring_regex(piece, r"^(0|-?[1-9]\d{0,17})$")))
+        for piece in pieces
+    )
+    return next(str(text[0].as_py()) for text in texts if len(text))
 
 
 def _timed(rows: Rows, has_removals: bool) -> bool | None:

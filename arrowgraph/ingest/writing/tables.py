@@ -17,7 +17,8 @@ def write_table(
     job: Job, table: str, schema: pa.Schema, runs: Sequence[Run], *, replaces: bool = False
 ) -> list[DataFile]:
     """One staged file for each part of the sorted rows, in order. The runs are used up."""
-    parts = plan_parts(runs, sort_keys(table, schema), job.settings.part_bytes)
+    size = job.settings.part_bytes_for(sum(run.cost for run in runs))
+    parts = plan_parts(runs, sort_keys(table, schema), size)
     task = partial(_write_part, job.work, table, schema, replaces)
     files = job.run(f"Writing {table}", task, list(enumerate(parts)))
     remove_runs(runs)

@@ -36,20 +36,8 @@ class Job:
         return self.map_here(task, items)
 
     def map_here(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """As `map`, on threads and with few items in flight. Arrow and NumPy release the GIL."""
-        threads = self.settings.threads
-        running: deque[Future[Result]] = deque()
-        with ThreadPoolExecutor(threads, "arrowgraph") as pool:
-            try:
-                for item in items:
-                    running.append(pool.submit(task, item))
-                    if len(running) > threads:
-                        yield running.popleft().result()
-                while running:
-                    yield running.popleft().result()
-            finally:
-                for future in running:
-                    future.cancel()
+        """As `map`, on this process's threads."""
+        return in_threads(task, items, self.settings.threads)
 
     def run(
         self, label: str, task: Callable[[Item], Result], items: Sequence[Item]
@@ -60,6 +48,24 @@ class Job:
         results = list(self.reporter.track(label, self.map(task, items), len(items)))
         pa.default_memory_pool().release_unused()
         return results
+
+
+def in_threads(
+    task: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Iterator[Result]:
+    """The results in order, with few items in flight. Arrow and NumPy release the GIL."""
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads, "arrowgraph") as pool:
+        try:
+            for item in items:
+                running.append(pool.submit(task, item))
+                if len(running) > threads:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            for future in running:
+                future.cancel()
 
 
 def groups(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> list[list[Item]]:
@@ -77,4 +83,4 @@ def groups(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> li
 
 def file_groups(files: Iterable[DataFile]) -> list[list[DataFile]]:
     """Files in groups that are each worth a task."""
-    return groups(files, lambda file: file.rows or 0, 1 << 20)
+    return groups(files, lambda file: file.rows or 0, 1 << 17)

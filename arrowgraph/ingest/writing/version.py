@@ -188,7 +188,7 @@ class _VersionWriter:
         self, table: str, stored: TableMeta, chunks: Sequence[PlacedRows], done: Assembled
     ) -> TableMeta:
         job = self.job
-        grouped = groups(chunks, _cost, job.settings.part_bytes)
+        grouped = groups(chunks, _cost, job.settings.part_bytes_for(sum(map(_cost, chunks))))
         assembled = job.map(self._assembler(table, stored.schema), grouped)
         tracked = job.reporter.track(f"Sorting {table}", assembled, len(grouped)) if grouped else ()
         for more, group in zip(tracked, grouped, strict=True):
