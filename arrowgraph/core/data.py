@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -59,11 +60,11 @@ class DGData:
 
     def __post_init__(self) -> None:
         self.time_delta = as_time_delta(self.time_delta)
-        vars(self).update(checked_fields(self))
         self._split_strategy: SplitStrategy | None = None
         self._view: DGraph | None = None
         # Each tensor that `_view` stands for, with its count of changes in place at that time.
         self._seen: dict[str, tuple[Tensor | None, int]] = {}
+        vars(self).update(checked_fields(self))
 
     @classmethod
     def from_raw(
@@ -212,18 +213,17 @@ class DGData:
         if time_delta is None or as_time_delta(time_delta) == self.time_delta:
             return self.clone()
         unit = as_time_delta(time_delta)
-        return type(self).from_raw(**discretized(self, unit, reduce_op), time_delta=unit)
+        data = copy.copy(self)
+        vars(data).update(discretized(self, unit, reduce_op), time_delta=unit, _split_strategy=None)
+        vars(data).update(checked_fields(data))
+        return data
 
     def clone(self) -> DGData:
         """A copy that shares no tensor with this one."""
-        copy = self._like(self._graph())
-        for name in _STATIC_FIELDS:
-            if name in vars(self) or isinstance(
-                getattr(copy._events()._fields, _STATIC_FIELDS[name]), Tensor
-            ):
-                value = getattr(self, name)
-                setattr(copy, name, None if value is None else value.clone())
-        return copy
+        graph = self._graph()
+        static = {name: getattr(graph._fields, name) for name in _STATIC_FIELDS.values()}
+        copies = {name: each.clone() for name, each in static.items() if isinstance(each, Tensor)}
+        return self._like(graph._with(_fields=replace(graph._fields, **copies)))
 
     def __repr__(self) -> str:
         return repr(self._graph()).replace("DGraph", "DGData", 1).replace(", device=cpu", "")
@@ -238,9 +238,9 @@ class DGData:
 
     def _graph(self) -> DGraph:
         """The graph that the fields describe now."""
-        view, assigned = self._events(), vars(self).keys() & _STATIC_FIELDS
-        if assigned:
-            x, types = map(vars(self).get, _STATIC_FIELDS)
+        view = self._events()
+        if assigned := self._changed(_STATIC_FIELDS):
+            x, types = map(assigned.get, _STATIC_FIELDS)
             checked = checked_static_fields(x, types, view.num_nodes)
             changes: dict[str, Any] = {_STATIC_FIELDS[name]: checked[name] for name in assigned}
             view = view._with(_fields=replace(view._fields, **changes))
@@ -256,13 +256,24 @@ class DGData:
         return self._view
 
     def _is_current(self) -> bool:
-        if self._view is None or self.time_delta != self._view.time_delta:
-            return False
-        for name in vars(self).keys() & _EVENT_FIELDS:
-            (tensor, version), seen = _state(vars(self)[name]), self._seen.get(name)
-            if seen is None or seen[0] is not tensor or seen[1] != version:
-                return False
-        return True
+        same_unit = self._view is not None and self.time_delta == self._view.time_delta
+        return same_unit and not self._changed(_EVENT_FIELDS)
+
+    def _changed(self, names: Iterable[str]) -> dict[str, Any]:
+        """The fields that were assigned, or changed in place, since `_view` stood for them."""
+        changed = {}
+        for name in vars(self).keys() & names:
+            (value, version), seen = _state(vars(self)[name]), self._seen.get(name)
+            if seen is None or seen[0] is not value or seen[1] != version:
+                changed[name] = value
+        return changed
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copied tensor counts its changes anew, so what the view can give is left to it.
+        kept = self._changed(_STATIC_FIELDS)
+        dropped = (*_EVENT_FIELDS, *_STATIC_FIELDS) if self._is_current() else ()
+        state = {name: value for name, value in vars(self).items() if name not in dropped}
+        return state | kept | {"_seen": {}}
 
     def __getattr__(self, name: str) -> Any:
         view = vars(self).get("_view")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def discretized(data: DGData, unit: TimeDeltaDG, reduce_op: str) -> dict[str, Any]:
-    """`from_raw`'s tensors for the first event of each pair or node in each bucket."""
+    """The data's fields with just the first event of each pair or node in each bucket."""
     scale = Fraction(as_time_delta(data.time_delta).nanoseconds, unit.nanoseconds)
     if scale > 1:
         raise InvalidDiscretizationError(
@@ -28,8 +28,8 @@ def discretized(data: DGData, unit: TimeDeltaDG, reduce_op: str) -> dict[str, An
     if reduce_op != "first":
         raise ArgumentError(f"reduce_op must be 'first', not {reduce_op!r}.")
     fields: dict[str, Any] = checked_fields(data)
-    static = ("static_node_x", "node_type")
-    kept = {name: fields[name].clone() for name in static if fields[name] is not None}
+    static, times = ("static_node_x", "node_type"), []
+    kept = fields | {name: fields[name].clone() for name in static if fields[name] is not None}
     # In 128 bits, so that nothing is rounded; `//` alone would round negative times up.
     scaled = f'("time"::HUGEINT * {scale.numerator})'
     bucket = (
@@ -50,6 +50,7 @@ def discretized(data: DGData, unit: TimeDeltaDG, reduce_op: str) -> dict[str, An
                 "GROUP BY bucket, a, b ORDER BY 1"
             ).fetchnumpy()
             rows = torch.tensor(firsts["place"])
-            kept[mask_name.replace("mask", "time")] = torch.tensor(firsts["bucket"])
+            times.append(torch.tensor(firsts["bucket"]))
+            kept[mask_name] = torch.arange(-len(rows), 0) + sum(map(len, times))
             kept |= {name: fields[name][rows] for name in row_names if fields[name] is not None}
-    return kept
+    return kept | {"time": torch.cat(times)}

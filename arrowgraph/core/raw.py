@@ -36,8 +36,7 @@ def checked_fields(data: DGData) -> dict[str, Tensor | None]:
         mask, ids, values = (getattr(data, name) for name in (mask_name, ids_name, values_name))
         if mask is None and mask_name != "edge_mask":
             if ids is not None or values is not None:
-                prefix = values_name
-                raise ArgumentError(f"{prefix} and {prefix}_nids need their times, {prefix}_time.")
+                raise ArgumentError(f"{values_name} and {ids_name} need {values_name}_time.")
         else:
             mask = integers(mask, mask_name, (None,))
             if not len(mask) and mask_name == "edge_mask":
@@ -52,7 +51,9 @@ def checked_fields(data: DGData) -> dict[str, Tensor | None]:
             values = None if values is None else features(values, values_name, len(mask))
         fields |= {mask_name: mask, ids_name: ids, values_name: values}
     fields["edge_type"] = _types(data.edge_type, "edge_type", len(fields["edge_mask"]))
-    num_nodes = _unify_ids(fields)
+    # A part of a split may label a node whose edges are all in other parts.
+    known = 0 if data._view is None else data._view._engine.store.meta.max_node_id + 1
+    num_nodes = _unify_ids(fields, known)
     fields |= checked_static_fields(data.static_node_x, data.node_type, num_nodes)
     _put_in_order(fields)
     return fields
@@ -122,17 +123,17 @@ def _types(value: Any, name: str, rows: int | None, lowest: int = 0) -> Tensor |
     return types
 
 
-def _unify_ids(fields: dict[str, Any]) -> int:
+def _unify_ids(fields: dict[str, Any], known_nodes: int) -> int:
     """Give all ids one dtype, and return the highest id of an edge or node event, plus 1."""
     highest = {kind[1]: int(fields[kind[1]].max()) for kind in KINDS if fields[kind[1]] is not None}
     num_nodes = 1 + max(highest["edge_index"], highest.get("node_x_nids", -1))
-    if highest.get("node_y_nids", -1) >= num_nodes:
+    if highest.get("node_y_nids", -1) >= max(num_nodes, known_nodes):
         raise InvalidNodeIDError(
             f"node_y_nids labels node {highest['node_y_nids']}, but the highest id of an edge or "
             f"a node event is {num_nodes - 1}."
         )
     for name in highest:
-        fields[name] = fields[name].int() if num_nodes <= 2**31 else fields[name]
+        fields[name] = fields[name].int() if max(highest.values()) < 2**31 else fields[name]
     return num_nodes
 
 

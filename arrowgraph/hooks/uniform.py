@@ -26,8 +26,6 @@ class NeighborSamplerHook(NeighborHook, StatelessHook):
     are `RecencyNeighborHook`'s.
     """
 
-    _draws = "neighbors"
-
     def __init__(
         self,
         num_nbrs: int | Sequence[int],

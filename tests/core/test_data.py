@@ -71,7 +71,9 @@ def test_a_part_keeps_its_history_until_its_events_change():
     test = full_data().split(TemporalSplit(5, 9))[2]
     assert (test.time.tolist(), test.edge_mask.tolist(), test.node_x_mask) == ([9], [0], None)
     test.static_node_x = torch.zeros(9, 1)
-    assert ag.DGraph(test).neighbors([2], 9, 1).nbr_nids[0].item() == 1
+    for each in (test, test.clone(), pickle.loads(pickle.dumps(test))):
+        assert ag.DGraph(each).neighbors([2], 9, 1).nbr_nids[0].item() == 1
+        assert each.static_node_x.shape == (9, 1)
     test.edge_x = torch.ones(1, 4)
     assert ag.DGraph(test).neighbors([2], 9, 1).nbr_nids[0].item() == -1
 

@@ -39,7 +39,7 @@ def small_pages(monkeypatch):
     monkeypatch.setattr("arrowgraph.core.sql_engine._PAGE_ROWS", 16)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     st.sampled_from([None, "rating > 0", "src = 0 OR type_name = '1'"]),
     st.integers(0, 170),

@@ -152,7 +152,9 @@ def test_d8_the_boundary_is_exact():
 
 def test_d9_labels_are_checked_against_the_whole_graph():
     data = data_of([(0, 1, 1), (0, 5, 8), (0, 5, 9)], labels=[(5, 2)])
-    assert ag.DGraph(data.split(TemporalSplit(5, 9))[0]).node_y_nids.tolist() == [5]
+    train = data.split(TemporalSplit(5, 9))[0]
+    for each in (train, train.discretize("m")):
+        assert ag.DGraph(each).node_y_nids.tolist() == [5]
 
 
 def test_d10_a_tgb_split_cuts_node_events_and_reports_lost_labels():

@@ -134,9 +134,6 @@ class FolderShelf(Shelf):
             checkpoint = manifest.checkpoint_for(recipe.files) or self._extend(manifest, recipe)
             if not manifest.is_untouched():
                 manifest.publish()
-            for other in self._manifests(recipe):
-                if other.folder != manifest.folder and other.version <= manifest.version:
-                    shutil.rmtree(other.folder, ignore_errors=True)
             return _open(manifest.folder, recipe, checkpoint)
 
     def _manifests(self, recipe: Recipe) -> Iterator[Manifest]:
@@ -157,6 +154,10 @@ class FolderShelf(Shelf):
         return None
 
     def _new_manifest(self, recipe: Recipe) -> Manifest:
+        # What it replaces goes first: that frees the disk, and a kill cannot leave both.
+        for other in self._manifests(recipe):
+            if other.version <= self._snapshot.meta.version:
+                shutil.rmtree(other.folder, ignore_errors=True)
         folder = self._snapshot.index_dir() / f"{recipe.name}.{uuid.uuid4().hex[:12]}"
         folder.mkdir()
         return Manifest(folder, self._snapshot.meta.dataset_id, self._snapshot.meta.version)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from arrowgraph._random import mix
 from arrowgraph.core.index.rows import take_rows
 from arrowgraph.core.kernels import choose, gather, search
 
@@ -27,6 +28,7 @@ def interpreted(monkeypatch):
         for name, value in list(vars(module).items()):
             if hasattr(value, "py_func") and value.py_func.__module__ == module.__name__:
                 monkeypatch.setattr(module, name, value.py_func)
+    monkeypatch.setattr(choose, "mix", lambda state: np.uint64(mix(state)))
     for module in (search, gather):
         monkeypatch.setattr(module, "prefetch", lambda array, offset: None)
 

@@ -1,6 +1,5 @@
 """The index through appends, damage, races and failed builds."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -156,6 +155,6 @@ def test_building_in_small_pieces(tmp_path, monkeypatch):
 )
 def test_an_interrupted_build_is_mended_by_a_rerun(tmp_path, work, fault):
     command = [sys.executable, "-m", "tests.core.index.interrupt", tmp_path, work, fault]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, env=os.environ)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) >= 20
