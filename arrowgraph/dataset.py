@@ -11,7 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from arrowgraph.exceptions import ArgumentError
 from arrowgraph.inspection.summary import Summary, summarize
 from arrowgraph.storage.snapshot import Snapshot
 
@@ -202,7 +201,12 @@ class Dataset:
 
         from arrowgraph.batching.stream import stream_batches
 
-        return stream_batches(partial(self._reader, query, params), cls, batch_size, **options)
+        meta = self._snapshot.meta
+        source = {"dataset": meta.dataset_id, "dataset_version": meta.version}
+        source |= {"query": query, "params": params}
+        shared = bool(options.get("distributed")) or options.get("world_size") not in (None, 1)
+        reader = partial(self._reader, query, params, shared)
+        return stream_batches(reader, cls, batch_size, source, **options)
 
     def to_ids(
         self, keys: Any, type: str | int | None = None, missing: str | int = "raise"
@@ -277,9 +281,10 @@ class Dataset:
         self._snapshot.check_current()
         return self._database.cursor()
 
-    def _reader(self, query: str, params: Any) -> pa.RecordBatchReader:
-        if (relation := self.sql(query, params)) is None:
-            raise ArgumentError(f"The query must give rows, and {query!r} gives none.")
+    def _reader(self, query: str, params: Any, among_ranks: bool) -> pa.RecordBatchReader:
+        from arrowgraph.batching.fixed_order import in_fixed_order
+
+        relation = in_fixed_order(self._cursor(), query, params, sort_joins=among_ranks)
         return relation.to_arrow_reader(8192)
 
     @cached_property

@@ -2,84 +2,123 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
-from numbers import Integral
+from functools import reduce
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import torch
+import xxhash
 
+from arrowgraph.batching.arguments import check_whole, default_seed
 from arrowgraph.batching.batch import Batch
 from arrowgraph.batching.batchable import Batchable
 from arrowgraph.batching.from_arrow import Converter
-from arrowgraph.exceptions import ArgumentError
+from arrowgraph.batching.prefetch import prefetched
+from arrowgraph.batching.progress import Place, Progress
+from arrowgraph.batching.ranks import Ranks
+from arrowgraph.batching.settings import Settings, plain
+from arrowgraph.exceptions import UsageError
 
 Item = TypeVar("Item", bound=Batchable)
 
 
 @dataclass(frozen=True)
 class StreamOrder:
-    """With the epoch and the order of the source, all that decides which rows a batch gets."""
+    """With the seed, the epoch and the source's order, all that decides which rows a step gets."""
 
     batch_size: int
     shuffle: bool
-    seed: int
     shuffle_buffer: int
     drop_last: bool
 
     def __post_init__(self) -> None:
         check_whole("batch_size", self.batch_size, least=1)
         check_whole("shuffle_buffer", self.shuffle_buffer, least=1)
-        check_whole("seed", self.seed, least=0)
 
-    def cut(self, source: Iterable[pa.RecordBatch], epoch: int) -> Iterator[pa.RecordBatch]:
-        """The rows of `source` in batches, the same however `source` is cut up."""
+    def cut(
+        self, source: Iterable[pa.RecordBatch], seed: int, epoch: int
+    ) -> Iterator[pa.RecordBatch]:
+        """The rows of `source` in steps, the same however `source` is cut up."""
         if self.shuffle:
-            source = _shuffled(
-                source, self.shuffle_buffer, np.random.default_rng([self.seed, epoch])
-            )
+            source = _shuffled(source, self.shuffle_buffer, np.random.default_rng([seed, epoch]))
         for rows in _resized(source, self.batch_size):
             if len(rows) == self.batch_size or not self.drop_last:
                 yield rows
 
 
+@dataclass(eq=False, repr=False)
 class BatchStream(Generic[Item]):
     """Each iteration reads the source again, and is the next epoch."""
 
-    def __init__(
-        self,
-        open_reader: Callable[[], pa.RecordBatchReader],
-        converter: Converter,
-        order: StreamOrder,
-    ) -> None:
-        self._open_reader, self._converter, self._order = open_reader, converter, order
-        self._epoch = 0
+    _open_reader: Callable[[], pa.RecordBatchReader]
+    _converter: Converter
+    _order: StreamOrder
+    _ranks: Ranks
+    _progress: Progress
+    _settings: Settings
+    _prefetch: int
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch, and so the shuffled order, of the next iteration."""
-        self._epoch = check_whole("epoch", epoch, least=0)
+        self._progress.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that was handed out. It is the same on every rank."""
+        return self._progress.state(self._settings)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration go on from there. It reads past earlier rows, unconverted."""
+        self._progress.check(state, self._settings)
+        self._progress.load(state)
 
     def __iter__(self) -> Iterator[Batch[Item]]:
-        self._epoch += 1
-        return self._batches(self._epoch - 1)
+        return self._hand_out(self._progress.begin())
 
-    def _batches(self, epoch: int) -> Iterator[Batch[Item]]:
+    def _hand_out(self, place: Place) -> Iterator[Batch[Item]]:
         with self._open_reader() as reader:
-            yield from map(self._converter.convert, self._order.cut(reader, epoch))
+            made = self._make(self._order.cut(reader, self._progress.seed, place.epoch), place)
+            with closing(prefetched(made, self._prefetch) if self._prefetch else made) as batches:
+                for batch, checksum in batches:
+                    place.step, place.checksum = place.step + 1, checksum
+                    yield batch
+        self._progress.end(place)
+
+    def _make(
+        self, steps: Iterator[pa.RecordBatch], start: Place
+    ) -> Generator[tuple[Batch[Item], int], None, None]:
+        checksum = reduce(_checksum, islice(steps, start.step), 0)
+        if checksum != start.checksum:
+            raise UsageError(
+                f"The rows of the first {start.step} steps have changed (checksum: saved "
+                f"{start.checksum}, now {checksum}), so a resume would repeat some and miss "
+                "others. The query needs an ORDER BY without ties, and nothing random."
+            )
+        for rows in steps:
+            checksum = _checksum(checksum, rows)
+            if self._ranks.world_size > 1:
+                rows = rows[slice(*self._ranks.share(0, len(rows)))]
+            yield self._converter.convert(rows), checksum
 
 
 def stream_batches(
     open_reader: Callable[[], pa.RecordBatchReader],
     cls: type[Item],
     batch_size: int,
+    source: Settings | None = None,
     *,
     shuffle: bool = False,
     seed: int | None = None,
     shuffle_buffer: int = 65_536,
     drop_last: bool = False,
     fill_null: Any = None,
+    prefetch: int = 0,
+    rank: int | None = None,
+    world_size: int | None = None,
+    distributed: bool = False,
 ) -> BatchStream[Item]:
     """The rows of `open_reader()` as `Batch[cls]`, converted as by `Batch.from_arrow`.
 
@@ -87,21 +126,27 @@ def stream_batches(
     `shuffle_buffer`, and holds up to three times that many in memory: a source that fits in the
     pool is shuffled uniformly, and a longer one locally. The order depends only on `seed` (by
     default drawn from torch's generator), the epoch and the order of the source.
+
+    Ranks divide each step's `batch_size` rows among them, and `prefetch` batches are made ahead on
+    a thread. `source` says what is being read, for a checkpoint to be compared with.
     """
-    if seed is None:
-        seed = default_seed() if shuffle else 0
-    order = StreamOrder(batch_size, shuffle, seed, shuffle_buffer, drop_last)
-    return BatchStream(open_reader, Converter(cls, fill_null), order)
+    order = StreamOrder(batch_size, shuffle, shuffle_buffer, drop_last)
+    converter, ranks = Converter(cls, fill_null), Ranks.of(rank, world_size, distributed)
+    prefetch = check_whole("prefetch", prefetch, least=0)
+    seed = None if seed is None else check_whole("seed", seed, least=0)
+    progress = ranks.progress("BatchStream", seed, default_seed if shuffle else lambda: 0)
+    settings = plain({**(source or {}), **vars(order), "cls": cls.__name__, "fill_null": fill_null})
+    if ranks.in_group:
+        progress.seed = ranks.agree({**settings, "seed": seed}, progress.seed)
+    return BatchStream(open_reader, converter, order, ranks, progress, settings, prefetch)
 
 
-def default_seed() -> int:
-    return int(torch.randint(2**62, ()))
-
-
-def check_whole(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ArgumentError(f"{name} must be an int of at least {least}, not {value!r}.")
-    return int(value)
+def _checksum(before: int, rows: pa.RecordBatch) -> int:
+    """Of a few values of each step's first row. Sums of floats may differ from run to run."""
+    exact = (pa.types.is_integer, pa.types.is_string, pa.types.is_large_string)
+    columns = (each for each in rows.columns if any(is_kind(each.type) for is_kind in exact))
+    values = [before, *(column[0].as_py() for column in islice(columns, 3))]
+    return xxhash.xxh32_intdigest(repr(values).encode())
 
 
 def _resized(source: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from arrowgraph.batching.arguments import check_whole
 from arrowgraph.batching.graph import GraphParts
-from arrowgraph.batching.stream import check_whole
+from arrowgraph.batching.ranks import Ranks
 from arrowgraph.core import DGBatch, DGraph
-from arrowgraph.core.step import hash_key, node_step
+from arrowgraph.core.step import hash_key, node_step, step_of
 from arrowgraph.data.node_seeds import NodeSeeds, read_seeds
 from arrowgraph.data.passes import HookedLoader
 from arrowgraph.hooks import DGHook, HookManager
@@ -53,14 +54,29 @@ class NodeLoader(HookedLoader):
         node_features: bool = True,
         seed: int | None = None,
         drop_last: bool = False,
+        prefetch: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        distributed: bool = False,
         **torch_options: Any,
     ) -> None:
         self._batch_size = check_whole("batch_size", batch_size, least=1)
-        super().__init__(dg, hook_manager=hook_manager, hooks=hooks, seed=seed, **torch_options)
+        ranks = Ranks.of(rank, world_size, distributed)
+        super().__init__(dg, hook_manager, hooks, seed, ranks, prefetch, torch_options)
         self._seeds = read_seeds(dg, nodes, times, labels)
         self._shuffle = shuffle
         self._drop_last = drop_last
         self._node_features = node_features and bool(dg.static_node_x_dim)
+        self._options = {
+            "nodes": self._seeds.ids,
+            "batch_size": batch_size,
+            "shuffle": bool(shuffle),
+            "seed_times": self._seeds.times,
+            "labels": self._seeds.labels,
+            "node_features": self._node_features,
+            "drop_last": bool(drop_last),
+        }
+        self._join_ranks(seed)
 
     def __len__(self) -> int:
         whole, rest = divmod(len(self._seeds.ids), self._batch_size)
@@ -69,10 +85,11 @@ class NodeLoader(HookedLoader):
     def _pass(self, epoch: int) -> _NodePass:
         order = np.arange(len(self._seeds.ids))
         if self._shuffle:
-            np.random.default_rng(hash_key(self._seed, epoch)).shuffle(order)
+            np.random.default_rng(hash_key(self._progress.seed, epoch)).shuffle(order)
         if self._seeds.labels is None:
             self._dg.node_labels([])  # builds the column now, and not once in each worker
-        return _NodePass(self._dg, self._seeds, order, self._batch_size, len(self), epoch)
+        size, count = self._batch_size, len(self)
+        return _NodePass(self._dg, self._seeds, order, size, count, epoch, self._ranks)
 
     def _finish(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         if not self._node_features:
@@ -98,12 +115,14 @@ class _NodePass:
     batch_size: int
     count: int
     epoch: int
+    ranks: Ranks
 
     def __len__(self) -> int:
         return self.count
 
     def __getitem__(self, number: int) -> tuple[DGraph, DGBatch]:
         rows = self.order[number * self.batch_size : (number + 1) * self.batch_size]
+        rows = rows[slice(*self.ranks.share(0, len(rows)))]
         ids, times, labels = self.seeds.ids[rows], self.seeds.times, self.seeds.labels
         nids = torch.from_numpy(ids)
         batch = DGBatch(
@@ -119,4 +138,7 @@ class _NodePass:
 
     def view(self, number: int) -> DGraph:
         position = number * self.batch_size
-        return node_step(self.dg, epoch=self.epoch, position=position, seeds=_SEED_KEYS)
+        view = node_step(self.dg, epoch=self.epoch, position=position, seeds=_SEED_KEYS)
+        if self.ranks.world_size == 1:
+            return view
+        return view._with(_step=step_of(view)._replace(end=view._stop))

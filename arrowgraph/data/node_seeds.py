@@ -12,6 +12,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from arrowgraph.batching.fixed_order import in_fixed_order
 from arrowgraph.batching.from_arrow import column_tensor
 from arrowgraph.core import DGraph
 from arrowgraph.core.lookups import cursor, id_dtype, is_temporal
@@ -55,9 +56,7 @@ def _as_table(dg: DGraph, nodes: Any) -> pa.Table:
     if isinstance(nodes, pa.Table | pa.RecordBatch):
         return pa.table(nodes)
     with query_errors():
-        relation = cursor(dg).sql(nodes) if isinstance(nodes, str) else nodes
-        if relation is None:
-            raise ArgumentError(f"The query must select nodes, and {nodes!r} gives no rows.")
+        relation = in_fixed_order(cursor(dg), nodes) if isinstance(nodes, str) else nodes
         return relation.to_arrow_table()
 
 

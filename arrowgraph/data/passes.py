@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import cached_property
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from arrowgraph.batching.arguments import check_whole
+from arrowgraph.batching.prefetch import on_side_stream, prefetched
+from arrowgraph.batching.progress import Place
+from arrowgraph.batching.ranks import Ranks
+from arrowgraph.batching.settings import Settings, plain
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import batch_fields
-from arrowgraph.core.step import default_seed, draw_key
+from arrowgraph.core.step import default_seed
+from arrowgraph.data.pipeline import Pipeline
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.hooks import DGHook, HookManager
-from arrowgraph.hooks.base import needs_main_process
+from arrowgraph.hooks.graph_settings import view_settings
 from arrowgraph.hooks.hook_manager import run_hooks
+from arrowgraph.hooks.state import seed_of, set_seed
+from arrowgraph.hooks.visited_graphs import loaded_graphs
+
+_Batches = Generator[DGBatch, None, None]
 
 _WORKER_OPTIONS = (
     *("num_workers", "timeout", "worker_init_fn", "multiprocessing_context", "prefetch_factor"),
@@ -37,20 +47,23 @@ class Pass(Protocol):
 
 
 class HookedLoader(DataLoader[Any]):
-    """A loader of a graph's batches, which are the same with any number of workers.
+    """A loader of a graph's batches, which are the same with any number of workers and ranks.
 
-    Workers run the hooks up to the first that needs the main process. They start anew for each
-    pass, so they always have the active hooks.
+    Workers, or a prefetching thread, run the hooks up to the first that must stay with the caller.
+    They start anew for each pass, and when other hooks become active.
     """
+
+    _options: dict[str, Any]  # a subclass's arguments that decide what the batches are
 
     def __init__(
         self,
         dg: DGraph,
-        *,
-        hook_manager: HookManager | None = None,
-        hooks: Iterable[DGHook] | None = None,
-        seed: int | None = None,
-        **torch_options: Any,
+        hook_manager: HookManager | None,
+        hooks: Iterable[DGHook] | None,
+        seed: int | None,
+        ranks: Ranks,
+        prefetch: int,
+        torch_options: dict[str, Any],
     ) -> None:
         if not isinstance(dg, DGraph):
             raise ArgumentTypeError(
@@ -62,10 +75,18 @@ class HookedLoader(DataLoader[Any]):
                 f"{', '.join((*_WORKER_OPTIONS, *_OTHER_OPTIONS))}."
             )
         super().__init__(Dataset(), **torch_options)
+        self._prefetch = check_whole("prefetch", prefetch, least=0)
+        if prefetch and self.num_workers:
+            raise ArgumentError(
+                "Pass prefetch= or num_workers=, not both. Workers run ahead by prefetch_factor."
+            )
         self._dg = dg
         self._hook_manager = _manager(dg, hook_manager, hooks)
-        self._seed = default_seed(self.generator) if seed is None else seed
-        self._epoch = 0
+        self._ranks = ranks
+        self._progress = ranks.progress(
+            type(self).__name__, seed, lambda: default_seed(self.generator)
+        )
+        loaded_graphs.add(dg)
 
     @property
     def dgraph(self) -> DGraph:
@@ -73,56 +94,99 @@ class HookedLoader(DataLoader[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Give the next pass this epoch's order and random draws. Each pass adds 1 by itself."""
-        self._epoch = epoch
+        self._progress.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that was handed out, and the hooks' state.
+
+        It has `epoch` and `step`; once a loop has run out, they are the next epoch's start. It is
+        safe for `torch.load(weights_only=True)`, and fits any number of workers and ranks.
+        """
+        return self._progress.state(self._settings) | {"hooks": self._hook_manager.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from there. Other data or settings raise, and change nothing."""
+        self._progress.check(state, self._settings)
+        self._hook_manager.load_state_dict(state["hooks"])
+        self._progress.load(state)
 
     def __iter__(self) -> Iterator[DGBatch]:  # type: ignore[override]
         self._dg._engine.store.check_current()
-        batches = self._pass(self._epoch)
-        self._epoch += 1
-        return self._through_workers(batches) if self.num_workers else self._here(batches)
+        place = self._progress.begin()
+        return self._hand_out(self._pass(place.epoch), place)
 
     def _pass(self, epoch: int) -> Pass:
         raise NotImplementedError
 
     def _finish(self, dg: DGraph, batch: DGBatch) -> DGBatch:
-        """The last step, after all hooks and in the main process."""
+        """The last step, after all hooks and never in a worker."""
         return batch
 
-    def _here(self, batches: Pass) -> Iterator[DGBatch]:
-        active, hooks = None, []
-        for number in range(len(batches)):
-            if self._hook_manager.active_hooks is not active:
-                active = self._hook_manager.active_hooks
-                hooks = self._prepared(active)
-            dg, batch = batches[number]
-            yield self._deliver(hooks, dg, batch)
+    @cached_property
+    def _settings(self) -> Settings:
+        return view_settings(self._dg) | plain(self._options)
 
-    def _through_workers(self, batches: Pass) -> Iterator[DGBatch]:
-        active = self._hook_manager.active_hooks
-        hooks = self._prepared(active)
-        remote = next((at for at, hook in enumerate(active) if _stays_here(hook)), len(active))
+    def _join_ranks(self, seed: int | None) -> None:
+        """Check that all ranks load the same, and take rank 0's seeds. It ends a constructor."""
+        if not self._ranks.in_group:
+            return
+        hooks = self._hook_manager._by_place()
+        self._progress.seed, hook_seeds = self._ranks.agree(
+            {**self._settings, "seed": seed},
+            (self._progress.seed, {place: seed_of(hook) for place, hook in hooks.items()}),
+        )
+        for place, hook in hooks.items():
+            if seed_of(hook) is not None:
+                set_seed(hook, hook_seeds.get(place))
+
+    def _hand_out(self, batches: Pass, place: Place) -> Iterator[DGBatch]:
+        manager = self._hook_manager
+        make = self._in_workers if self.num_workers else self._here
+        make = self._in_thread if self._prefetch else make
+        while numbers := range(place.step, len(batches)):
+            active = manager.active_hooks
+            pipeline = Pipeline(active, self._dg, self._progress.seed, self._ranks)
+            with closing(make(batches, numbers, pipeline)) as made:
+                for batch in made:
+                    place.step += 1
+                    yield batch.pin_memory() if self.pin_memory else batch
+                    if manager.active_hooks is not active:  # what was made ahead is void
+                        break
+        self._progress.end(place)
+
+    def _here(self, batches: Pass, numbers: range, pipeline: Pipeline) -> _Batches:
+        for number in numbers:
+            dg, batch = batches[number]
+            yield self._finish(dg, run_hooks(pipeline.calls, dg, batch))
+
+    def _in_thread(self, batches: Pass, numbers: range, pipeline: Pipeline) -> _Batches:
+        early, late = pipeline.calls[: pipeline.in_thread], pipeline.calls[pipeline.in_thread :]
+
+        def begin(number: int) -> tuple[DGraph, DGBatch]:
+            dg, batch = batches[number]
+            batch = run_hooks(early, dg, batch)
+            return dg, batch if late else self._finish(dg, batch)
+
+        begun: Iterator[tuple[DGraph, DGBatch]] = map(begin, numbers)
+        if (device := pipeline.cuda_device) is not None:
+            begun = on_side_stream(begun, device)
+        with closing(prefetched(begun, self._prefetch)) as ready:
+            for dg, batch in ready:
+                yield self._finish(dg, run_hooks(late, dg, batch)) if late else batch
+
+    def _in_workers(self, batches: Pass, numbers: range, pipeline: Pipeline) -> _Batches:
+        early, late = pipeline.calls[: pipeline.in_workers], pipeline.calls[pipeline.in_workers :]
         workers = DataLoader(
-            _WorkerPass(batches, hooks[:remote]),
+            _WorkerPass(batches, early),
             batch_size=None,
+            sampler=numbers,
             collate_fn=_unchanged,
-            generator=torch.Generator().manual_seed(self._seed),  # leaves the global one alone
+            generator=torch.Generator().manual_seed(self._progress.seed),  # not the global one
             **{name: getattr(self, name) for name in _WORKER_OPTIONS},
         )
-        for number, batch in enumerate(workers):
-            yield self._deliver(hooks[remote:], batches.view(number), batch)
-
-    def _deliver(self, hooks: Sequence[Any], dg: DGraph, batch: DGBatch) -> DGBatch:
-        batch = self._finish(dg, run_hooks(hooks, dg, batch))
-        return batch.pin_memory() if self.pin_memory else batch
-
-    def _prepared(self, hooks: Sequence[DGHook]) -> list[Any]:
-        for hook in hooks:
-            if _is_ours(hook) and hasattr(hook, "prepare"):
-                hook.prepare(self._dg)
-        return [
-            _Seeded(hook, self._seed + place) if _uses_global_rng(hook) else hook
-            for place, hook in enumerate(hooks)
-        ]
+        for number, batch in enumerate(workers, numbers.start):
+            dg = batches.view(number)
+            yield self._finish(dg, run_hooks(late, dg, batch))
 
 
 class _WorkerPass(Dataset[DGBatch]):
@@ -130,32 +194,8 @@ class _WorkerPass(Dataset[DGBatch]):
         self._batches = batches
         self._hooks = hooks
 
-    def __len__(self) -> int:
-        return len(self._batches)
-
     def __getitem__(self, number: int) -> DGBatch:
         return run_hooks(self._hooks, *self._batches[number])
-
-
-class _Seeded:
-    """Runs a user's hook with the global generators seeded for the batch, then restores them."""
-
-    def __init__(self, hook: DGHook, seed: int) -> None:
-        self._hook = hook
-        self._seed = seed
-
-    def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
-        key = draw_key(self._seed, dg)
-        states = torch.get_rng_state(), np.random.get_state(), random.getstate()
-        torch.default_generator.manual_seed(key)
-        np.random.seed(key % 2**32)
-        random.seed(key)
-        try:
-            return run_hooks([self._hook], dg, batch)
-        finally:
-            torch.set_rng_state(states[0])
-            np.random.set_state(states[1])
-            random.setstate(states[2])
 
 
 def _manager(
@@ -175,24 +215,6 @@ def _manager(
             chosen.register("default", hook)
         chosen.set_active_hooks("default")
     return chosen
-
-
-def _is_ours(hook: DGHook) -> bool:
-    """Whether it is a built-in hook or derives from one; a user's `prepare` may mean anything."""
-    return any(_is_built_in(cls) and "prepare" in vars(cls) for cls in type(hook).__mro__)
-
-
-def _is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith("arrowgraph.")
-
-
-def _stays_here(hook: DGHook) -> bool:
-    # A subclass may add state of its own, so only the class itself can vouch for a worker.
-    return needs_main_process(hook) and not vars(type(hook)).get("_state_is_set_in_prepare")
-
-
-def _uses_global_rng(hook: DGHook) -> bool:
-    return not hook.has_state and getattr(hook, "uses_global_rng", not _is_built_in(type(hook)))
 
 
 def _unchanged(batch: Any) -> Any:

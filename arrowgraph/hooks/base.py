@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from arrowgraph.batching.settings import plain
 
 if TYPE_CHECKING:
     from arrowgraph.core import DGBatch, DGraph
@@ -17,6 +20,9 @@ class DGHook(Protocol):
 
     `requires` and `produces` name batch attributes, and decide the order in which hooks run.
     `has_state` says that a call depends on earlier calls; such a hook never runs in a worker.
+
+    Optional: `state_dict()` and `load_state_dict(state)` put its state into checkpoints, and with
+    `whole_step = True` its `dg` is all ranks' slice, while `batch` is still this rank's share.
     """
 
     requires: set[str]
@@ -49,6 +55,33 @@ def needs_main_process(hook: DGHook) -> bool:
     return bool(hook.has_state) or stage_of(hook) >= Stage.PINNING
 
 
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("arrowgraph.")
+
+
+def built_in_attribute(hook: DGHook, name: str) -> Any:
+    """What a built-in base of the hook declares, or None. A user's own may mean anything."""
+    bases = (cls for cls in type(hook).__mro__ if is_built_in(cls) and name in vars(cls))
+    return next((vars(cls)[name] for cls in bases), None)
+
+
+def _noting_arguments(init: Callable[..., None]) -> Callable[..., None]:
+    """Keeps a constructor's arguments, which a checkpoint must match, in `_arguments`."""
+    signature = inspect.signature(init)
+
+    @wraps(init)
+    def noting(hook: Any, *args: Any, **kwargs: Any) -> None:
+        init(hook, *args, **kwargs)
+        bound = signature.bind(hook, *args, **kwargs)
+        bound.apply_defaults()
+        # The seed is saved as state, and a device or a folder may differ between machines.
+        names = [name for name in bound.arguments if name not in ("self", "seed", "device", "root")]
+        hook._arguments = {name: plain(bound.arguments[name]) for name in names}
+        hook._takes_seed = "seed" in bound.arguments
+
+    return noting
+
+
 class _Derived:
     """A default that, unlike a property, a subclass or an instance may simply assign over."""
 
@@ -79,6 +112,11 @@ class BaseDGHook:
     has_state: bool = False
     requires: Any = _Derived("_cls_requires", lambda hook: hook._requires)
     produces: Any = _Derived("_cls_produces", lambda hook: hook._suffixed_products())
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if is_built_in(cls) and "__init__" in vars(cls):
+            cls.__init__ = _noting_arguments(cls.__init__)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         self._merge_declarations()

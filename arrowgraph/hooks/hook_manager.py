@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from arrowgraph.batching.settings import check_state, new_state
 from arrowgraph.exceptions import (
     ArgumentError,
     ArgumentTypeError,
@@ -17,6 +18,7 @@ from arrowgraph.exceptions import (
 )
 from arrowgraph.hooks.base import BaseDGHook, DGHook
 from arrowgraph.hooks.ordering import available_names, hook_name, running_order
+from arrowgraph.hooks.state import check_hook, load_hook, save_hook, settings_of
 from arrowgraph.hooks.suggestions import advice
 
 if TYPE_CHECKING:
@@ -101,6 +103,22 @@ class HookManager:
         for hook in {id(hook): hook for hook in (*self._shared, *keyed)}.values():
             hook.reset_state()
 
+    def state_dict(self) -> dict[str, Any]:
+        """Every hook's seed and state, as a copy that `torch.load(weights_only=True)` can read.
+
+        A hook of the user's takes part through its own `state_dict` and `load_state_dict`; one
+        that has state and lacks them raises. Which key is active is not saved.
+        """
+        hooks = {place: save_hook(hook) for place, hook in self._by_place().items()}
+        return new_state("HookManager", self._settings(), hooks=hooks)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Other hooks, or built-in ones with other arguments, are refused before any change."""
+        check_state(state, "HookManager", self._settings())
+        for apply in (check_hook, load_hook):
+            for place, hook in self._by_place().items():
+                apply(hook, state["hooks"][place])
+
     def validate_requirement(self, module: Any, key: str | None = None) -> None:
         """Check that batches of one key, or of every key, will have all of `module.requires`."""
         name = type(module).__name__
@@ -125,6 +143,17 @@ class HookManager:
         for key, own in self._keyed.items():
             lines += [f"    {key}:", *map(_describe, self._resolved.get(key, own))]
         return "\n".join(lines)
+
+    def _by_place(self) -> dict[str, DGHook]:
+        groups = {f"hooks[{key!r}]": hooks for key, hooks in self._keyed.items()}
+        return {
+            f"{group}[{number}]": hook
+            for group, hooks in {"shared_hooks": self._shared, **groups}.items()
+            for number, hook in enumerate(hooks)
+        }
+
+    def _settings(self) -> dict[str, Any]:
+        return {place: settings_of(hook) for place, hook in self._by_place().items()}
 
     def _running_order(self, key: str) -> tuple[DGHook, ...]:
         self._check_key(key)

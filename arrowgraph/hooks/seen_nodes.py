@@ -27,6 +27,7 @@ class EdgeEventsSeenNodesTrackHook(StatefulHook):
     _cls_requires = {"edge_src", "edge_dst"}
     _cls_produces = {"seen_nodes", "batch_nodes_mask"}
     _state_is_set_in_prepare = True
+    whole_step = True
 
     def __init__(self, num_nodes: int | None = None, id: str | None = None) -> None:
         if num_nodes is not None and num_nodes < 0:

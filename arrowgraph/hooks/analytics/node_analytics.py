@@ -1,6 +1,6 @@
 """Running statistics of chosen nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -11,6 +11,9 @@ from arrowgraph.exceptions import ArgumentError
 from arrowgraph.hooks.arrays import as_array, distinct
 from arrowgraph.hooks.base import StatefulHook
 from arrowgraph.hooks.registry import hook
+
+_PAIR_SETS = ("pairs", "neighbors", "node_times")
+_BY_NODE = ("appearances", "first_seen", "last_seen")
 
 
 @hook
@@ -27,11 +30,13 @@ class NodeAnalyticsHook(StatefulHook):
     - `edge_stats`: `new_edge_count` (ordered pairs not seen before), `edge_novelty` (that over
       the batch's E edges) and `edge_density` (E / (n (n - 1)) for n endpoints).
 
-    It keeps every distinct pair and time in memory.
+    It keeps every distinct pair and time in memory, and in a checkpoint.
     """
 
     _cls_requires = {"edge_src", "edge_dst", "edge_time", "node_x_time", "node_x_nids"}
     _cls_produces = {"node_stats", "node_macro_stats", "edge_stats"}
+
+    _times: set[int]
 
     def __init__(
         self, tracked_nodes: Tensor | Sequence[int], num_nodes: int, id: str | None = None
@@ -48,6 +53,18 @@ class NodeAnalyticsHook(StatefulHook):
 
     def reset_state(self) -> None:
         self._forget()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        values = {name: sorted(getattr(self, f"_{name}")) for name in ("times", *_PAIR_SETS)}
+        values |= {name: getattr(self, f"_{name}") for name in ("now", *_BY_NODE)}
+        return {name: torch.tensor(value, dtype=torch.int64) for name, value in values.items()}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._now, self._times = int(state["now"]), set(state["times"].tolist())
+        for name in _PAIR_SETS:
+            setattr(self, f"_{name}", set(map(tuple, state[name].tolist())))
+        for name in _BY_NODE:
+            setattr(self, f"_{name}", as_array(state[name]).copy())
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         src, dst, time = map(as_array, (batch.edge_src, batch.edge_dst, batch.edge_time))
@@ -69,7 +86,7 @@ class NodeAnalyticsHook(StatefulHook):
 
     def _forget(self) -> None:
         self._now = 0
-        self._times: set[int] = set()
+        self._times = set()
         self._pairs: set[tuple[int, int]] = set()
         self._neighbors: set[tuple[int, int]] = set()
         self._node_times: set[tuple[int, int]] = set()

@@ -1,0 +1,18 @@
+"""Checks and defaults that every loader's arguments share."""
+
+from numbers import Integral
+from typing import Any
+
+import torch
+
+from arrowgraph.exceptions import ArgumentError
+
+
+def check_whole(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ArgumentError(f"{name} must be an int of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def default_seed() -> int:
+    return int(torch.randint(2**62, ()))

@@ -1,0 +1,42 @@
+"""What makes a graph the same one in another process."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import pyarrow as pa
+import xxhash
+
+from arrowgraph.core import DGraph
+from arrowgraph.core.columns import EVENT_TABLES
+from arrowgraph.core.store import MemoryStore
+
+_digests: WeakKeyDictionary[MemoryStore, str] = WeakKeyDictionary()
+
+
+def source_settings(dg: DGraph) -> dict[str, Any]:
+    """Equal for all slices of a graph. One in memory has no lasting id, so it is hashed, once."""
+    store = dg._engine.store
+    return {
+        "dataset": _digest(store) if isinstance(store, MemoryStore) else store.meta.dataset_id,
+        "dataset_version": store.meta.version,
+        "where": dg._engine.predicate,
+        "columns": {name: list(column.sources) for name, column in dg._fields.events.items()},
+    }
+
+
+def view_settings(dg: DGraph) -> dict[str, Any]:
+    events = zip(EVENT_TABLES, dg._start, dg._stop, strict=True)
+    bounds = {table: [int(start), int(stop)] for table, start, stop in events}
+    times = [None if time is None else int(time) for time in dg._times]
+    return {**source_settings(dg), **bounds, "times": times, "time_unit": str(dg.time_delta)}
+
+
+def _digest(store: MemoryStore) -> str:
+    if store not in _digests:
+        digest = xxhash.xxh3_64()
+        for table in filter(store.tables.__contains__, EVENT_TABLES):
+            for chunk in (each for column in store.tables[table] for each in column.chunks):
+                values = chunk.flatten() if pa.types.is_nested(chunk.type) else chunk
+                digest.update(values.to_numpy(zero_copy_only=False))
+        _digests[store] = f"in memory, with digest {digest.hexdigest()}"
+    return _digests[store]

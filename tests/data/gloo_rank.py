@@ -1,0 +1,33 @@
+"""One rank of a process group: writes what its loaders gave, and which index parts it built."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+import arrowgraph as ag
+from arrowgraph.core.index.shelf import FolderShelf
+from tests.data.loaders import LOADERS, edge_loader, listed
+
+dist.init_process_group("gloo")
+rank, dataset = dist.get_rank(), ag.open(sys.argv[1])
+report, extend = {"built": []}, FolderShelf._extend
+
+
+def noting(shelf, manifest, recipe):
+    report["built"].append(manifest.folder.name)
+    return extend(shelf, manifest, recipe)
+
+
+FolderShelf._extend = noting
+for make in LOADERS:
+    torch.manual_seed(rank)
+    report[make.__name__] = listed(make(dataset, distributed=True))
+try:
+    edge_loader(dataset, batch_size=20 + rank, distributed=True)
+except ag.ArgumentError as error:
+    report["refusal"] = str(error)
+Path(sys.argv[2], f"{rank}.json").write_text(json.dumps(report))
+dist.destroy_process_group()

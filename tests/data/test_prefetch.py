@@ -1,0 +1,92 @@
+import threading
+
+import pytest
+import torch
+
+import arrowgraph as ag
+from arrowgraph.data import DGDataLoader
+from arrowgraph.hooks import HookManager, NegativeEdgeSamplerHook, StatelessHook
+from tests.data.loaders import LOADERS, Counter, Noise, edge_loader, fields
+
+
+class Witness(StatelessHook):
+    uses_global_rng = False
+
+    def __init__(self, fail_at=None):
+        self.calls, self.fail_at = threading.Semaphore(0), fail_at
+
+    def __call__(self, dg, batch):
+        if batch.eid[0] == self.fail_at:
+            raise KeyError("from the hook")
+        batch.thread = threading.current_thread()
+        self.calls.release()
+        return batch
+
+
+def threads():
+    return [each for each in threading.enumerate() if each.name.startswith("arrowgraph-prefetch")]
+
+
+@pytest.mark.parametrize("make", LOADERS)
+@pytest.mark.parametrize("more", [[], [Noise, Counter], [Counter]])
+def test_neither_the_batches_nor_the_callers_draws_change(small, make, more):
+    def run(prefetch):
+        torch.manual_seed(0)
+        loader = make(small, more, prefetch=prefetch)
+        return [(fields(batch), torch.rand(1)) for _ in range(2) for batch in loader]
+
+    assert run(3) == run(0)
+    assert not threads()
+
+
+def test_it_runs_ahead_by_its_depth(small):
+    witness = Witness()
+    batches = iter(DGDataLoader(small.graph(), 10, hooks=[witness], prefetch=2))
+    assert next(batches).thread in threads()
+    assert all(witness.calls.acquire(timeout=60) for _ in range(3))
+    batches.close()
+    assert not witness.calls.acquire(blocking=False)
+
+
+@pytest.mark.parametrize("first", [Noise, Counter])
+def test_hooks_with_state_or_global_draws_stay_with_the_caller(small, first):
+    class After(Witness):
+        requires = first.produces
+
+    loader = edge_loader(small, [first, After], prefetch=2)
+    assert {batch.thread for batch in loader} == {threading.current_thread()}
+
+
+def test_an_error_comes_in_its_turn(small):
+    graph, delivered = small.graph(), []
+    loader = DGDataLoader(graph, 10, hooks=[Witness(fail_at=graph.eid[30])], prefetch=5)
+    with pytest.raises(KeyError, match="from the hook"):
+        for batch in loader:
+            delivered.append(batch)
+    assert len(delivered) == loader.state_dict()["step"] == 3
+    assert not threads()
+
+
+@pytest.mark.parametrize("make", LOADERS)
+def test_leaving_the_loop_ends_the_thread(small, make):
+    for _ in make(small, prefetch=2):
+        assert threads()
+        break
+    assert not threads()
+
+
+@pytest.mark.parametrize("options", [{"prefetch": 3}, {"num_workers": 1}])
+def test_a_change_of_key_takes_effect_at_the_next_batch(small, options):
+    manager = HookManager(["with", "without"])
+    manager.register("with", NegativeEdgeSamplerHook())
+    manager.set_active_hooks("with")
+    batches = iter(DGDataLoader(small.graph(), 50, hook_manager=manager, **options))
+    first = next(batches)
+    manager.set_active_hooks("without")
+    assert [hasattr(batch, "neg") for batch in (first, *batches)] == [True, False, False]
+
+
+@pytest.mark.parametrize("options", [{"prefetch": -1}, {"prefetch": 1, "num_workers": 1}])
+def test_bad_options_are_refused(small, options):
+    with pytest.raises(ag.ArgumentError, match="prefetch"):
+        edge_loader(small, **options)
