@@ -1,9 +1,11 @@
 import threading
+from unittest.mock import MagicMock
 
 import pytest
 import torch
 
 import arrowgraph as ag
+from arrowgraph.batching.prefetch import on_side_stream, prefetched
 from arrowgraph.data import DGDataLoader
 from arrowgraph.hooks import HookManager, NegativeEdgeSamplerHook, StatelessHook
 from tests.data.loaders import LOADERS, Counter, Noise, edge_loader, fields
@@ -90,3 +92,17 @@ def test_a_change_of_key_takes_effect_at_the_next_batch(small, options):
 def test_bad_options_are_refused(small, options):
     with pytest.raises(ag.ArgumentError, match="prefetch"):
         edge_loader(small, **options)
+
+
+def test_an_item_is_made_on_the_side_stream_and_waited_for(monkeypatch):
+    """With a stand-in for CUDA, so it checks only the order of the calls."""
+    cuda = MagicMock()
+    monkeypatch.setattr(torch, "cuda", cuda)
+    items = (cuda.make() and (number, torch.ones(1)) for number in range(2))
+    ready = prefetched(on_side_stream(items, torch.device("cuda")), 1)
+    assert [number for number, _ in ready] == [0, 1]
+    calls = [name for name, *_ in cuda.mock_calls if "bool" not in name]
+    assert calls[:8] == [
+        *("current_stream", "Stream", "Stream().wait_stream"),
+        *("stream", "stream().__enter__", "make", "stream().__exit__", "Stream().synchronize"),
+    ]
