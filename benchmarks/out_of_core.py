@@ -9,6 +9,7 @@ cache itself is not capped. The largest case needs about 45 GB of free disk.
 
 import argparse
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -90,13 +91,9 @@ def measure(case: str, folder: Path, most_batches: int | None) -> None:
     for name in ("convert", "index", "warm pass", "cold pass"):
         if name == "cold pass":
             evict(dataset)
-        arguments = [
-            "--step",
-            name,
-            source,
-            dataset,
-            *["--batches", most_batches] * bool(most_batches),
-        ]
+        arguments = ["--step", name, source, dataset]
+        if name == "cold pass" and most_batches:
+            arguments += ["--cold-batches", most_batches]
         watched = watch([sys.executable, "-m", "benchmarks.out_of_core", *arguments])
         seconds, done = map(float, watched.output.split())
         cost = f"{seconds / done * 1e6:.2f}"
@@ -105,7 +102,7 @@ def measure(case: str, folder: Path, most_batches: int | None) -> None:
         )
         print(*rows[-1], file=sys.stderr, flush=True)
         if name == "convert":
-            evict(source)
+            shutil.rmtree(source)
     title = f"{edges:,} edges, {nodes:,} text keys, {width} features, memory_limit={MEMORY_LIMIT}"
     print_table(title, ["step", "edges", "seconds", "µs an edge", "peak anonymous GB"], rows)
     parts = {
@@ -121,16 +118,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=["10M", "100M", "wide"])
     parser.add_argument("--folder", type=Path, help="where the temporary files go")
-    parser.add_argument("--batches", type=int, help="stop each pass after this many")
+    parser.add_argument("--cold-batches", type=int, help="stop the cold pass after this many")
     parser.add_argument("--step", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.step:
         name, source, dataset = arguments.step
-        step(name, Path(source), Path(dataset), arguments.batches)
+        step(name, Path(source), Path(dataset), arguments.cold_batches)
         return
     for case in arguments.cases:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            measure(case, Path(folder), arguments.batches)
+            measure(case, Path(folder), arguments.cold_batches)
 
 
 if __name__ == "__main__":
