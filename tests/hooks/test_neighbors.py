@@ -119,6 +119,14 @@ def test_uniform_draws_every_subset_equally_often():
     assert sum((count - 200) ** 2 / 200 for count in counts.values()) < 43.8  # p = 0.001
 
 
+@pytest.mark.parametrize("degree", [1000, 3000])
+def test_uniform_draws_many_distinct_edges_of_a_hub(degree):
+    graph = graph_of([(0, dst + 1, dst) for dst in range(degree)])
+    eids = graph.neighbors([0, 0], None, 900, strategy="uniform", seed=0).nbr_eids[0]
+    assert torch.equal(eids[0], eids[1]) and len(eids.unique()) == 900
+    assert abs(eids.float().mean() / degree - 0.5) < 0.03
+
+
 def test_weighted_draws_one_after_another_by_weight(tmp_path):
     weights = {1: 1.0, 2: 2.0, 3: 0.0, 4: 3.0, 5: -4.0, 6: 4.0}
     edges = [Edge(dst, dst - 1, 0, dst, 0, weight) for dst, weight in weights.items()]

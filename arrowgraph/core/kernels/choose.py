@@ -8,6 +8,9 @@ import numpy as np
 
 from arrowgraph._jit import inline, kernel
 from arrowgraph._random import STEP, below, fraction, mix
+from arrowgraph.core.kernels.memory import borrowing
+
+_MARKS = 1024
 
 
 @inline
@@ -35,43 +38,67 @@ def _is_among(ranks: np.ndarray, count: int, rank: int) -> bool:
     return found
 
 
-@kernel
 def choose_recent(firsts: np.ndarray, spans: np.ndarray, k: int) -> np.ndarray:
     """The last k, oldest first, padded on the left."""
     chosen = np.empty((len(firsts) - 1, k), np.int64)
-    for seed in range(len(chosen)):
-        free = k
-        for span in range(firsts[seed + 1] - 1, firsts[seed] - 1, -1):
-            taken = min(free, spans[span, 1] - spans[span, 0])
-            free -= taken
-            for offset in range(taken):
-                chosen[seed, free + offset] = spans[span, 1] - taken + offset
-        for column in range(free):
-            chosen[seed, column] = -1
+    _fill_recent(firsts, spans, chosen)
     return chosen
 
 
-@kernel
+@borrowing
+def _fill_recent(firsts: np.ndarray, spans: np.ndarray, chosen: np.ndarray) -> None:
+    for seed in range(len(chosen)):
+        first, span, start, at = firsts[seed], firsts[seed + 1], 0, 0
+        for column in range(chosen.shape[1] - 1, -1, -1):
+            while at <= start and span > first:
+                span -= 1
+                start, at = spans[span, 0], spans[span, 1]
+            at -= 1
+            chosen[seed, column] = at if at >= start else -1
+
+
 def choose_uniform(
     firsts: np.ndarray, spans: np.ndarray, k: int, seeds: np.ndarray, key: int
 ) -> np.ndarray:
     """Without replacement (Floyd's method), padded on the right. k or fewer come in order."""
     chosen = np.empty((len(seeds), k), np.int64)
-    ranks = np.empty(k, np.int64)
-    for seed, node in enumerate(seeds):
-        count = _count(spans, firsts[seed], firsts[seed + 1])
-        state = mix(np.uint64(key) ^ mix(np.uint64(node)))
-        for column in range(min(count, k)):
-            rank = column
-            if count > k:
+    _fill_uniform(firsts, spans, seeds, key, np.zeros(_MARKS, np.int64), chosen)
+    return chosen
+
+
+@borrowing
+def _fill_uniform(
+    firsts: np.ndarray,
+    spans: np.ndarray,
+    seeds: np.ndarray,
+    key: int,
+    marks: np.ndarray,
+    chosen: np.ndarray,
+) -> None:
+    """`marks` has, for a rank's low bits, the last seed that drew such a rank, plus 1."""
+    k = chosen.shape[1]
+    for seed in range(len(seeds)):
+        first, row = firsts[seed], chosen[seed]
+        count = _count(spans, first, firsts[seed + 1])
+        if count > k:
+            state = mix(np.uint64(key) ^ mix(np.uint64(seeds[seed])))
+            for column in range(k):
                 highest = count - k + column
                 rank = below(mix(state + np.uint64(column) * STEP), highest + 1)
-                rank = highest if _is_among(ranks, column, rank) else rank
-            ranks[column] = rank
-            chosen[seed, column] = _position(spans, firsts[seed], rank)
-        for column in range(count, k):
-            chosen[seed, column] = -1
-    return chosen
+                marked = marks[rank & (_MARKS - 1)] == seed + 1
+                if count > _MARKS and marked:
+                    marked = _is_among(row, column, rank)
+                row[column] = rank = highest if marked else rank
+                marks[rank & (_MARKS - 1)] = seed + 1
+        one_span = firsts[seed + 1] - first == 1
+        for column in range(k):
+            rank = row[column] if count > k else column
+            if rank >= count:
+                row[column] = -1
+            elif one_span:
+                row[column] = spans[first, 0] + rank
+            else:
+                row[column] = _position(spans, first, rank)
 
 
 @kernel

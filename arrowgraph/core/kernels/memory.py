@@ -1,4 +1,4 @@
-"""Two machine operations that numba does not offer. Both take C-contiguous arrays."""
+"""Control over memory that numba does not offer. The operations take C-contiguous arrays."""
 
 from typing import Any
 
@@ -6,6 +6,16 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from arrowgraph._jit import Function, _compile
+
+
+def borrowing(function: Function) -> Function:
+    """A kernel that cannot allocate, and so counts no references to its arrays.
+
+    Otherwise each call of an inlined helper costs two atomic operations for each array.
+    """
+    return _compile(function, _nrt=False)
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
@@ -42,5 +52,17 @@ def _copy_items(
     return types.void(target, types.intp, source, types.intp, types.intp), generate
 
 
+def _clear_items(typing_context: Any, target: Any, to: Any, count: Any) -> Any:
+    """`clear_items(target, to, count)`: one unchecked memset of flat items to zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        destination = _address(context, builder, signature.args[0], *arguments[:2])
+        size = builder.mul(arguments[2], arguments[2].type(target.dtype.bitwidth // 8))
+        cgutils.memset(builder, destination, size, 0)
+
+    return types.void(target, types.intp, types.intp), generate
+
+
+clear_items = intrinsic(_clear_items)
 prefetch = intrinsic(_prefetch)
 copy_items = intrinsic(_copy_items)

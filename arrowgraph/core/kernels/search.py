@@ -7,7 +7,7 @@ The result is `spans`, rows of `(start, stop)` in `entries`, and `firsts`: seed 
 import numpy as np
 
 from arrowgraph._jit import inline, kernel
-from arrowgraph.core.kernels.memory import prefetch
+from arrowgraph.core.kernels.memory import borrowing, prefetch
 
 ENTRY = ("edge", "time", "neighbor", "eid")
 EDGE, TIME, NEIGHBOR, EID = range(len(ENTRY))
@@ -70,26 +70,68 @@ def _visible_end(
     return start
 
 
-@kernel
+@borrowing
 def _find_runs(
-    segments: np.ndarray, nodes: np.ndarray, starts: np.ndarray, size: int, seeds: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each seed's slot and whole run in each segment."""
+    segments: np.ndarray,
+    nodes: np.ndarray,
+    starts: np.ndarray,
+    size: int,
+    seeds: np.ndarray,
+    slots: np.ndarray,
+    spans: np.ndarray,
+) -> None:
+    """Fill in each seed's slot and whole run in each segment."""
     count = len(segments)
-    slots = np.full(len(seeds) * count, -1)
     for segment in range(count):
         first, length = segments[segment, 2], segments[segment, 3]
-        if first >= 0 and 0 < length < min(len(nodes), len(starts)) - first:
-            for seed in range(len(seeds)):
-                slot = _slot(nodes, first, length, seeds[seed])
-                slots[seed * count + segment] = slot
-                prefetch(starts, slot)
-    spans = np.zeros((len(slots), 2), np.int64)
-    for span, slot in enumerate(slots):
+        usable = first >= 0 and 0 < length < min(len(nodes), len(starts)) - first
+        for seed in range(len(seeds)):
+            slot, node = -1, seeds[seed]
+            if usable:
+                slot = _slot(nodes, first, length, node)
+            slots[seed * count + segment] = slot
+            prefetch(starts, slot)
+    for span in range(len(slots)):
+        slot, start, stop = slots[span], 0, 0
         if slot >= 0:
-            spans[span, 0] = min(max(starts[slot], 0), size)
-            spans[span, 1] = min(max(starts[slot + 1], spans[span, 0]), size)
-    return slots, spans
+            start = min(max(starts[slot], 0), size)
+            stop = min(max(starts[slot + 1], start), size)
+        spans[span, 0], spans[span, 1] = start, stop
+
+
+@borrowing
+def _keep_visible(
+    entries: np.ndarray,
+    cursors: np.ndarray,
+    times: np.ndarray,
+    end_edge: int,
+    lookback: int,
+    advance: bool,
+    slots: np.ndarray,
+    spans: np.ndarray,
+) -> None:
+    last, count = len(slots) - 1, len(slots) // max(len(times), 1)
+    for span in range(len(slots)):  # a loop of its own, so that many cache misses overlap
+        prefetch(cursors, slots[span])
+    for seed in range(len(times)):
+        time = times[seed]
+        for span in range(seed * count, (seed + 1) * count):
+            coming = min(span + _AHEAD, last)
+            if slots[coming] >= 0:
+                near = ENTRY_SIZE * max(cursors[slots[coming]], spans[coming, 0])
+                prefetch(entries, near - ENTRY_SIZE)
+                prefetch(entries, near + ENTRY_SIZE)
+                prefetch(entries, near + 3 * ENTRY_SIZE)
+            start, stop = spans[span, 0], spans[span, 1]
+            if start == stop:
+                continue
+            cursor = min(max(cursors[slots[span]], start), stop)
+            stop = _visible_end(entries, start, stop, cursor, end_edge, time)
+            if advance:
+                cursors[slots[span]] = stop
+            if lookback >= 0 and time >= _EARLIEST + lookback:
+                start = _first_at_least(entries, TIME, time - lookback, start, stop)
+            spans[span, 0], spans[span, 1] = start, stop
 
 
 @kernel
@@ -106,28 +148,14 @@ def find_candidates(
     advance: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The entries before edge row `end_edge` and the seed's time, by at most `lookback` if >= 0."""
-    count = len(segments)
-    slots, spans = _find_runs(segments, nodes, starts, len(entries), seeds)
-    # A loop of its own, so that the cache misses of many seeds overlap.
-    hints = np.empty(len(slots), np.int64)
-    for span, slot in enumerate(slots):
-        hint = cursors[slot] if slot >= 0 else 0
-        hints[span] = min(max(hint, spans[span, 0]), spans[span, 1])
-    for seed, time in enumerate(times):
-        for span in range(seed * count, (seed + 1) * count):
-            coming = ENTRY_SIZE * hints[min(span + _AHEAD, len(hints) - 1)]
-            prefetch(entries, coming - ENTRY_SIZE)
-            prefetch(entries, coming + ENTRY_SIZE)
-            start, stop = spans[span, 0], spans[span, 1]
-            if start == stop:
-                continue
-            stop = _visible_end(entries, start, stop, hints[span], end_edge, time)
-            if advance:
-                cursors[slots[span]] = stop
-            if lookback >= 0 and time >= _EARLIEST + lookback:
-                start = _first_at_least(entries, TIME, time - lookback, start, stop)
-            spans[span, 0], spans[span, 1] = start, stop
-    return np.arange(len(seeds) + 1) * count, spans
+    size = len(seeds) * len(segments)
+    slots, spans = np.empty(size, np.int64), np.empty((size, 2), np.int64)
+    _find_runs(segments, nodes, starts, len(entries), seeds, slots, spans)
+    _keep_visible(entries, cursors, times, end_edge, lookback, advance, slots, spans)
+    firsts = np.empty(len(seeds) + 1, np.int64)
+    for seed in range(len(firsts)):
+        firsts[seed] = seed * len(segments)
+    return firsts, spans
 
 
 @kernel
@@ -176,7 +204,8 @@ def find_edges(
     If there are `neighbors`, the adjacency is by neighbour, and only those to `neighbors[i]` count.
     """
     count = len(segments)
-    spans = _find_runs(segments, nodes, starts, len(entries), seeds)[1]
+    spans = np.empty((len(seeds) * count, 2), np.int64)
+    _find_runs(segments, nodes, starts, len(entries), seeds, np.empty(len(spans), np.int64), spans)
     for span in range(len(spans)):
         start, stop = spans[span, 0], spans[span, 1]
         if len(neighbors):
