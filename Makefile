@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/lock.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint requirements/lock.txt
 
 .PHONY: demo test lint format peers bench lock
 
