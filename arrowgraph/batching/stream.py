@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from functools import reduce
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
@@ -90,15 +89,16 @@ class BatchStream(Generic[Item]):
     def _make(
         self, steps: Iterator[pa.RecordBatch], start: Place
     ) -> Generator[tuple[Batch[Item], int], None, None]:
-        checksum = reduce(_checksum, islice(steps, start.step), 0)
+        checked, checksum = _with_checksums(steps), 0
+        for skipped in islice(checked, start.step):
+            checksum = skipped[1]
         if checksum != start.checksum:
             raise UsageError(
                 f"The rows of the first {start.step} steps have changed (checksum: saved "
                 f"{start.checksum}, now {checksum}), so a resume would repeat some and miss "
                 "others. The query needs an ORDER BY without ties, and nothing random."
             )
-        for rows in steps:
-            checksum = _checksum(checksum, rows)
+        for rows, checksum in checked:
             if self._ranks.world_size > 1:
                 rows = rows[slice(*self._ranks.share(0, len(rows)))]
             yield self._converter.convert(rows), checksum
@@ -141,12 +141,17 @@ def stream_batches(
     return BatchStream(open_reader, converter, order, ranks, progress, settings, prefetch)
 
 
-def _checksum(before: int, rows: pa.RecordBatch) -> int:
-    """Of a few values of each step's first row. Sums of floats may differ from run to run."""
+def _with_checksums(steps: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """A running one, of two values of each step's first row. Sums of floats may vary by run."""
     exact = (pa.types.is_integer, pa.types.is_string, pa.types.is_large_string)
-    columns = (each for each in rows.columns if any(is_kind(each.type) for is_kind in exact))
-    values = [before, *(column[0].as_py() for column in islice(columns, 3))]
-    return xxhash.xxh32_intdigest(repr(values).encode())
+    columns, checksum = None, 0
+    for rows in steps:
+        if columns is None:
+            kinds = enumerate(rows.schema.types)
+            columns = [at for at, kind in kinds if any(is_kind(kind) for is_kind in exact)][:2]
+        values = [rows.column(at)[0].as_py() for at in columns]
+        checksum = xxhash.xxh32_intdigest(repr(values).encode(), checksum)
+        yield rows, checksum
 
 
 def _resized(source: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
