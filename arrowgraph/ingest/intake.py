@@ -29,7 +29,8 @@ from arrowgraph.ingest.rows.from_records import RecordRules
 from arrowgraph.ingest.rows.from_table import TableRules
 from arrowgraph.ingest.rows.model import CheckedChunk, TypeLabel
 from arrowgraph.ingest.rows.roles import EDGE_ROLES, resolve_roles
-from arrowgraph.ingest.rows.ticks import ORDER_ONLY, TimeColumn
+from arrowgraph.ingest.rows.ticks import ORDER_ONLY, TimeColumn, never_as_null
+from arrowgraph.ingest.rows.unions import union_as_text
 from arrowgraph.ingest.specs import Edges, Nodes
 from arrowgraph.ingest.stored_specs import identity, to_stored, use_of, with_stored
 from arrowgraph.ingest.type_names import TypeNames
@@ -203,7 +204,7 @@ class Reading:
             intake.declared_spaces.add(spaces[0])
         fixed = self._base.time_unit if self._base and self._base.temporal else None
         times = {
-            role: TimeColumn(name, spec, source.decimal, fixed, partial(_column, source, name))
+            role: TimeColumn(name, spec, source.decimal, fixed, partial(_times, source, name, role))
             for role in ("time", "removed_at")
             if (name := getattr(spec, role, ""))
         }
@@ -238,10 +239,11 @@ class Reading:
         return Wanted(verbatim, numeric, notify=self._notify)
 
 
-def _column(source: Source, name: str) -> Iterator[pa.Array]:
+def _times(source: Source, name: str, role: str) -> Iterator[pa.Array]:
     top = [name] if name in source.schema.names else None  # a nested one needs its parent
     for chunk in source.chunks(Wanted(verbatim=[name], only=top)):
-        yield read_column(chunk, name, required=False)
+        column = union_as_text(read_column(chunk, name, required=False))
+        yield never_as_null(column) if role == "removed_at" else column
 
 
 def _stage_file(

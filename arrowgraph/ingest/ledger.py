@@ -1,6 +1,7 @@
 """The files that a dataset has taken in, so that an append can be run again."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,9 @@ class Ledger:
         """Record `files` as read for `use`, and give back those that were, by their content."""
         same_use = [entry for entry in self._earlier if entry["use"] == list(use)]
         by_path = {entry["path"]: entry for entry in same_use}
-        checksums = {entry["checksum"] for entry in same_use}
+        partitions = defaultdict(list)
+        for entry in same_use:
+            partitions[entry["checksum"]].append(_partition(entry))
         repeats = []
         for file in filter(Path.is_file, files):
             try:
@@ -33,7 +36,7 @@ class Ledger:
                 entry = _entry(file, path, by_path.get(path))
             except OSError as error:
                 raise InputError(f"Cannot read {file}: {error.strerror}.") from error
-            if entry["checksum"] in checksums:
+            if any(_partition(entry) <= each for each in partitions[entry["checksum"]]):
                 repeats.append(file)
             else:
                 self.entries.append({**entry, "use": list(use)})
@@ -41,6 +44,11 @@ class Ledger:
             others = f" and {len(repeats) - 1:,} more files are" if repeats[1:] else " is"
             self._notify(f"{repeats[0]}{others} already in the dataset, and skipped.")
         return repeats
+
+
+def _partition(entry: Entry) -> set[str]:
+    """Folders like `day=2` become columns, so equal bytes under another one are other rows."""
+    return {name for name in Path(entry["path"]).parent.parts if "=" in name}
 
 
 def _entry(file: Path, path: str, before: Entry | None) -> Entry:

@@ -62,6 +62,8 @@ def with_stored(spec: Edges | Nodes, tables: Sequence[Stored], *, plain: bool) -
         inherited.pop("type", None)
     elif given.get("type", False) is not False:
         inherited.pop("edge_type", None)
+    elif not _agree(matching[0], given, ("src_type", "dst_type")):
+        inherited.pop("edge_type", None)  # edges between other node types are of another type
     if "time_unit" in inherited:
         inherited["time_unit"] = TimeDeltaDG(**inherited["time_unit"])
     return replace(spec, **inherited)

@@ -42,12 +42,17 @@ def kind_of(arrow_type: pa.DataType) -> FeatureKind | None:
         return "text"
     if arrow_type in (pa.binary(), pa.large_binary()):
         return "bytes"
-    if _has_fields(arrow_type, ["coordinates", "values"]):
+    coordinates = _beside_values(arrow_type, "coordinates")
+    if is_list(coordinates) and is_number_list(coordinates.value_type):
         return "sparse"
-    if is_list(arrow_type) and _has_fields(arrow_type.value_type, ["created_at", "values"]):
+    if is_list(arrow_type) and pa.types.is_integer(
+        _beside_values(arrow_type.value_type, "created_at")
+    ):
         return "versioned"
     return None
 
 
-def _has_fields(arrow_type: pa.DataType, names: list[str]) -> bool:
-    return pa.types.is_struct(arrow_type) and [child.name for child in arrow_type] == names
+def _beside_values(arrow_type: pa.DataType, name: str) -> pa.DataType:
+    """The type of `name` in a struct of just it and a list of numbers, `values`; else null."""
+    fits = pa.types.is_struct(arrow_type) and arrow_type.names == [name, "values"]
+    return arrow_type[0].type if fits and is_number_list(arrow_type[1].type) else pa.null()

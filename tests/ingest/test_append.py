@@ -184,6 +184,12 @@ def test_an_append_that_does_not_fit_changes_nothing(tmp_path, change, options, 
     assert files_of(dataset.path) == before
 
 
+def test_an_append_cannot_change_a_node(tmp_path):
+    convert({"src": [1], "dst": [2]}, tmp_path / "d")
+    with pytest.raises(ag.InputError, match="row 2: an append cannot change a node"):
+        append(ag.Nodes({"id": [3, 1], "x": [5, 6]}, key="id", features=["x"]), tmp_path / "d")
+
+
 def test_a_second_writer_fails_clearly(tmp_path):
     dataset = convert(random_edges(5), tmp_path / "d")
     with transaction(dataset.path, may_exist=True) as first:
@@ -191,3 +197,18 @@ def test_a_second_writer_fails_clearly(tmp_path):
             append(random_edges(5), dataset.path)
         assert first.scratch.exists()
     assert append(random_edges(5), dataset.path).num_edges == 10
+
+
+def test_equal_files_in_different_partition_folders_are_both_taken(tmp_path):
+    for day in (1, 2):
+        (folder := tmp_path / "in" / f"time={day}").mkdir(parents=True)
+        (folder / "part.csv").write_text("src,dst\n1,2\n")
+        dataset = append(tmp_path / "in", tmp_path / "d", binary=False)
+    assert column(dataset, "SELECT time FROM edges") == [1, 2]
+
+
+def test_edges_between_new_node_types_get_a_type_of_their_own(tmp_path):
+    edges = {"src": [1], "dst": [2]}
+    append(edges, tmp_path, src_type="user", dst_type="item", binary=False)
+    dataset = append(edges, tmp_path, src_type="shop", dst_type="city")
+    assert column(dataset, "SELECT type_name FROM edges") == ["user_to_item", "shop_to_city"]

@@ -7,17 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrowgraph.exceptions import InputError
 from arrowgraph.ingest.readers.base import Chunk
 from arrowgraph.ingest.rows.columns import read_column
+from arrowgraph.ingest.rows.features import as_categories, as_feature
 from arrowgraph.ingest.rows.keys import clean_keys
 from arrowgraph.ingest.rows.measures import read_types, read_weights
 from arrowgraph.ingest.rows.model import CheckedChunk, Rows, TypeLabel
 from arrowgraph.ingest.rows.rejects import Screen, is_null
-from arrowgraph.ingest.rows.ticks import TimeColumn, column_to_unit, finest
+from arrowgraph.ingest.rows.ticks import TimeColumn, column_to_unit, finest, never_as_null
+from arrowgraph.ingest.rows.unions import union_as_text
 from arrowgraph.ingest.rows.values import check_storable
 from arrowgraph.ingest.specs import Edges, Nodes
-from arrowgraph.storage.feature_types import is_text, kind_of
+from arrowgraph.storage.feature_types import is_text
 from arrowgraph.timedelta import TimeDeltaDG
 
 
@@ -130,14 +131,13 @@ class TableRules:
         """`time` and `removed_at`, for the rows where `timed` is true, and their common unit."""
         read = {}
         for role, reader in self.times.items():
-            column = read_column(chunk, reader.name, required=role == "time")
-            absent = ~timed
+            column = union_as_text(read_column(chunk, reader.name, required=role == "time"))
             if role == "time":
                 screen.refuse(is_null(column) & timed, f"the time column {reader.name!r} is empty")
-            elif not pa.types.is_temporal(column.type):  # DeepGNN writes "never" as -1
-                absent |= np.asarray(pc.equal(column.cast(pa.string()), "-1").fill_null(False))
-            if absent.any():
-                column = pc.if_else(absent, pa.scalar(None, column.type), column)
+            else:
+                column = never_as_null(column)
+            if not timed.all():
+                column = pc.if_else(timed, column, pa.scalar(None, column.type))
             read[role] = reader.read(column, screen)
         if not (units := {unit for _, unit in read.values() if unit is not None}):
             return {role: ticks for role, (ticks, _) in read.items()}, None
@@ -162,28 +162,21 @@ class TableRules:
             for name in chunk.table.schema.names
             if name not in roles and name.casefold() not in taken
         ]
-        values = pa.table(
-            {name: read_column(chunk, name, required=False) for name in (*names, *chosen)}
-        )
-        for column in values.schema:
-            check_storable(column, chunk.origin)
-        for name in chosen:
-            self._check_feature(values.schema.field(name), chunk.origin, name in labels)
-        return values
-
-    def _check_feature(self, column: pa.Field, origin: str, is_label: bool) -> None:
-        if column.name in self.spec.categorical:
-            if not pa.types.is_nested(column.type):
-                return
-            raise InputError(
-                f"{origin}: column {column.name!r} holds {column.type}, not categories."
-            )
-        kind = kind_of(column.type)
-        if column.type != pa.null() and (kind is None or (kind == "text" and not is_label)):
-            raise InputError(
-                f"{origin}: the feature {column.name!r} holds {column.type}, not numbers. Leave it "
-                "out of the features (SQL still sees it), or list it under categorical too."
-            )
+        columns = {name: read_column(chunk, name, required=False) for name in (*names, *chosen)}
+        for name, column in columns.items():
+            check_storable(pa.field(name, column.type), chunk.origin)
+        for name in dict.fromkeys(chosen):
+            if name in self.spec.categorical:
+                columns[name] = as_categories(columns[name], name, chunk.origin)
+            else:
+                columns[name] = as_feature(
+                    columns[name],
+                    name,
+                    chunk.origin,
+                    has_role=name in roles,
+                    is_label=name in labels,
+                )
+        return pa.table(columns)
 
 
 def _names(columns: object) -> list[str]:

@@ -6,12 +6,14 @@ import pyarrow.compute as pc
 
 from arrowgraph.exceptions import InputError
 from arrowgraph.ingest.rows.rejects import Screen, is_null
+from arrowgraph.ingest.rows.unions import union_as_text
 
 _MAX_INT64 = 2**63 - 1
 
 
 def clean_keys(column: pa.Array, name: str, screen: Screen) -> pa.Array:
     """`column` as int64 or string, without nulls. Rows that have no usable key are refused."""
+    column = union_as_text(column)
     screen.refuse(is_null(column), f"column {name!r} is empty")
     kind = column.type
     if pa.types.is_floating(kind):
@@ -19,7 +21,7 @@ def clean_keys(column: pa.Array, name: str, screen: Screen) -> pa.Array:
     if pa.types.is_integer(kind) and (pc.max(column).as_py() or 0) <= _MAX_INT64:
         return column.cast(pa.int64()).fill_null(0)
     if isinstance(kind, pa.UuidType):
-        column = _uuid_text(column.storage)
+        column = uuid_text(column)
     try:
         text = column.cast(pa.string()).fill_null("")
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -53,8 +55,9 @@ def _whole_floats(column: pa.Array, name: str, screen: Screen) -> pa.Array:
     return pa.array(np.where(usable, values, 0).astype(np.int64))
 
 
-def _uuid_text(column: pa.Array) -> pa.Array:
-    filled = column.fill_null(bytes(16))
+def uuid_text(column: pa.Array) -> pa.Array:
+    filled = column.storage.fill_null(bytes(16))
     raw = filled.buffers()[1][16 * filled.offset : 16 * (filled.offset + len(filled))]
     digits = np.frombuffer(raw.to_pybytes().hex().encode(), np.uint8).reshape(-1, 32)
-    return pa.array(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).view("S36").ravel())
+    spelled = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).view("S36").ravel()
+    return pa.array(spelled, mask=is_null(column)).cast(pa.string())

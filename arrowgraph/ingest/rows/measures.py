@@ -8,6 +8,7 @@ from arrowgraph.exceptions import InputError
 from arrowgraph.ingest.rows.keys import clean_keys
 from arrowgraph.ingest.rows.model import TypeLabel
 from arrowgraph.ingest.rows.rejects import Screen
+from arrowgraph.ingest.rows.unions import union_as_numbers
 from arrowgraph.storage.feature_types import is_number
 from arrowgraph.storage.meta import MAX_TYPES
 
@@ -29,6 +30,7 @@ def read_types(column: pa.Array, name: str, screen: Screen) -> tuple[np.ndarray,
 
 
 def read_weights(column: pa.Array, name: str, screen: Screen, notices: list[str]) -> np.ndarray:
+    column = union_as_numbers(column)
     if not (is_number(column.type) or column.type == pa.null()):
         raise InputError(
             f"{screen.origin}: the weight column {name!r} holds {column.type}, not numbers. Keep "

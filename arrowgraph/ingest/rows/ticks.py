@@ -1,19 +1,23 @@
 """A time column as ticks of one unit."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arrowgraph.exceptions import ArrowGraphError, InputError
+from arrowgraph.ingest.readers.cells import MISSING
 from arrowgraph.ingest.rows.rejects import Screen, is_null
 from arrowgraph.ingest.specs import TableSpec
 from arrowgraph.ingest.times import TimeParser, finest_unit, rescale
-from arrowgraph.storage.feature_types import is_text
+from arrowgraph.storage.feature_types import is_number, is_text
 from arrowgraph.timedelta import TimeDeltaDG, as_time_delta
 
 ORDER_ONLY = TimeDeltaDG("r")
+_NEVER = rf"^\s*(-1([.,]0*)?|nan|NaN|NaT|{'|'.join(map(re.escape, sorted(MISSING)))})?\s*$"
 
 
 class TimeColumn:
@@ -100,6 +104,14 @@ class TimeColumn:
             not step or 10**9 % wanted.nanoseconds == 0
         )
         return wanted if fits else needed
+
+
+def never_as_null(column: pa.Array) -> pa.Array:
+    """A `removed_at` column with null for -1, as DeepGNN writes "never", and missing values."""
+    if not (is_text(column.type) or is_number(column.type)):
+        return column
+    never = pc.match_substring_regex(column.cast(pa.string()), _NEVER)
+    return pc.if_else(never, pa.scalar(None, column.type), column)
 
 
 def finest(units: set[TimeDeltaDG]) -> TimeDeltaDG:

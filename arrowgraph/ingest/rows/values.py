@@ -48,8 +48,8 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
         return pa.map_(_plain_type(kind.key_type), _plain_type(kind.item_type))
     if isinstance(kind, _ANY_LIST):
         return pa.list_(_plain_type(kind.value_type))
-    if isinstance(kind, pa.FixedSizeListType):
-        return pa.list_(_plain_type(kind.value_type), kind.list_size)
+    if isinstance(kind, pa.FixedSizeListType):  # Parquet cannot give back a size of 0
+        return pa.list_(_plain_type(kind.value_type), kind.list_size or -1)
     if pa.types.is_struct(kind):
         return pa.struct([(child.name, _plain_type(child.type)) for child in kind])
     return kind

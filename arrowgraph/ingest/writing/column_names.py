@@ -9,7 +9,7 @@ import pyarrow as pa
 from arrowgraph.exceptions import InputError
 from arrowgraph.ingest.records import slot_of
 from arrowgraph.ingest.writing.staging import StagedColumn, StagedRows
-from arrowgraph.storage.feature_types import is_list, is_number_list, kind_of
+from arrowgraph.storage.feature_types import is_list, is_number_list, is_text, kind_of
 from arrowgraph.storage.meta import TableMeta
 from arrowgraph.storage.views import OWN_COLUMNS
 
@@ -74,6 +74,8 @@ class Columns:
         while (known := self._fields.get((name := next(candidates)).casefold())) is not None:
             same_use = (known.name in self.categories) == (column.categories is not None)
             common = _common_type(known.type, column.field.type, slot_of(column.field) is not None)
+            if column.categories is not None and common is None:
+                common = _category_type(known.type, column.field.type)
             if same_use and common is not None:
                 self._fields[name.casefold()] = known.with_type(common)
                 return str(known.name)
@@ -111,6 +113,13 @@ def _type_word(kind: pa.DataType) -> str:
     return re.split(r"\W", str(kind))[0]
 
 
+def _category_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
+    """A text file's categories are text, and the same ones may be numbers in another file."""
+    spelled_alike = (is_text, pa.types.is_integer, pa.types.is_boolean)
+    alike = all(any(is_kind(each) for is_kind in spelled_alike) for each in (first, second))
+    return pa.string() if alike else None
+
+
 def _common_type(first: pa.DataType, second: pa.DataType, exact: bool) -> pa.DataType | None:
     """`exact` is for feature slots, whose bytes in the binaries must stay as they were given."""
     if first == second or second == pa.null():
@@ -124,6 +133,8 @@ def _common_type(first: pa.DataType, second: pa.DataType, exact: bool) -> pa.Dat
         sizes = {getattr(each, "list_size", -1) for each in (first, second)}
         return None if values is None else pa.list_(values, sizes.pop() if len(sizes) == 1 else -1)
     pair = (first, second)
+    if any("duration[" in str(each) for each in pair):
+        return None  # SQL sees a duration's bare ticks, so files of two units cannot share a column
     if any(map(pa.types.is_floating, pair)):
         if any(map(pa.types.is_decimal, pair)):
             return None

@@ -22,6 +22,7 @@ from arrowgraph.ingest.writing.sorting import sorting_cost
 from arrowgraph.ingest.writing.staging import StagedRows
 from arrowgraph.ingest.writing.tables import write_table
 from arrowgraph.ingest.writing.tasks import Job, groups
+from arrowgraph.ingest.writing.widening import check_widening, outdates_binaries
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.meta import Meta, TableMeta
 from arrowgraph.storage.parquet_files import write_parquet
@@ -56,10 +57,10 @@ def write_version(job: Job, intake: Intake, base: Meta | None) -> Meta:
     meta = _VersionWriter(job, intake, base).write()
     if not job.settings.binary:
         return meta
-    widened = base is not None and _features_widened(base, meta)
-    if widened:
-        job.reporter.notice("A feature's type has widened, so all binaries are written again.")
-    return with_binaries(job, meta, extend=not widened)
+    outdated = base is not None and outdates_binaries(base, meta)
+    if outdated:
+        job.reporter.notice("A feature is new or has widened, so all binaries are written again.")
+    return with_binaries(job, meta, extend=not outdated)
 
 
 class _VersionWriter:
@@ -83,6 +84,8 @@ class _VersionWriter:
             previous = job.work.previous if base else None
             keys = KeyMap(database.cursor(), intake.rows, previous, rule, intake.typed_keys)
             placed, tables = self._place(keys, keys.write_ids(job.work.scratch / "ids"))
+            if previous is not None:
+                check_widening(previous, tables)
             undeclared = self._undeclared_nodes(keys, tables["nodes"].schema)
             self.counts["nodes"].subtract(dict(keys.replaced_types()))
             max_id = keys.max_id
@@ -247,13 +250,3 @@ def _time_unit(rows: Sequence[StagedRows], base: Meta | None) -> TimeDeltaDG:
     if base is not None:
         return base.time_unit
     return finest({each.time_unit for each in rows if each.time_unit is not None})
-
-
-def _features_widened(before: Meta, after: Meta) -> bool:
-    """Whether the bytes of a slot would now mean something else than in the earlier binaries."""
-    return any(
-        before.tables[table].schema.field(feature.column).type
-        != after.tables[table].schema.field(feature.column).type
-        for table in ("nodes", "edges")
-        for feature in before.tables[table].features
-    )

@@ -25,7 +25,7 @@ _STAND_INS = {
     **dict.fromkeys([pa.int8(), pa.int16(), pa.uint8(), pa.uint16()], pa.int32()),
     pa.uint32(): pa.int64(),
     pa.uint64(): pa.decimal128(20, 0),
-    pa.string(): pa.large_string(),
+    **dict.fromkeys([pa.string(), pa.null()], pa.large_string()),
     pa.binary(): pa.large_binary(),
 }
 _TIMESTAMP_UNITS = {"ms": "millis", "us": "micros", "ns": "nanos"}
