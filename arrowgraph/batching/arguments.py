@@ -14,5 +14,6 @@ def check_whole(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def default_seed() -> int:
-    return int(torch.randint(2**62, ()))
+def default_seed(generator: torch.Generator | None = None) -> int:
+    """A draw from torch's global generator, so that `torch.manual_seed` decides it."""
+    return int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))

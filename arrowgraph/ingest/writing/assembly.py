@@ -125,6 +125,12 @@ class Assembler:
             columns[name] = self._cast(column, name, staged.origin)
         rows, replaces = pa.table(columns), None
         if self.table == "nodes":
+            screen.refuse(
+                mapped["repeated"] & mapped["known"],
+                "an append cannot change a node (to give nodes features, convert them together "
+                "with the edges), and the dataset already has the node",
+                keys,
+            )
             screen.refuse(mapped["repeated"], "an earlier row already declares the node", keys)
             if parked := park_rejects(
                 screen.rejects, staged.unit, self.scratch, self.settings.skip_errors
