@@ -222,7 +222,7 @@ class DGData:
         """A copy that shares no tensor with this one."""
         graph = self._graph()
         static = {name: getattr(graph._fields, name) for name in _STATIC_FIELDS.values()}
-        copies = {name: each.clone() for name, each in static.items() if isinstance(each, Tensor)}
+        copies: Any = {name: x.clone() for name, x in static.items() if isinstance(x, Tensor)}
         return self._like(graph._with(_fields=replace(graph._fields, **copies)))
 
     def __repr__(self) -> str:

@@ -180,7 +180,8 @@ class EventView:
 
     def _query_events(self, query: str) -> pa.Table:
         """Run `query` over `events`: each event's `time` and `kind`, its table's place in a cut."""
-        engine, selects, tables = self._engine, [], {}
+        engine, selects = self._engine, []
+        tables: dict[str, Any] = {}
         for kind, table in enumerate(EVENT_TABLES):
             if table in engine.store.meta.tables:
                 times, needed = engine.values_sql(engine.own.time[table], *self._rows(table))

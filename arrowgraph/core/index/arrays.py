@@ -22,9 +22,13 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _MAP_FAILED = ctypes.c_void_p(-1).value
 # Without it, Linux refuses a private map that is larger than memory.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+# Huge pages spare scattered reads their page-table walks. But a fault then reads 2 MB, which would
+# ruin a file that cannot stay in memory.
+_HUGE_PAGES_UP_TO = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 16
 
 
 class _Map:
@@ -41,6 +45,8 @@ class _Map:
         if self._address == _MAP_FAILED:
             raise MemoryError(f"Cannot map {size:,} bytes: {os.strerror(ctypes.get_errno())}")
         self._size, self._unmap = size, _libc.munmap
+        if not private and size <= _HUGE_PAGES_UP_TO and hasattr(mmap, "MADV_HUGEPAGE"):
+            _libc.madvise(self._address, size, mmap.MADV_HUGEPAGE)
         self.__array_interface__ = {
             "version": 3,
             "shape": (stop - start,),
