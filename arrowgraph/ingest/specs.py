@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Literal
 
-from arrowgraph.exceptions import ArgumentTypeError
+from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.ingest.readers.base import ReadOptions
 from arrowgraph.timedelta import TimeDeltaDG
 
@@ -51,6 +51,8 @@ class TableSpec:
                 value = value if isinstance(value, TimeDeltaDG) else TimeDeltaDG(str(value))
             elif item.type == "str | None" and not (isinstance(value, str) and value):
                 raise ArgumentTypeError(f"{item.name} must be text and not empty, not {value!r}.")
+            elif item.name.endswith("_type") and value.encode(errors="replace").decode() != value:
+                raise ArgumentError(f"{item.name} must be valid Unicode, not {value!r}.")
             object.__setattr__(self, item.name, value)
 
     def read_options(self, chunk_bytes: int) -> ReadOptions:

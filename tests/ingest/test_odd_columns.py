@@ -132,3 +132,18 @@ def test_columns_without_values_go_to_avro(tmp_path):
             (None, []),
             (None, [None]),
         ]
+
+
+def test_text_that_is_not_unicode_is_refused(tmp_path):
+    with pytest.raises(ag.ArrowGraphError, match="edge_type must be valid Unicode"):
+        convert(ENDS, tmp_path, edge_type="caf\udce9")
+    with pytest.raises(InputError, match="surrogates"):
+        convert({"src": ["caf\udce9"], "dst": [1]}, tmp_path)
+
+
+def test_an_append_without_the_stored_weight_column_is_told_what_to_say(tmp_path):
+    convert({**ENDS, "weight": [2, 3]}, tmp_path, binary=False)
+    with pytest.raises(InputError, match="--no-weight"):
+        convert(ENDS, tmp_path, mode="append")
+    grown = convert(ENDS, tmp_path, mode="append", weight=False)
+    assert column(grown, "SELECT weight FROM edges ORDER BY eid") == [2, 3, 1, 1]

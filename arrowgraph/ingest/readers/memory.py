@@ -39,7 +39,7 @@ class MemorySource:
             else:
                 self._open = _opener(data)
             reader = self._open() if self._open else _as_stream(data)
-        except (pa.ArrowException, OverflowError) as error:
+        except (pa.ArrowException, OverflowError, UnicodeError) as error:
             reasons = "; ".join(map(str, error.args))
             raise InputError(f"Cannot turn {self.name} into Arrow columns: {reasons}") from error
         stored = reader.schema
@@ -116,7 +116,7 @@ def _from_pandas(frame: Any) -> pa.Table:
 def _from_series(name: str, values: Any) -> pa.Array:
     try:
         return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError) as error:
+    except (pa.ArrowException, OverflowError, UnicodeError) as error:
         raise InputError(
             f"Column {name!r} of the DataFrame has no single Arrow type ({error}). Give it one, "
             "for example with .astype(str)."

@@ -26,6 +26,8 @@ def find_column(source: Source, wanted: object, role: str) -> str:
     if isinstance(wanted, str):
         close = difflib.get_close_matches(wanted, names, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
+        if not close and role in ("type", "weight", "removed_at"):  # an append may have assumed it
+            hint = f" If there is none, say so with --no-{role.replace('_', '-')} ({role}=False)."
         problem = f"there is no column {wanted!r} for {role}.{hint}"
     elif isinstance(wanted, bool) or not hasattr(wanted, "__index__"):
         raise ArgumentTypeError(f"{role} must be a column's name or position, not {wanted!r}.")

@@ -57,7 +57,7 @@ class Columns:
             )
             if name.casefold() != given.casefold():
                 cause = (
-                    "another column has that name"
+                    "the dataset has a column of its own by that name"
                     if name == base
                     else "its type differs from earlier rows'"
                 )
