@@ -147,3 +147,10 @@ def test_an_append_without_the_stored_weight_column_is_told_what_to_say(tmp_path
         convert(ENDS, tmp_path, mode="append")
     grown = convert(ENDS, tmp_path, mode="append", weight=False)
     assert column(grown, "SELECT weight FROM edges ORDER BY eid") == [2, 3, 1, 1]
+
+
+def test_an_export_that_rounds_wide_decimals_says_so(tmp_path):
+    wide = pa.array([10**50 + 1, 1], pa.decimal256(60, 0))
+    dataset = convert({**ENDS, "x": wide}, tmp_path / "d", binary=False)
+    with pytest.warns(UserWarning, match="'x' has decimals of more than 38 digits"):
+        dataset.export(tmp_path / "out.parquet")

@@ -1,8 +1,10 @@
 """A table as a source would have it: keys for ids, and only the columns that say something."""
 
+import warnings
 from collections.abc import Sequence
 
 import duckdb
+import pyarrow as pa
 
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.inspection.queries import Connection
@@ -13,6 +15,7 @@ from arrowgraph.storage.sql import quote_name
 from arrowgraph.storage.views import timestamp_sql
 
 TABLES = ("edges", "nodes", "node_events", "node_labels")
+_SQL_DIGITS = 38
 
 
 def flat_rows(
@@ -26,7 +29,15 @@ def flat_rows(
     meta = snapshot.meta
     if timestamps and not (meta.temporal and meta.time_unit.is_time_ordered):
         raise ArgumentError("This dataset's times have no unit, so they cannot be timestamps.")
-    own = [f"r.{quote_name(name)}" for name in user_columns(meta, table, columns)]
+    chosen = user_columns(meta, table, columns)
+    for column in map(meta.tables[table].schema.field, chosen):
+        if pa.types.is_decimal(column.type) and column.type.precision > _SQL_DIGITS:
+            warnings.warn(
+                f"The column {column.name!r} has decimals of more than {_SQL_DIGITS} digits, which "
+                "a file gets rounded to float64. An export as a dataset keeps them.",
+                stacklevel=2,
+            )
+    own = [f"r.{quote_name(name)}" for name in chosen]
     stored = meta.tables[table].schema.names
     times = [
         f"{timestamp_sql(f'r.{name}', meta.time_unit) if timestamps else f'r.{name}'} AS {name}"
