@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 import torch
 
+from arrowgraph.batching.arguments import default_seed
 from arrowgraph.core import cuts
 from arrowgraph.core.batch import DGBatch
 from arrowgraph.core.columns import EDGES
@@ -18,7 +19,6 @@ from arrowgraph.core.fields import Fields
 from arrowgraph.core.neighbors import Neighbors, NeighborSampler, given_seeds
 from arrowgraph.core.splits import SplitStrategy, chosen_strategy, stored_strategy
 from arrowgraph.core.static_nodes import NodeView
-from arrowgraph.core.step import default_seed
 from arrowgraph.core.store import query_errors
 from arrowgraph.core.view import NO_TIMES
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError

@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from typing import TYPE_CHECKING, NamedTuple
 
-import torch
 import xxhash
 
 from arrowgraph.core import cuts
@@ -55,11 +54,6 @@ def hash_key(*numbers: int) -> int:
     """A number in [0, 2**63) that is the same on every machine."""
     words = struct.pack(f"<{len(numbers)}Q", *[int(number) & _WORD for number in numbers])
     return xxhash.xxh3_64_intdigest(words) >> 1
-
-
-def default_seed(generator: torch.Generator | None = None) -> int:
-    """A draw from torch's global generator, so that `torch.manual_seed` decides it."""
-    return int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
 
 
 def history(dg: DGraph) -> DGraph:

@@ -10,14 +10,13 @@ from typing import Any, Protocol
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from arrowgraph.batching.arguments import check_whole
+from arrowgraph.batching.arguments import check_whole, default_seed
 from arrowgraph.batching.prefetch import on_side_stream, prefetched
 from arrowgraph.batching.progress import Place
 from arrowgraph.batching.ranks import Ranks
 from arrowgraph.batching.settings import Settings, plain
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import batch_fields
-from arrowgraph.core.step import default_seed
 from arrowgraph.data.pipeline import Pipeline
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.hooks import DGHook, HookManager

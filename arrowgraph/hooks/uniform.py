@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import timedelta
 
+from arrowgraph.batching.arguments import default_seed
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.engine import Strategy
 from arrowgraph.core.neighbors import NeighborSampler
-from arrowgraph.core.step import default_seed, draw_key
+from arrowgraph.core.step import draw_key
 from arrowgraph.hooks.base import StatelessHook
 from arrowgraph.hooks.neighbors import NeighborHook
 from arrowgraph.hooks.registry import hook

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from arrowgraph.exceptions import ArgumentError, ArrowGraphError, DestinationError, WriteError
 from arrowgraph.storage.location import locate
-from arrowgraph.storage.meta_file import sync
+from arrowgraph.storage.meta_file import META_NAME, is_dataset, read_meta, sync
 
 
 @contextmanager
@@ -47,6 +47,12 @@ def _check_free(path: str | os.PathLike[str], final: Path, overwrite: bool) -> N
     if not final.is_file():
         kind = "a folder" if final.is_dir() else "not an ordinary file"
         raise DestinationError(f"{path} is {kind}. Give the name of a file to write.")
+    for folder in filter(is_dataset, final.parents[:2]):
+        own = {META_NAME, *(file.path for file in read_meta(folder).files)}
+        if final.relative_to(folder).as_posix() in own:
+            raise DestinationError(
+                f"{path} is a part of the dataset {folder}. Choose another name."
+            )
     if not overwrite:
         raise DestinationError(
             f"{path} exists already. Choose another name, or replace it with --overwrite "

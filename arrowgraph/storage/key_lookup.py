@@ -77,7 +77,11 @@ def node_table(
         table = table.drop_columns("type_name")
     for name, values in columns.items():
         array = as_numpy(values)
-        if array.shape[:1] != (table.num_rows,) or name in table.schema.names:
+        if (
+            array.shape[:1] != (table.num_rows,)
+            or 0 in array.shape[1:]
+            or name in table.schema.names
+        ):
             raise ArgumentError(
                 f"Column {name!r} has the shape {array.shape}. It needs one row for each of the "
                 f"{table.num_rows:,} ids, and a name other than {', '.join(table.schema.names)}."

@@ -107,6 +107,8 @@ def locate(place: str | os.PathLike[str] | Remote) -> Location:
     if not isinstance(place, str | os.PathLike):
         raise ArgumentError(f"Expected a path or a URI, not {place!r}.")
     text = os.fspath(place)
+    if "\0" in text:
+        raise ArgumentError(f"A path cannot have a NUL character, as {text!r} has.")
     if text.startswith("file://"):
         return Path(unquote(urlsplit(text).path))
     # pathlib makes `s3:/bucket` of `s3://bucket`.

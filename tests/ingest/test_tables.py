@@ -138,6 +138,12 @@ def test_node_events_and_labels(tmp_path):
     dataset.verify()
 
 
+def test_a_row_that_is_nothing_but_an_empty_label_is_bad(tmp_path):
+    labels = ag.Nodes({"k": [1, 2], "at": [1, 2], "y": [1, None]}, key="k", time="at", label="y")
+    with pytest.raises(ag.InputError, match="row 2: the label column 'y' is empty"):
+        convert([ag.Edges(FOLLOWS), labels], tmp_path / "d")
+
+
 def test_a_node_declared_twice_is_a_bad_row(tmp_path):
     tables = [ag.Nodes({"k": ["a", "b", "a"], "x": [1, 2, 3]}, key="k")]
     with pytest.raises(ag.InputError, match="row 3: an earlier row already declares the node a"):

@@ -45,6 +45,13 @@ def test_an_overwrite_replaces_our_files_and_no_others(tmp_path):
     assert names == {"meta.json", "edges", "nodes", "notes.txt"}
 
 
+def test_an_export_never_replaces_a_datasets_own_file(tmp_path):
+    dataset = convert(random_edges(3), tmp_path)
+    for path in (tmp_path / "meta.json", *(tmp_path / "edges").iterdir()):
+        with pytest.raises(ag.DestinationError, match="is a part of the dataset"):
+            dataset.export(path, format="parquet", overwrite=True)
+
+
 def test_a_failed_create_leaves_an_empty_folder_empty(tmp_path):
     with pytest.raises(ag.InputError):
         convert({"src": [None], "dst": [1]}, tmp_path)

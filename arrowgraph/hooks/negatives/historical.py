@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from arrowgraph.batching.arguments import default_seed
 from arrowgraph.constants import PADDED_NODE_ID
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import count_edges, id_dtype, nth_destination
-from arrowgraph.core.step import default_seed, draw_key, history, step_of, through
+from arrowgraph.core.step import draw_key, history, step_of, through
 from arrowgraph.hooks.arrays import as_array, as_tensor, distinct
 from arrowgraph.hooks.base import StatefulHook
 from arrowgraph.hooks.negatives.pools import draw_below

@@ -4,9 +4,10 @@ import tempfile
 
 import numpy as np
 
+from arrowgraph.batching.arguments import default_seed
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import count_edges, cursor, destinations, edges_at, edges_sql, id_dtype
-from arrowgraph.core.step import default_seed, draw_key, history, step_of, through, whole
+from arrowgraph.core.step import draw_key, history, step_of, through, whole
 from arrowgraph.core.store import query_errors
 from arrowgraph.hooks.arrays import as_array, as_tensor
 from arrowgraph.hooks.base import StatelessHook

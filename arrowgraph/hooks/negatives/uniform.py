@@ -4,9 +4,10 @@ import operator
 
 import numpy as np
 
+from arrowgraph.batching.arguments import default_seed
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import destinations, id_dtype, node_types
-from arrowgraph.core.step import default_seed, draw_key, hash_key, step_of, through
+from arrowgraph.core.step import draw_key, hash_key, step_of, through
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.hooks.arrays import as_array, as_tensor, distinct
 from arrowgraph.hooks.base import StatelessHook

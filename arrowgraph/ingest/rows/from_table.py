@@ -108,10 +108,13 @@ class TableRules:
             return [rows.only(screen.good)]
         events = replace(rows, table="node_events", labels=())
         labelled = replace(rows, table="node_labels", features=labels, labels=())
-        if not (features and labels):
-            return [(labelled if labels else events).only(screen.good)]
-        only_labels = [name for name in labels if name not in features]
+        if not labels:
+            return [events.only(screen.good)]
         has_label = ~np.all([is_null(values[name]) for name in labels], axis=0)
+        if not features:  # in a tensor, a missing label would pass for 0
+            screen.refuse(~has_label, f"the label column {labels[0]!r} is empty")
+            return [labelled.only(screen.good)]
+        only_labels = [name for name in labels if name not in features]
         return [
             replace(events, values=values.drop_columns(only_labels)).only(screen.good),
             replace(labelled, values=values.select(labels)).only(screen.good & has_label),
