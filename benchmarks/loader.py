@@ -4,7 +4,7 @@
 
 We are timed on whole passes. A peer is timed from the start of its pass until it ends or
 `--peer-seconds` are over, and the table says how many batches that was. Early batches have the
-shortest histories, so this flatters the peer.
+shortest histories, so this flatters the peer. The row "open" waits minutes for TGM to read a CSV.
 """
 
 import argparse
