@@ -3,8 +3,40 @@
 from typing import TYPE_CHECKING
 
 from arrowgraph._lazy import lazy_exports
-from arrowgraph.constants import VERSION as __version__
-from arrowgraph.exceptions import *  # noqa: F403
+from arrowgraph.constants import VERSION
+from arrowgraph.exceptions import (
+    ArgumentError,
+    ArgumentTypeError,
+    ArrowGraphError,
+    BadAggregatorProtocolError,
+    BadEncoderProtocolError,
+    BadHookProtocolError,
+    ConcurrentWriteError,
+    DatasetError,
+    DecoderError,
+    DestinationError,
+    EmptyBatchError,
+    EmptyGraphError,
+    EventOrderedConversionError,
+    FormatVersionError,
+    InputError,
+    InvalidDiscretizationError,
+    InvalidNodeIDError,
+    MissingAttributeError,
+    MissingDependencyError,
+    NotFoundError,
+    OutOfRangeError,
+    QueryError,
+    StaleDatasetError,
+    StoreError,
+    TGMError,
+    UndefinedRecipe,
+    UnknownKeyError,
+    UnresolvableHookDependenciesError,
+    UnsupportedError,
+    UsageError,
+    WriteError,
+)
 from arrowgraph.timedelta import TimeDeltaDG
 
 if TYPE_CHECKING:
@@ -18,17 +50,83 @@ if TYPE_CHECKING:
         DFRow,
         Graph,
         GraphBatch,
+        GraphBatchView,
         LazyBatch,
         NoStackCatTensor,
         NoStackTensor,
         Ragged,
         collate,
+        merge,
     )
+    from arrowgraph.batching.stream import BatchStream
     from arrowgraph.core import DGBatch, DGraph
+    from arrowgraph.core.neighbors import Neighbors
     from arrowgraph.dataset import Dataset, convert, open
     from arrowgraph.ingest.specs import Edges, Nodes
 
-__getattr__ = lazy_exports(
+__version__ = VERSION
+
+__all__ = [
+    "ArgumentError",
+    "ArgumentTypeError",
+    "ArrowGraphError",
+    "BadAggregatorProtocolError",
+    "BadEncoderProtocolError",
+    "BadHookProtocolError",
+    "Batch",
+    "BatchBase",
+    "BatchStream",
+    "BatchView",
+    "Batchable",
+    "CategoricalTensor",
+    "ConcurrentWriteError",
+    "DFRow",
+    "DGBatch",
+    "DGraph",
+    "DataLoader",
+    "Dataset",
+    "DatasetError",
+    "DecoderError",
+    "DestinationError",
+    "Edges",
+    "EmptyBatchError",
+    "EmptyGraphError",
+    "EventOrderedConversionError",
+    "FormatVersionError",
+    "Graph",
+    "GraphBatch",
+    "GraphBatchView",
+    "InputError",
+    "InvalidDiscretizationError",
+    "InvalidNodeIDError",
+    "LazyBatch",
+    "MissingAttributeError",
+    "MissingDependencyError",
+    "Neighbors",
+    "NoStackCatTensor",
+    "NoStackTensor",
+    "Nodes",
+    "NotFoundError",
+    "OutOfRangeError",
+    "QueryError",
+    "Ragged",
+    "StaleDatasetError",
+    "StoreError",
+    "TGMError",
+    "TimeDeltaDG",
+    "UndefinedRecipe",
+    "UnknownKeyError",
+    "UnresolvableHookDependenciesError",
+    "UnsupportedError",
+    "UsageError",
+    "WriteError",
+    "collate",
+    "convert",
+    "merge",
+    "open",
+]
+
+__getattr__, __dir__ = lazy_exports(
     __name__,
     {
         "arrowgraph.batching": (
@@ -41,14 +139,19 @@ __getattr__ = lazy_exports(
             "DFRow",
             "Graph",
             "GraphBatch",
+            "GraphBatchView",
             "LazyBatch",
             "NoStackCatTensor",
             "NoStackTensor",
             "Ragged",
             "collate",
+            "merge",
         ),
+        "arrowgraph.batching.stream": ("BatchStream",),
         "arrowgraph.core": ("DGBatch", "DGraph"),
+        "arrowgraph.core.neighbors": ("Neighbors",),
         "arrowgraph.dataset": ("Dataset", "convert", "open"),
         "arrowgraph.ingest.specs": ("Edges", "Nodes"),
     },
+    submodules=("binary", "constants", "core", "data", "decoders", "exceptions", "graph", "hooks"),
 )

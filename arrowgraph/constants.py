@@ -1,5 +1,12 @@
 """Constants shared by every layer."""
 
+__all__ = [
+    "METRIC_TGB_LINKPROPPRED",
+    "METRIC_TGB_NODEPROPPRED",
+    "PADDED_NODE_ID",
+    "RECIPE_TGB_LINK_PRED",
+]
+
 VERSION = "0.1.0"
 
 PADDED_NODE_ID = -1

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from arrowgraph.inspection.summary import Summary, summarize
+from arrowgraph.exceptions import ArgumentTypeError
+from arrowgraph.inspection.summary import summarize
 from arrowgraph.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     import numpy as np
     import pyarrow as pa
 
-    from arrowgraph.batching.stream import BatchStream
+    from arrowgraph.batching.stream import BatchStream, Item
     from arrowgraph.core import DGraph
     from arrowgraph.ingest.specs import Column, OptionalColumn
     from arrowgraph.inspection.verification import Verified
@@ -104,6 +105,8 @@ class Dataset:
     """
 
     def __init__(self, snapshot: Snapshot, memory_limit: int | str | None = None) -> None:
+        if not isinstance(snapshot, Snapshot):
+            raise ArgumentTypeError("A Dataset comes from arrowgraph.open(path) or from convert.")
         self._snapshot = snapshot.with_memory_limit(memory_limit)
         self._memory_limit = memory_limit
 
@@ -114,10 +117,10 @@ class Dataset:
         return repr(self.info())
 
     def _repr_html_(self) -> str:
-        return self.info()._repr_html_()
+        return summarize(self._snapshot)._repr_html_()
 
     @property
-    def path(self) -> Any:
+    def path(self) -> Path | str:
         """The folder as an absolute `Path` or, in an object store, as its URI."""
         path = self._snapshot.path
         return path if isinstance(path, Path) else str(path)
@@ -129,6 +132,7 @@ class Dataset:
 
     @property
     def num_edges(self) -> int:
+        """How many edges there are, repeated ones included."""
         return self._snapshot.meta.tables["edges"].rows
 
     @property
@@ -136,12 +140,12 @@ class Dataset:
         """How many nodes there are. A graph's `num_nodes` is the highest id plus one."""
         return self._snapshot.meta.tables["nodes"].rows
 
-    def info(self) -> Summary:
-        """Counts, time span, schema and sizes, as a dict that prints as a table."""
+    def info(self) -> dict[str, Any]:
+        """Counts, time span, schema and sizes, as a dict of JSON values that prints as a table."""
         return summarize(self._snapshot)
 
     def verify(self) -> Verified:
-        """Read every file. Raises a `DatasetError` that names all that is damaged."""
+        """Read every file, and give their number and size. A `DatasetError` names any damage."""
         from arrowgraph.inspection.verification import verify
 
         return verify(self._current(), self._memory_limit)
@@ -177,9 +181,9 @@ class Dataset:
 
     def graph(
         self,
-        features: Sequence[str] | None = None,
+        features: str | Sequence[str] | None = None,
         label: str | Sequence[str] | None = None,
-        columns: Sequence[str] = (),
+        columns: str | Sequence[str] = (),
         engine: Literal["index", "sql"] = "index",
     ) -> DGraph:
         """A lazy view of all events.
@@ -194,19 +198,49 @@ class Dataset:
         )
 
     def batches(
-        self, query: str, cls: type, batch_size: int, *, params: Any = None, **options: Any
-    ) -> BatchStream:
-        """The query's rows as `Batch[cls]`, streamed anew for each pass. See docs/batches.md."""
-        from functools import partial
+        self,
+        query: str,
+        cls: type[Item],
+        batch_size: int,
+        *,
+        params: Any = None,
+        shuffle: bool = False,
+        seed: int | None = None,
+        shuffle_buffer: int = 65_536,
+        drop_last: bool = False,
+        fill_null: Any = None,
+        prefetch: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        distributed: bool = False,
+    ) -> BatchStream[Item]:
+        """The query's rows as `Batch[cls]`, streamed anew for each pass.
 
+        Columns and `fill_null` are as in `Batch.from_arrow`, and `params` as in `sql`. `shuffle`
+        draws rows from a pool of `shuffle_buffer`, by `seed` and the epoch. With `rank` and
+        `world_size`, or `distributed=True`, the ranks divide each `batch_size` rows among them.
+        `prefetch` batches are made ahead on a thread.
+        """
         from arrowgraph.batching.stream import stream_batches
 
         meta = self._snapshot.meta
         source = {"dataset": meta.dataset_id, "dataset_version": meta.version}
-        source |= {"query": query, "params": params}
-        shared = bool(options.get("distributed")) or options.get("world_size") not in (None, 1)
-        reader = partial(self._reader, query, params, shared)
-        return stream_batches(reader, cls, batch_size, source, **options)
+        among_ranks = distributed or world_size not in (None, 1)
+        return stream_batches(
+            partial(self._reader, query, params, among_ranks),
+            cls,
+            batch_size,
+            source | {"query": query, "params": params},
+            shuffle=shuffle,
+            seed=seed,
+            shuffle_buffer=shuffle_buffer,
+            drop_last=drop_last,
+            fill_null=fill_null,
+            prefetch=prefetch,
+            rank=rank,
+            world_size=world_size,
+            distributed=distributed,
+        )
 
     def to_ids(
         self, keys: Any, type: str | int | None = None, missing: str | int = "raise"
@@ -236,36 +270,105 @@ class Dataset:
 
         return node_table(self._cursor(), self._snapshot.meta, ids, columns)
 
-    def report(self, path: PathLike, **options: Any) -> list[str]:
-        """Write one self-contained HTML page on the graph, and on what may spoil training.
+    def report(
+        self,
+        path: PathLike,
+        *,
+        split: Sequence[float] | None = None,
+        node: int | str | None = None,
+        node_type: str | None = None,
+        overwrite: bool = False,
+        memory_limit: int | str | None = None,
+    ) -> list[str]:
+        """Write one self-contained HTML page on the graph, and give the headlines of its warnings.
 
-        Gives the headlines of its warnings. docs/inspect.md has the options.
+        `split` has the shares of training, validation and test that the checks assume (left out:
+        the dataset's own). `node` is the key of the node whose neighbourhood is drawn. An earlier
+        report at `path` is replaced; any other file only with `overwrite`.
         """
         from arrowgraph.inspection.report import write_report
 
-        options.setdefault("memory_limit", self._memory_limit)
-        return write_report(self._current(), path, **options)
+        return write_report(
+            self._current(),
+            path,
+            split=split,
+            node=node,
+            node_type=node_type,
+            overwrite=overwrite,
+            memory_limit=self._memory_limit if memory_limit is None else memory_limit,
+        )
 
     def export(
-        self, dest: PathLike, *, where: str | None = None, format: str | None = None, **options: Any
-    ) -> Any:
-        """Write the edges that pass `where` as a file or a smaller dataset. See docs/inspect.md."""
+        self,
+        dest: PathLike,
+        *,
+        where: str | None = None,
+        limit: int | None = None,
+        format: Literal["avro", "csv", "jsonl", "parquet", "dataset"] | None = None,
+        table: Literal["edges", "nodes", "node_events", "node_labels"] = "edges",
+        columns: Sequence[str] | None = None,
+        timestamps: bool = False,
+        overwrite: bool = False,
+        memory_limit: int | str | None = None,
+    ) -> int:
+        """Write the edges that pass `where` as a file or a smaller dataset, and count the rows.
+
+        `limit` keeps the first so many. Left out, `format` is what `dest` ends in, and a name
+        without a suffix is a dataset. A file holds one `table` under the original keys, with your
+        own `columns` (left out: all) and with times as ticks or as `timestamps`. `dest` appears
+        whole or not at all, and replaces nothing without `overwrite`.
+        """
         from arrowgraph.inspection.export import export
 
-        options.setdefault("memory_limit", self._memory_limit)
-        return export(self._current(), dest, where=where, format=format, **options)
+        return export(
+            self._current(),
+            dest,
+            where=where,
+            limit=limit,
+            format=format,
+            table=table,
+            columns=columns,
+            timestamps=timestamps,
+            overwrite=overwrite,
+            memory_limit=self._memory_limit if memory_limit is None else memory_limit,
+        )
 
-    def to_networkx(self, **options: Any) -> Any:
-        """The graph in memory, as NetworkX has it. See docs/inspect.md."""
+    def to_networkx(
+        self,
+        *,
+        where: str | None = None,
+        limit: int | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> Any:
+        """The edges that pass `where`, or the first `limit` of them, as a NetworkX `MultiDiGraph`.
+
+        A node is its key, or `(type, key)` if several types have their own keys. An edge's key is
+        its `eid`, and `columns` (left out: all of your own) are among its attributes.
+        """
         from arrowgraph.inspection.in_memory import to_networkx
 
-        return to_networkx(self._current(), **options)
+        return to_networkx(self._current(), where=where, limit=limit, columns=columns)
 
-    def to_pyg(self, *args: Any, **options: Any) -> Any:
-        """The graph in memory, as PyG's `Data`, `HeteroData` or `TemporalData`."""
+    def to_pyg(
+        self,
+        kind: str | type | None = None,
+        *,
+        where: str | None = None,
+        limit: int | None = None,
+        features: str | Sequence[str] | None = None,
+        label: str | None = None,
+    ) -> Any:
+        """The edges that pass `where`, or the first `limit` of them, as one of PyG's graphs.
+
+        `kind` is "data", "hetero" or "temporal", or PyG's class. Left out, it is `HeteroData` with
+        several node types, `TemporalData` for other graphs with times, and else `Data`. `features`
+        and `label` name edge columns, as in `graph`.
+        """
         from arrowgraph.inspection.in_memory import to_pyg
 
-        return to_pyg(self._current(), *args, **options)
+        return to_pyg(
+            self._current(), kind, where=where, limit=limit, features=features, label=label
+        )
 
     def to_dask(self) -> Any:
         """The `edges` view as a lazy Dask DataFrame, with one partition a Parquet file."""

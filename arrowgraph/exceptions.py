@@ -1,4 +1,38 @@
-"""Every error that arrowgraph raises. Each is also the built-in error a caller would expect."""
+"""The errors to catch. Where a caller would expect a built-in error, ours is that too."""
+
+__all__ = [
+    "ArgumentError",
+    "ArgumentTypeError",
+    "ArrowGraphError",
+    "BadAggregatorProtocolError",
+    "BadEncoderProtocolError",
+    "BadHookProtocolError",
+    "ConcurrentWriteError",
+    "DatasetError",
+    "DecoderError",
+    "DestinationError",
+    "EmptyBatchError",
+    "EmptyGraphError",
+    "EventOrderedConversionError",
+    "FormatVersionError",
+    "InputError",
+    "InvalidDiscretizationError",
+    "InvalidNodeIDError",
+    "MissingAttributeError",
+    "MissingDependencyError",
+    "NotFoundError",
+    "OutOfRangeError",
+    "QueryError",
+    "StaleDatasetError",
+    "StoreError",
+    "TGMError",
+    "UndefinedRecipe",
+    "UnknownKeyError",
+    "UnresolvableHookDependenciesError",
+    "UnsupportedError",
+    "UsageError",
+    "WriteError",
+]
 
 
 class ArrowGraphError(Exception):
@@ -98,7 +132,7 @@ class BadEncoderProtocolError(ArrowGraphError):
 
 
 class BadAggregatorProtocolError(ArrowGraphError):
-    """An aggregator does not follow its protocol."""
+    """For TGM's models to raise: an aggregator does not follow its protocol."""
 
 
 class UnresolvableHookDependenciesError(ArrowGraphError):

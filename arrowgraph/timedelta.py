@@ -52,15 +52,17 @@ class TimeDeltaDG:
 
     @property
     def is_event_ordered(self) -> bool:
+        """Whether the unit is `r`."""
         return self.unit == "r"
 
     @property
     def is_time_ordered(self) -> bool:
+        """Whether a tick has a length."""
         return self.unit != "r"
 
     @property
     def nanoseconds(self) -> int:
-        """The exact length of a tick."""
+        """The exact length of a tick. It raises for the unit `r`."""
         if self.is_event_ordered:
             raise EventOrderedConversionError(
                 "These times only give an order (unit 'r') and have no length. Give them a unit: "
@@ -73,6 +75,7 @@ class TimeDeltaDG:
         return float(Fraction(self.nanoseconds, as_time_delta(other).nanoseconds))
 
     def is_coarser_than(self, other: TimeDeltaDG | str) -> bool:
+        """Whether this tick is longer than `other`. Like `convert`, it raises for the unit `r`."""
         return self.nanoseconds > as_time_delta(other).nanoseconds
 
 

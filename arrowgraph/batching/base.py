@@ -25,6 +25,7 @@ class BatchBase(Rows, Generic[Item_co]):
     __orig_class__ = Batchable.__orig_class__
 
     def item_type(self) -> type[Item_co]:
+        """The class of the items."""
         return self._item_type
 
     def __getattr__(self, name: str) -> Any:

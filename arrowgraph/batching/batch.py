@@ -114,9 +114,11 @@ class Batch(BatchBase[Item_co]):
         return batch_to_arrow(self)
 
     def attribute_names(self) -> list[str]:
+        """The names of the fields, in order."""
         return list(self.__dict__)
 
     def asdict(self) -> dict[str, Any]:
+        """The batched fields, by name."""
         return dict(self.__dict__)
 
     def __len__(self) -> int:

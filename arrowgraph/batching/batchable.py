@@ -55,6 +55,7 @@ class Batchable:
 
     @staticmethod
     def get_batch_type() -> Callable[[Any], Any]:
+        """What `collate` calls with a list of these items."""
         return default_batch_type()
 
     def _item_class(self) -> type[Batchable]:

@@ -45,6 +45,7 @@ class CategoricalTensor(TensorWrapper):
 
     @property
     def num_classes(self) -> tuple[int, ...]:
+        """The class count of each position of the last axis."""
         return (self._counts,) * self._width() if isinstance(self._counts, int) else self._counts
 
     def _width(self) -> int:

@@ -19,12 +19,15 @@ class DFRow(Batchable):
         self.__dict__.update(fields)
 
     def keys(self) -> KeysView[str]:
+        """The names of the fields."""
         return self.asdict().keys()
 
     def values(self) -> ValuesView[Any]:
+        """The values of the fields."""
         return self.asdict().values()
 
     def items(self) -> ItemsView[str, Any]:
+        """The `(name, value)` pairs."""
         return self.asdict().items()
 
     def __getitem__(self, name: str) -> Any:

@@ -40,14 +40,17 @@ class GraphParts(TensorHolder, Generic[Node, Edge]):
 
     @property
     def num_nodes(self) -> int:
+        """The rows of `ndata`."""
         return len(self.ndata)
 
     @property
     def num_edges(self) -> int:
+        """The number of edges; an undirected one counts twice."""
         return self.edge_index.shape[1]
 
     @property
     def edges(self) -> list[tuple[int, int]]:
+        """`edge_index` as a list of `(source, destination)` pairs."""
         return list(zip(*self.edge_index.tolist(), strict=True))
 
     def dgl(self) -> Any:

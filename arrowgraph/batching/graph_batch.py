@@ -78,10 +78,12 @@ class GraphBatch(GraphParts[Node, Edge], Batch[Graph[Node, Edge]]):
 
     @property
     def node_slices(self) -> list[slice]:
+        """Each graph's rows of `ndata`."""
         return [slice(*span) for span in pairwise(self._node_offsets.tolist())]
 
     @property
     def edge_slices(self) -> list[slice]:
+        """Each graph's rows of `edata`, and columns of `edge_index`."""
         return [slice(*span) for span in pairwise(self._edge_offsets.tolist())]
 
     @property

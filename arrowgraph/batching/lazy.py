@@ -35,9 +35,11 @@ class LazyBatch(BatchBase[Item_co]):
         self._steps: tuple[Callable[[Any], Any], ...] = ()
 
     def attribute_names(self) -> list[str]:
+        """The names of the items' fields, and of any set on this batch."""
         return list((self._items[0].asdict() if self._items else {}) | self.__dict__)
 
     def asdict(self) -> dict[str, Any]:
+        """Every field, collated now."""
         return {name: getattr(self, name) for name in LazyBatch.attribute_names(self)}
 
     def to(self, *args: Any, **kwargs: Any) -> Self:

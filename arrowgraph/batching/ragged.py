@@ -42,6 +42,7 @@ class Ragged(Rows):
 
     @property
     def lengths(self) -> Tensor:
+        """`[len]`: the number of values in each row."""
         return self.offsets.diff()
 
     def __len__(self) -> int:

@@ -51,7 +51,7 @@ class StreamOrder:
 
 @dataclass(eq=False, repr=False)
 class BatchStream(Generic[Item]):
-    """Each iteration reads the source again, and is the next epoch."""
+    """What `Dataset.batches` gives. Each iteration reads the source again, as the next epoch."""
 
     _open_reader: Callable[[], pa.RecordBatchReader]
     _converter: Converter

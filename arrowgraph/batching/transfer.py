@@ -48,9 +48,11 @@ class TensorHolder(TensorTree):
         return to(self, *args, **kwargs)
 
     def cpu(self) -> Self:
+        """Short for `to("cpu")`."""
         return self.to("cpu")
 
     def cuda(self, device: torch.device | int | None = None, **options: Any) -> Self:
+        """Short for `to` a CUDA device, by default the current one."""
         return self.to("cuda" if device is None else device, **options)
 
     def pin_memory(self) -> Self:

@@ -31,6 +31,7 @@ class BatchView(Batchable, TensorTree, Generic[Item_co]):
         self._type: type[Item_co] = batch._item_type
 
     def get_type(self) -> type[Item_co]:
+        """The class of the item that this view stands for."""
         return self._type
 
     def _item_class(self) -> type[Batchable]:

@@ -32,15 +32,19 @@ class TensorWrapper(TensorTree, Tensor):
         return type(self)(change(self.tensor), *self._arguments())
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
+        """As `Tensor.to`, keeping this class."""
         return self._map_values(lambda tensor: tensor.to(*args, **kwargs))
 
     def cpu(self, *args: Any, **kwargs: Any) -> Self:
+        """As `Tensor.cpu`, keeping this class."""
         return self._map_values(lambda tensor: tensor.cpu(*args, **kwargs))
 
     def cuda(self, *args: Any, **kwargs: Any) -> Self:
+        """As `Tensor.cuda`, keeping this class."""
         return self._map_values(lambda tensor: tensor.cuda(*args, **kwargs))
 
     def pin_memory(self, *args: Any, **kwargs: Any) -> Self:
+        """As `Tensor.pin_memory`, keeping this class."""
         return self._map_values(lambda tensor: tensor.pin_memory(*args, **kwargs))
 
     def __copy__(self) -> Self:

@@ -10,6 +10,8 @@ from torch import Tensor
 from arrowgraph.batching.transfer import TensorHolder
 from arrowgraph.exceptions import ArgumentTypeError, MissingAttributeError
 
+__all__ = ["DGBatch"]
+
 _REQUIRED: Any = object()
 
 

@@ -6,7 +6,7 @@ import copy
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -173,7 +173,7 @@ class DGData:
         """A dataset folder, with the split that was saved in it. Nothing is read yet."""
         return cls._like(open_graph(Snapshot.open(path)))
 
-    def save(self, dest: Path, *, mode: str = "create") -> None:
+    def save(self, dest: Path, *, mode: Literal["create", "overwrite"] = "create") -> None:
         """Write a dataset folder that keeps the ids and the attached split."""
         from arrowgraph.ingest.conversion import write_graph  # slow to import
 

@@ -11,7 +11,6 @@ import torch
 
 from arrowgraph.batching.arguments import default_seed
 from arrowgraph.core import cuts
-from arrowgraph.core.batch import DGBatch
 from arrowgraph.core.columns import EDGES
 from arrowgraph.core.cuts import Cut
 from arrowgraph.core.engine import Engine, Strategy
@@ -27,7 +26,7 @@ from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks
 if TYPE_CHECKING:
     from arrowgraph.core.data import DGData
 
-__all__ = ["DGBatch", "DGraph"]
+__all__ = ["DGraph"]
 
 
 class DGraph(NodeView):

@@ -27,11 +27,11 @@ _PARTS = ("train", "val", "test")
 
 
 class SplitStrategy(ABC):
-    """Any object with `apply` will do. Ours take a `DGData` or a `DGraph`, and return the same."""
+    """A rule that cuts a graph into parts. Any object with `apply` will do."""
 
     @abstractmethod
     def apply(self, data: Data) -> tuple[Data, ...]:
-        """The parts, in time order."""
+        """The parts, in time order. Ours take a `DGData` or a `DGraph`, and give the same kind."""
 
 
 class _ViewSplit(SplitStrategy):
@@ -143,7 +143,7 @@ class EventRatioSplit(_RatioSplit):
 
 @dataclass
 class TGBSplit(_ViewSplit):
-    """`split_bounds` has `(low, high)` for "train", "val" and "test".
+    """TGB's official split. `split_bounds` has `(low, high)` for "train", "val" and "test".
 
     A part has the edges and node events with `low <= t <= high`, and the labels with
     `low - 1 <= t < high`.

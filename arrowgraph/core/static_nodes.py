@@ -20,6 +20,8 @@ _MOST_PADDING = 4 << 30  # bytes
 
 
 class NodeView(EventView):
+    """The members of `DGraph` that look nodes up by id."""
+
     @property
     def static_node_x(self) -> Tensor | None:
         """float32 `[highest id + 1, D]`, shared by all views. See also `node_features`."""
@@ -32,6 +34,7 @@ class NodeView(EventView):
 
     @property
     def static_node_x_dim(self) -> int | None:
+        """The width of `static_node_x`; None if the graph has none."""
         source = self._fields.node_x
         if source is None:
             return None

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from arrowgraph.core import cuts
 from arrowgraph.core.batch import DGBatch
-from arrowgraph.core.columns import EDGES, EVENT_TABLES, NODE_EVENTS, Column
+from arrowgraph.core.columns import EDGES, EVENT_TABLES, NODE_EVENTS, NODE_LABELS, Column
 from arrowgraph.core.cuts import Cut
 from arrowgraph.core.engine import SORTED_IN_MEMORY, Engine
 from arrowgraph.core.fields import BatchReader, Fields
@@ -47,14 +47,17 @@ class EventView:
         return read(self._start, self._stop)
 
     def to(self, device: str | torch.device) -> Self:
+        """The same view, whose tensors arrive on `device`."""
         return self._with(_device=torch.device(device))
 
     @property
     def device(self) -> torch.device:
+        """Where this view's tensors arrive."""
         return self._device
 
     @property
     def time_delta(self) -> TimeDeltaDG:
+        """The length of one tick."""
         return self._engine.store.meta.time_unit
 
     @property
@@ -69,18 +72,22 @@ class EventView:
 
     @property
     def num_events(self) -> int:
+        """Edges, node events and labels together."""
         return sum(self._stop) - sum(self._start)
 
     @property
     def num_edge_events(self) -> int:
+        """The number of edges, E."""
         return self._stop[0] - self._start[0]
 
     @property
     def num_node_events(self) -> int:
+        """The number of node events, n."""
         return self._stop[1] - self._start[1]
 
     @property
     def num_node_labels(self) -> int:
+        """The number of labels, m."""
         return self._stop[2] - self._start[2]
 
     @property
@@ -102,6 +109,7 @@ class EventView:
         return remembered["num_timestamps"]
 
     def __len__(self) -> int:
+        """`num_timestamps`, as in TGM."""
         return self.num_timestamps
 
     def __bool__(self) -> bool:
@@ -109,18 +117,22 @@ class EventView:
 
     @property
     def edge_src(self) -> Tensor:
+        """`[E]` int32, or int64 if an id of the graph needs it."""
         return self._read(self._engine.own.src)
 
     @property
     def edge_dst(self) -> Tensor:
+        """As `edge_src`, for destinations."""
         return self._read(self._engine.own.dst)
 
     @property
     def edge_time(self) -> Tensor:
+        """`[E]` int64, ascending; zeros in a static graph."""
         return self._read(self._engine.own.time[EDGES])
 
     @property
     def eid(self) -> Tensor:
+        """`[E]` int64: each edge's `eid` in the `edges` view."""
         return self._read(self._engine.own.eid[EDGES])
 
     @property
@@ -130,27 +142,33 @@ class EventView:
 
     @property
     def edge_y(self) -> Tensor | None:
+        """`[E, ...]`: the edges' labels."""
         return self._optional("edge_y")
 
     @property
     def edge_type(self) -> Tensor | None:
+        """`[E]`: the edges' type numbers."""
         return self._optional("edge_type")
 
     @property
     def node_x_nids(self) -> Tensor:
-        return self._read(self._engine.own.id[EVENT_TABLES[1]])
+        """`[n]`: each node event's node."""
+        return self._read(self._engine.own.id[NODE_EVENTS])
 
     @property
     def node_x_time(self) -> Tensor:
-        return self._read(self._engine.own.time[EVENT_TABLES[1]])
+        """`[n]` int64."""
+        return self._read(self._engine.own.time[NODE_EVENTS])
 
     @property
     def node_y_nids(self) -> Tensor:
-        return self._read(self._engine.own.id[EVENT_TABLES[2]])
+        """`[m]`: each label's node."""
+        return self._read(self._engine.own.id[NODE_LABELS])
 
     @property
     def node_y_time(self) -> Tensor:
-        return self._read(self._engine.own.time[EVENT_TABLES[2]])
+        """`[m]` int64."""
+        return self._read(self._engine.own.time[NODE_LABELS])
 
     @property
     def node_x(self) -> Tensor | None:
@@ -164,14 +182,17 @@ class EventView:
 
     @property
     def edge_x_dim(self) -> int | None:
+        """The width of `edge_x`; None if the graph has none."""
         return self._width("edge_x")
 
     @property
     def node_x_dim(self) -> int | None:
+        """The width of `node_x`; None if the graph has none."""
         return self._width("node_x")
 
     @property
     def node_y_dim(self) -> int | None:
+        """The width of `node_y`; None if the graph has none."""
         return self._width("node_y")
 
     def _rows(self, table: str) -> tuple[int, int]:

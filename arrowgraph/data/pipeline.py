@@ -27,8 +27,8 @@ class Pipeline:
         self.calls: list[Any] = []
         for place, hook in enumerate(hooks):
             call: Any = hook
-            if built_in_attribute(hook, "prepare"):
-                call.prepare(dg)
+            if built_in_attribute(hook, "_prepare"):
+                call._prepare(dg)
             if ranks.world_size > 1:
                 call = for_share(hook, ranks)
             if _uses_global_rng(hook):

@@ -21,8 +21,9 @@ class DGHook(Protocol):
     `requires` and `produces` name batch attributes, and decide the order in which hooks run.
     `has_state` says that a call depends on earlier calls; such a hook never runs in a worker.
 
-    Optional: `state_dict()` and `load_state_dict(state)` put its state into checkpoints, and with
+    Optional: `state_dict()` and `load_state_dict(state)` put its state into checkpoints. With
     `whole_step = True` its `dg` is all ranks' slice, while `batch` is still this rank's share.
+    `uses_global_rng = False` spares a stateless hook the seeding of the global generators.
     """
 
     requires: set[str]
@@ -97,12 +98,13 @@ class _Derived:
 
 
 class BaseDGHook:
-    """Defaults for a hook. A subclass declares its attributes in either of two ways.
+    """Defaults for every part of a hook but `__call__`.
 
-    It sets `requires` and `produces`, on the class or the instance. Or it sets `_cls_requires`
-    and `_cls_produces` on the class, and may add to `self._requires` and `self._produces`; then
-    `self._id = "a"` gives every produced name the suffix `_a`, so that two hooks of one class can
-    share a batch. Calling `super().__init__()` and `__post_init__()` is optional.
+    A subclass sets `requires` and `produces`, on the class or the instance. Or it sets
+    `_cls_requires` and `_cls_produces` on the class, and may add to `self._requires` and
+    `self._produces`; then `self._id = "a"` gives every produced name the suffix `_a`, so that two
+    hooks of one class can share a batch. Calling `super().__init__()` and `__post_init__()` is
+    optional.
     """
 
     _cls_requires: set[str] = set()
@@ -122,6 +124,7 @@ class BaseDGHook:
         self._merge_declarations()
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
+        """Return the batch with `produces` set on it. Every subclass defines this."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__(dg, batch)")
 
     def __repr__(self) -> str:

@@ -24,6 +24,8 @@ from arrowgraph.hooks.suggestions import advice
 if TYPE_CHECKING:
     from arrowgraph.core import DGBatch, DGraph
 
+__all__ = ["HookManager"]
+
 _BATCH_FIELDS = frozenset(
     {"src", "dst", "eid", "node_type"}
     | {"edge_src", "edge_dst", "edge_time", "edge_type", "edge_x", "edge_y"}
@@ -52,6 +54,7 @@ class HookManager:
 
     @property
     def keys(self) -> list[str]:
+        """The keys, in the order given."""
         return list(self._keyed)
 
     @property
@@ -90,6 +93,7 @@ class HookManager:
         self._active_key = key
 
     def execute_active_hooks(self, dg: DGraph, batch: DGBatch) -> DGBatch:
+        """Run the active key's hooks on `batch`, as a loader does, and give the result."""
         return run_hooks(self._active_hooks, dg, batch)
 
     def resolve_hooks(self, key: str | None = None) -> None:

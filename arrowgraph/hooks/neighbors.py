@@ -46,7 +46,7 @@ class NeighborHook(SeedableHook):
     def num_nbrs(self) -> list[int]:
         return self._sampler.num_nbrs
 
-    def prepare(self, view: DGraph) -> None:
+    def _prepare(self, view: DGraph) -> None:
         """Build the index before a pass, so that workers share it."""
         nothing = np.empty(0, np.int64)
         self._sampler.sample(view.to("cpu"), 0, nothing, nothing)

@@ -60,8 +60,8 @@ class RecencyNeighborHook(NeighborHook, StatefulHook):
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         return self._add_neighbors(dg, batch, earlier=self._graphs.visit(step_of(dg).view))
 
-    def prepare(self, view: DGraph) -> None:
-        super().prepare(view)
+    def _prepare(self, view: DGraph) -> None:
+        super()._prepare(view)
         self._graphs.visit(view)
 
     def reset_state(self) -> None:

@@ -38,7 +38,7 @@ class RecipeRegistry:
 
     @classmethod
     def build(cls, name: str, **kwargs: Any) -> Any:
-        """Call the recipe with `kwargs`."""
+        """Call the recipe with `kwargs`. An unknown name raises `UndefinedRecipe`."""
         if name not in cls._recipes:
             raise UndefinedRecipe(f"No recipe is named {name!r}. There are: {sorted(cls._recipes)}")
         return cls._recipes[name](**kwargs)

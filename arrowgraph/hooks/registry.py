@@ -2,6 +2,8 @@
 
 from typing import TypeVar
 
+__all__ = ["hook", "list_hooks"]
+
 HookClass = TypeVar("HookClass", bound=type)
 
 _classes: list[type] = []

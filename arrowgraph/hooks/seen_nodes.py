@@ -35,7 +35,7 @@ class EdgeEventsSeenNodesTrackHook(StatefulHook):
         self._id = id
         self._visited = VisitedGraphs()
 
-    def prepare(self, view: DGraph) -> None:
+    def _prepare(self, view: DGraph) -> None:
         """Build the index now, so that workers inherit it."""
         self._visited.visit(view)
         _has_edge(view, np.empty(0, np.int64))

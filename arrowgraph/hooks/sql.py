@@ -48,10 +48,10 @@ class SQLHook(StatelessHook):
         fill_null: Any = None,
     ) -> None:
         _check_is_one_select(query)
-        self.query = query
-        self.params = params
-        self.per_edge = per_edge
-        self.fill_null = fill_null
+        self._query = query
+        self._params = params
+        self._per_edge = per_edge
+        self._fill_null = fill_null
         self._id = id
         self._columns = _names(produces)
         if not self._columns:
@@ -63,17 +63,17 @@ class SQLHook(StatelessHook):
         with query_errors(), cursor(dg) as connection:
             self._make_batch_table(connection, dg, batch)
             connection.execute(f"CREATE TEMP VIEW history AS {edges_sql(history(dg))}")
-            result = connection.sql(self.query, params=self.params).to_arrow_table()
+            result = connection.sql(self._query, params=self._params).to_arrow_table()
         names = result.schema.names
-        for name in (*self._columns, *(["eid"] if self.per_edge else [])):
+        for name in (*self._columns, *(["eid"] if self._per_edge else [])):
             if names.count(name) != 1:
                 raise ArgumentError(
                     f"{self!r} needs one column {name!r}, but its query gives {names}. "
                     "Name the columns with AS."
                 )
-        if self.per_edge:
+        if self._per_edge:
             result = self._by_edge(result, as_array(batch.eid))
-        values = Batch.from_arrow(DFRow, result.select(self._columns), fill_null=self.fill_null)
+        values = Batch.from_arrow(DFRow, result.select(self._columns), fill_null=self._fill_null)
         if not batch.edge_src.is_cpu:
             values = values.to(batch.edge_src.device)
         for name in self._columns:

@@ -55,7 +55,7 @@ class SubgraphHook(StatelessHook):
         self._requires.update(self._sources)
         self._id = id
 
-    def prepare(self, view: DGraph) -> None:
+    def _prepare(self, view: DGraph) -> None:
         """Build the node columns before any worker starts."""
         self._node_fields(view, torch.empty(0, dtype=torch.int64))
 

@@ -61,7 +61,7 @@ def convert_source(
             raise ArgumentError("dtypes describes a DeepGNN folder, and the source is none.")
         elif tables:
             reading.read_tables([local(table) for table in tables], plain=False)
-        elif stored and not spec.given().keys() & {"src", "dst"}:
+        elif stored and not spec._given().keys() & {"src", "dst"}:
             # A name in meta.json is never imported: opening data must not run code.
             raise ArgumentError(
                 f"The dataset was made with the decoder {stored}. Give it again with --decoder "
@@ -174,12 +174,12 @@ def _tables(spec: Edges) -> list[Edges | Nodes]:
             )
         else:
             return []
-    shared = spec.given()
+    shared = spec._given()
     if tables and (own := sorted(shared.keys() - set(SHARED_ARGUMENTS))):
         raise ArgumentError(
             f"Give {', '.join(own)} to each Edges or Nodes, not to the whole conversion."
         )
-    return [replace(table, **shared | table.given()) for table in tables]
+    return [replace(table, **shared | table._given()) for table in tables]
 
 
 def _graph_folder(source: Any) -> Path | None:

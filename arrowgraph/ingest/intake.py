@@ -78,7 +78,7 @@ class Reading:
             source = self._open(spec)
             if (
                 plain
-                and spec.given().keys() <= _RECORD_ARGUMENTS
+                and spec._given().keys() <= _RECORD_ARGUMENTS
                 and self._read_if_records(spec, source)
             ):
                 continue
@@ -99,7 +99,7 @@ class Reading:
             spec.source,
             files,
             decoder,
-            options=spec.read_options(settings.chunk_bytes),
+            options=spec._read_options(settings.chunk_bytes),
             workers=settings.threads,
             insist=settings.workers is not None,
             skip_errors=settings.skip_errors,
@@ -162,7 +162,7 @@ class Reading:
             for each in (*roles, *spec.features)
             if isinstance(each, str) and not each.isdigit()
         ]
-        options = spec.read_options(self._job.settings.chunk_bytes)
+        options = spec._read_options(self._job.settings.chunk_bytes)
         return open_source(spec.source, options, mentioned, **leaving_out)
 
     def _new_files(self, spec: Edges | Nodes, source: Source, use: Sequence[Any]) -> Source | None:
@@ -182,7 +182,7 @@ class Reading:
         return True
 
     def _read_records(self, spec: Edges | Nodes, feed: Feed) -> None:
-        if extra := sorted(spec.given().keys() - _RECORD_ARGUMENTS):
+        if extra := sorted(spec._given().keys() - _RECORD_ARGUMENTS):
             raise ArgumentError(
                 f"Graph records bring their own columns, so leave out {', '.join(extra)}."
             )

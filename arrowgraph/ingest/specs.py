@@ -55,13 +55,13 @@ class TableSpec:
                 raise ArgumentError(f"{item.name} must be valid Unicode, not {value!r}.")
             object.__setattr__(self, item.name, value)
 
-    def read_options(self, chunk_bytes: int) -> ReadOptions:
+    def _read_options(self, chunk_bytes: int) -> ReadOptions:
         shared = [item.name for item in fields(ReadOptions) if item.name != "chunk_bytes"]
         return ReadOptions(
             chunk_bytes=chunk_bytes, **{name: getattr(self, name) for name in shared}
         )
 
-    def given(self) -> dict[str, Any]:
+    def _given(self) -> dict[str, Any]:
         """The arguments that are set, without the source."""
         values = {item.name: getattr(self, item.name) for item in fields(self)[1:]}
         return {name: value for name, value in values.items() if value not in (None, ())}

@@ -15,7 +15,7 @@ _KEY_COLUMNS = ("src", "dst", "key")
 
 
 def to_stored(spec: Edges | Nodes) -> dict[str, Any]:
-    stored = {"kind": _kind(spec), **spec.given()}
+    stored = {"kind": _kind(spec), **spec._given()}
     if isinstance(spec.time_unit, TimeDeltaDG):
         stored["time_unit"] = asdict(spec.time_unit)
     return stored

@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 
+__all__ = ["enable_logging", "log_gpu", "log_latency", "log_metric", "log_metrics_dict"]
+
 _logger = logging.getLogger("arrowgraph")
 _handlers: list[logging.Handler] = []
 

@@ -5,6 +5,8 @@ import random
 import numpy as np
 import torch
 
+__all__ = ["seed_everything"]
+
 
 def seed_everything(seed: int) -> None:
     """Seed `random`, NumPy and torch. Call it before making hooks: they take their seeds then."""

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import arrowgraph as ag
-from arrowgraph.batching import merge
+from arrowgraph import merge
 from tests.batching.items import Point, points
 from tests.support import ROOT, need
 

@@ -6,6 +6,8 @@ from arrowgraph.hooks.base import StatelessHook
 from arrowgraph.hooks.registry import hook
 from arrowgraph.hooks.sorted_rows import distinct_rows
 
+__all__ = ["BatchAnalyticsHook"]
+
 
 @hook
 class BatchAnalyticsHook(StatelessHook):

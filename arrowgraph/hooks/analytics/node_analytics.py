@@ -12,6 +12,8 @@ from arrowgraph.hooks.arrays import as_array, distinct
 from arrowgraph.hooks.base import StatefulHook
 from arrowgraph.hooks.registry import hook
 
+__all__ = ["NodeAnalyticsHook"]
+
 _PAIR_SETS = ("pairs", "neighbors", "node_times")
 _BY_NODE = ("appearances", "first_seen", "last_seen")
 
@@ -55,11 +57,13 @@ class NodeAnalyticsHook(StatefulHook):
         self._forget()
 
     def state_dict(self) -> dict[str, Tensor]:
+        """Everything seen since the last reset, as tensors."""
         values = {name: sorted(getattr(self, f"_{name}")) for name in ("times", *_PAIR_SETS)}
         values |= {name: getattr(self, f"_{name}") for name in ("now", *_BY_NODE)}
         return {name: torch.tensor(value, dtype=torch.int64) for name, value in values.items()}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Go on from a `state_dict()`."""
         self._now, self._times = int(state["now"]), set(state["times"].tolist())
         for name in _PAIR_SETS:
             setattr(self, f"_{name}", set(map(tuple, state[name].tolist())))

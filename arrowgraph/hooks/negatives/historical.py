@@ -39,7 +39,7 @@ class HistoricalNegativeEdgeSamplerHook(StatefulHook):
         self._id = id
         self._visited = VisitedGraphs()
 
-    def prepare(self, view: DGraph) -> None:
+    def _prepare(self, view: DGraph) -> None:
         """Build the indexes now, so that workers inherit them."""
         self._visited.visit(view)
         nobody = np.empty(0, id_dtype(view))

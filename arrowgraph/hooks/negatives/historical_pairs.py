@@ -38,7 +38,7 @@ class HistoricalNegativePairSamplerHook(StatelessHook):
         self._id = id
         self._candidates: ViewCache[tuple[np.ndarray, Pool]] = ViewCache()
 
-    def prepare(self, view: DGraph) -> None:
+    def _prepare(self, view: DGraph) -> None:
         """Find the distinct pairs and build the index now, so that workers inherit them."""
         self._candidates.get(view, self._find_candidates)
         nobody = np.empty(0, id_dtype(view))

@@ -24,9 +24,9 @@ class InductiveNegativePairSamplerHook(HistoricalNegativePairSamplerHook):
         seed: int | None = None,
     ) -> None:
         super().__init__(id, seed=seed)
-        self.new_since = new_since
+        self._new_since = new_since
 
     def _observed_edges(self, view: DGraph) -> int:
-        if self.new_since is None:
+        if self._new_since is None:
             return through(view).num_edge_events - view.num_edge_events
-        return whole(view).slice_time(None, self.new_since).num_edge_events
+        return whole(view).slice_time(None, self._new_since).num_edge_events

@@ -75,7 +75,7 @@ class NegativeEdgeSamplerHook(StatelessHook):
         self._pool: ViewCache[Pool] = ViewCache()
         self._pools_by_type: ViewCache[dict[int, Pool]] = ViewCache()
 
-    def prepare(self, view: DGraph) -> None:
+    def _prepare(self, view: DGraph) -> None:
         """Build what the draws need now, so that workers inherit it."""
         if not self.same_type:
             self._pool.get(view, self._make_pool)

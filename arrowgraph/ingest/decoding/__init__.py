@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 __all__ = ["decode_records", "graph_records", "is_graph_records"]
 
 # A worker process imports this package, and should not load the readers.
-__getattr__ = lazy_exports(
+__getattr__, __dir__ = lazy_exports(
     __name__,
     {
         f"{__name__}.driver": ("decode_records",),
