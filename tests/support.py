@@ -1,4 +1,7 @@
-"""Real data and optional peers: a test skips without them, except in CI, where it fails."""
+"""Real data, optional peers and the length of fuzzing.
+
+A test skips without the data or a peer, except in CI, where it fails.
+"""
 
 import importlib
 import importlib.util
@@ -35,3 +38,8 @@ def peer(module):
     """Import an optional peer."""
     need(module.partition(".")[0])
     return importlib.import_module(module)
+
+
+def fuzz_seeds(count):
+    """`count` seeds, times ARROWGRAPH_FUZZ_FACTOR. A test that uses them has "fuzz" in its name."""
+    return range(count * int(os.environ.get("ARROWGRAPH_FUZZ_FACTOR", "1")))

@@ -1,7 +1,6 @@
-"""Damaged files end in our own errors. ARROWGRAPH_FUZZ_ROUNDS lengthens the fuzzing."""
+"""Damaged files end in our own errors."""
 
 import json
-import os
 import shutil
 from contextlib import suppress
 from functools import partial
@@ -15,8 +14,8 @@ from arrowgraph.exceptions import ArrowGraphError, DatasetError, NotFoundError
 from arrowgraph.ingest.deepgnn_folder import read_deepgnn
 from tests.binary import plain
 from tests.binary.model import Model
+from tests.support import fuzz_seeds
 
-ROUNDS = int(os.environ.get("ARROWGRAPH_FUZZ_ROUNDS", "150"))
 RECORDS = plain.random_graph(4, nodes=8, partitions=2, temporal=True)
 NODES = Model(RECORDS).ids
 EDGES = np.array([each[:3] for records in RECORDS for each in records if each[1] != -1]).T
@@ -161,7 +160,7 @@ def mutated(content, rng):
 def test_fuzzed_files_end_in_an_answer_or_an_error_of_ours(folder):
     files = {path: path.read_bytes() for path in sorted(folder.iterdir()) if path.stat().st_size}
     answered = refused = 0
-    for seed in range(ROUNDS):
+    for seed in fuzz_seeds(150):
         rng = np.random.default_rng(seed)
         path = list(files)[rng.integers(len(files))]
         replace(path, mutated(files[path], rng))

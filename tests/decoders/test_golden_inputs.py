@@ -1,6 +1,5 @@
 """Each golden case's text inputs give DeepGNN's bytes and answers, and damaged ones our errors."""
 
-import os
 import random
 
 import numpy as np
@@ -14,8 +13,7 @@ from arrowgraph.ingest.readers.base import ReadOptions
 from tests.binary import golden
 from tests.binary.answers import assert_same, sorted_rows
 from tests.binary.test_golden_answers import as_arrays
-
-ROUNDS = int(os.environ.get("ARROWGRAPH_FUZZ_ROUNDS", "1"))
+from tests.support import fuzz_seeds
 
 
 def text_inputs(case):
@@ -94,8 +92,8 @@ PIECES = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(2 * ROUNDS))
-def test_damaged_lines_end_in_records_or_in_our_own_errors(seed):
+@pytest.mark.parametrize("seed", fuzz_seeds(2))
+def test_fuzzed_lines_end_in_records_or_in_our_own_errors(seed):
     rng = random.Random(seed)
 
     def damaged(line):

@@ -4,23 +4,20 @@ Run as a program, so that forking never touches the test runner: `interrupt.py F
 A step is a change to the file system. Prints what each interruption left behind.
 """
 
-import errno
 import itertools
 import json
 import os
 import resource
 import shutil
-import signal
 import sys
-import traceback
 from pathlib import Path
 
 import arrowgraph as ag
 from arrowgraph.storage.snapshot import Snapshot
 from tests.datasets import convert, random_edges, rows
+from tests.faults import interrupted, strike
 
 CHANGES = {"os.rename", "os.mkdir", "os.remove", "os.rmdir", "open"}
-FINISHED, REFUSED = 0, 7
 QUERY = "FROM edges ORDER BY eid"
 
 root, kind, fault = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
@@ -66,25 +63,9 @@ def arm(step):
         staging = not os.path.isabs(path) or "/scratch/" in path or "/files/" in path
         if (staging and next(private) % 12) or next(changes) < step:
             return
-        if fault == "kill":
-            os.kill(os.getpid(), signal.SIGKILL)
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        strike(fault)
 
     sys.addaudithook(on_event)
-
-
-def interrupted(step):
-    if pid := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    try:
-        arm(step)
-        write()
-        os._exit(FINISHED)
-    except ag.WriteError:
-        os._exit(REFUSED)
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
 
 
 if kind != "create":
@@ -97,9 +78,8 @@ new = state()
 outcomes = []
 for step in itertools.count():
     reset()
-    if (status := interrupted(step)) == FINISHED:
+    if not interrupted(write, fault, arm, step):
         break
-    assert status == (-signal.SIGKILL if fault == "kill" else REFUSED), (step, status)
     found = state()
     assert found in (old, new), step
     outcomes.append("old" if found == old else "new")

@@ -4,19 +4,15 @@ Run as a program, so that forking never touches the test runner: `FOLDER WORK FA
 number of interruptions.
 """
 
-import errno
 import itertools
 import os
 import shutil
-import signal
 import sys
-import traceback
 from pathlib import Path
 
 import arrowgraph as ag
 from tests.core import plain
-
-FINISHED, REFUSED = 0, 7
+from tests.faults import interrupted, strike
 
 root, work, fault = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
 folder, index, start = root / "graph", root / "graph" / ".index", root / "start"
@@ -53,9 +49,7 @@ def arm(step):
                 return function(*arguments, **options)
             if half_done:
                 half_done(function, *arguments)
-            if fault == "kill":
-                os.kill(os.getpid(), signal.SIGKILL)
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            strike(fault)
 
         return call
 
@@ -64,20 +58,6 @@ def arm(step):
     os.replace = failing(os.replace)
     if fault == "kill":
         shutil.rmtree = failing(shutil.rmtree)
-
-
-def interrupted(step):
-    if pid := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    try:
-        arm(step)
-        answer()
-        os._exit(FINISHED)
-    except ag.WriteError:
-        os._exit(REFUSED)
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
 
 
 plain.write(folder, plain.random_edges(0, 60))
@@ -90,9 +70,8 @@ reset()
 expected, files = answer(), listing()
 for step in itertools.count():
     reset()
-    if (status := interrupted(step)) == FINISHED:
+    if not interrupted(answer, fault, arm, step):
         break
-    assert status == (-signal.SIGKILL if fault == "kill" else REFUSED), (step, status)
     assert answer() == expected, step
     assert listing() == files, (step, listing(), files)
 print(step)

@@ -1,7 +1,6 @@
 import bz2
 import json
 import lzma
-import os
 import random
 import zlib
 
@@ -23,8 +22,8 @@ from tests.ingest.readers.avro.files import (
     write,
 )
 from tests.ingest.readers.avro.random_schemas import random_record
+from tests.support import fuzz_seeds
 
-ROUNDS = int(os.environ.get("ARROWGRAPH_FUZZ_ROUNDS", "1"))
 LINKED = record("Link", next=["null", "Link"])
 
 
@@ -189,8 +188,8 @@ def mutated_json(rng, value):
     return [mutated_json(rng, item) for item in value] if isinstance(value, list) else value
 
 
-@pytest.mark.parametrize("seed", range(6 * ROUNDS))
-def test_damaged_files_end_in_our_error_or_in_valid_columns(seed, tmp_path):
+@pytest.mark.parametrize("seed", fuzz_seeds(6))
+def test_fuzzed_files_end_in_our_error_or_in_valid_columns(seed, tmp_path):
     rng, path, refused = random.Random(seed), tmp_path / "a.avro", 0
     for _ in range(10):
         schema, make = random_record(rng)
