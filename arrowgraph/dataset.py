@@ -219,7 +219,8 @@ class Dataset:
         Columns and `fill_null` are as in `Batch.from_arrow`, and `params` as in `sql`. `shuffle`
         draws rows from a pool of `shuffle_buffer`, by `seed` and the epoch. With `rank` and
         `world_size`, or `distributed=True`, the ranks divide each `batch_size` rows among them.
-        `prefetch` batches are made ahead on a thread.
+        `prefetch` batches are made ahead on a thread. A bad query raises DuckDB's own error when a
+        pass begins.
         """
         from arrowgraph.batching.stream import stream_batches
 

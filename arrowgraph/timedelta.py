@@ -87,7 +87,10 @@ def to_ticks(moment: Any, unit: TimeDeltaDG) -> int:
     """An integer as it is; a datetime, date or ISO string as the first tick at or after it.
 
     Rounding up keeps `start <= t < end` exact. A moment without an offset is in UTC.
+    NumPy's and pandas' datetimes count too.
     """
+    if type(moment).__name__ == "datetime64":  # by name, so that NumPy need not be imported
+        moment = str(moment if str(moment.dtype).endswith("s]") else moment.astype("M8[s]"))
     if not isinstance(moment, str | date):
         try:
             return operator.index(moment)
@@ -109,6 +112,8 @@ def to_datetime(ticks: int, unit: TimeDeltaDG) -> datetime | None:
 
 
 def _nanoseconds_since_epoch(moment: str | date) -> int:
+    if moment != moment or moment == "NaT":
+        raise ArgumentError("A time is missing (NaT).")
     nanoseconds = getattr(moment, "nanosecond", 0)  # pandas
     if isinstance(moment, str):
         if beyond_microseconds := re.search(r"[.,]\d{6}(\d{1,3})", moment):

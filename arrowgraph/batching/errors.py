@@ -1,4 +1,7 @@
-"""Our errors, joined with the built-in ones that torch and Terrace raise for the same faults."""
+"""Our errors, joined with the built-in ones that torch and Terrace raise for the same faults.
+
+Their names are not public: callers catch one of the bases.
+"""
 
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 

@@ -16,13 +16,11 @@ from arrowgraph.batching.fixed_order import in_fixed_order
 from arrowgraph.batching.from_arrow import column_tensor
 from arrowgraph.core import DGraph
 from arrowgraph.core.lookups import cursor, id_dtype, is_temporal
+from arrowgraph.core.moments import as_ticks
 from arrowgraph.core.static_nodes import as_int64
 from arrowgraph.core.store import query_errors
 from arrowgraph.exceptions import ArgumentError, InvalidNodeIDError
 from arrowgraph.storage.views import OWN_COLUMNS
-from arrowgraph.timedelta import to_ticks
-
-_NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 @dataclass(frozen=True)
@@ -82,11 +80,10 @@ def _from_table(table: pa.Table, times: Any, labels: Any, temporal: bool) -> tup
         ticks, kind = column_tensor(times, column(times)), column(times).type
         is_moment = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
         times = column(times).to_numpy() if is_moment else ticks
+    is_whole_view = set(OWN_COLUMNS["nodes"]) <= set(names)  # as from `SELECT * FROM nodes`
     if labels is None and "label" in names:
         labels = "label"
-    elif labels is None and not set(OWN_COLUMNS["nodes"]) <= set(
-        names
-    ):  # not `SELECT * FROM nodes`
+    elif labels is None and not is_whole_view:
         labels = [name for name in names if name not in used] or None
     if chosen := _names(labels):
         parts = [_widened(column_tensor(name, column(name))) for name in chosen]
@@ -128,22 +125,7 @@ def _checked_ids(dg: DGraph, nodes: Any) -> np.ndarray:
 
 
 def _ticks(dg: DGraph, times: Any, count: int) -> np.ndarray:
-    array = times.numpy(force=True) if torch.is_tensor(times) else np.asarray(times)
-    if array.shape not in ((), (count,)):
-        raise ArgumentError(f"There are {count} nodes, but times has shape {list(array.shape)}.")
-    if array.dtype.kind == "M":
-        array = _moment_ticks(array, dg.time_delta.nanoseconds)
-    elif array.dtype.kind in "OU":
-        array = np.array([to_ticks(each, dg.time_delta) for each in array.ravel().tolist()])
-    return np.broadcast_to(as_int64(array, "times"), count).copy()
-
-
-def _moment_ticks(moments: np.ndarray, tick_nanoseconds: int) -> np.ndarray:
-    """The first tick at or after each moment, as `to_ticks` gives for one."""
-    if np.isnat(moments).any():
-        raise ArgumentError("times has a missing value (NaT).")
-    unit = np.datetime_data(moments.dtype)[0]
-    unit = unit if unit in _NANOSECONDS else "s"
-    shared = np.gcd(_NANOSECONDS[unit], tick_nanoseconds)
-    scaled = moments.astype(f"M8[{unit}]").astype(np.int64) * (_NANOSECONDS[unit] // shared)
-    return -(-scaled // (tick_nanoseconds // shared))
+    ticks = as_ticks(times, dg.time_delta)
+    if ticks.shape not in ((), (count,)):
+        raise ArgumentError(f"There are {count} nodes, but times has shape {list(ticks.shape)}.")
+    return np.broadcast_to(ticks, count).copy()

@@ -117,7 +117,7 @@ class HookManager:
         return new_state("HookManager", self._settings(), hooks=hooks)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Other hooks, or built-in ones with other arguments, are refused before any change."""
+        """Go on from a `state_dict()`. One of other hooks or arguments raises before any change."""
         check_state(state, "HookManager", self._settings())
         for apply in (check_hook, load_hook):
             for place, hook in self._by_place().items():
