@@ -7,19 +7,15 @@ from typing import Any
 
 import click
 
+from arrowgraph.cli.options import comma_list
+
 _OPTIONAL_ROLES = ("time", "type", "weight", "removed_at")
-
-
-def _list(
-    context: click.Context, option: click.Parameter, given: tuple[str, ...]
-) -> list[str] | None:
-    return [name.strip() for value in given for name in value.split(",")] or None
 
 
 def _pairs(
     context: click.Context, option: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, str] | None:
-    pairs = [pair.partition("=") for pair in _list(context, option, given) or ()]
+    pairs = [pair.partition("=") for pair in comma_list(context, option, given) or ()]
     if not all(slot and dtype for slot, _, dtype in pairs):
         raise click.BadParameter("write each as SLOT=DTYPE, like node.0=float32")
     return {slot: dtype for slot, _, dtype in pairs} or None
@@ -42,12 +38,8 @@ def _decoder(context: click.Context, option: click.Parameter, name: str | None) 
         ) from error
 
 
-def _delimiter(context: click.Context, option: click.Parameter, given: str | None) -> str | None:
-    return "\t" if given in ("\\t", "tab") else given
-
-
 @click.command("convert", short_help="Make a dataset folder from files.")
-@click.argument("source", nargs=-1, required=True)
+@click.argument("source", nargs=-1, metavar="SOURCE...")
 @click.argument("dest")
 @click.option("--src", metavar="COLUMN", help="The edge's source node.")
 @click.option("--dst", metavar="COLUMN", help="The edge's destination node.")
@@ -59,13 +51,19 @@ def _delimiter(context: click.Context, option: click.Parameter, given: str | Non
 @click.option("--no-type", is_flag=True, help="Do not look for a type column.")
 @click.option("--no-weight", is_flag=True, help="Do not look for a weight column.")
 @click.option("--no-removed-at", is_flag=True, help="Do not look for a removed_at column.")
-@click.option("--features", metavar="A,B", multiple=True, callback=_list, help="Columns of edge_x.")
 @click.option(
-    "--categorical", metavar="A,B", multiple=True, callback=_list, help="Columns to give codes."
+    "--features", metavar="A,B", multiple=True, callback=comma_list, help="Columns of edge_x."
+)
+@click.option(
+    "--categorical",
+    metavar="A,B",
+    multiple=True,
+    callback=comma_list,
+    help="Columns to give codes.",
 )
 @click.option("--time-unit", metavar="UNIT", help="Of numeric times: D, h, m, s, ms, us or ns.")
 @click.option("--time-format", metavar="FORMAT", help="Of text times, like %d/%m/%Y.")
-@click.option("--time-zone", metavar="ZONE", help="Of times without an offset. Default: UTC.")
+@click.option("--time-zone", metavar="ZONE", help="Of times without an offset.  [default: UTC]")
 @click.option("--src-type", metavar="NAME", help="The sources' node type, with its own keys.")
 @click.option("--dst-type", metavar="NAME", help="The destinations' node type.")
 @click.option("--edge-type", metavar="NAME", help="One type for all edges.")
@@ -73,10 +71,10 @@ def _delimiter(context: click.Context, option: click.Parameter, given: str | Non
     "--ids", type=click.Choice(["keep", "dense"]), help="Keep keys as ids, or number them."
 )
 @click.option(
-    "--names", metavar="A,B", multiple=True, callback=_list, help="For a file with no header."
+    "--names", metavar="A,B", multiple=True, callback=comma_list, help="For a file with no header."
 )
 @click.option("--header/--no-header", default=None, help="Whether the first row has names.")
-@click.option("--delimiter", metavar="CHAR", callback=_delimiter, help="Between cells.")
+@click.option("--delimiter", metavar="CHAR", help="Between cells; or tab, or whitespace.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
 @click.option("--encoding", metavar="NAME", help="Of a text file.")
 @click.option("--skip-rows", type=int, metavar="N", help="Lines to skip at the top of each file.")
@@ -86,14 +84,18 @@ def _delimiter(context: click.Context, option: click.Parameter, given: str | Non
 @click.option(
     "--dtypes", metavar="SLOT=DTYPE", multiple=True, callback=_pairs, help="Of a DeepGNN folder."
 )
-@click.option("--partitions", type=int, metavar="N", help="Binary partitions. Default: 1.")
+@click.option("--partitions", type=int, metavar="N", help="Binary partitions.  [default: 1]")
 @click.option("--binary/--no-binary", default=True, help="Whether to write DeepGNN binaries.")
 @click.option("--append", is_flag=True, help="Add to DEST, with the options that it was made with.")
 @click.option("--overwrite", is_flag=True, help="Replace the dataset in DEST.")
 @click.option(
-    "--on-error", type=click.Choice(["raise", "skip"]), default="raise", help="For bad rows."
+    "--on-error",
+    type=click.Choice(["raise", "skip"]),
+    default="raise",
+    show_default=True,
+    help="Stop at a bad row, or set it aside.",
 )
-@click.option("--memory-limit", metavar="SIZE", help="For the whole conversion. Default: 4GB.")
+@click.option("--memory-limit", metavar="SIZE", help="For the whole conversion.  [default: 4GB]")
 @click.option("--workers", type=int, metavar="N", help="Threads, or decoder processes.")
 @click.option("--scheduler", "executor", metavar="ADDRESS", help="Run on this Dask cluster.")
 @click.option("--quiet", "-q", is_flag=True, help="Show no progress and no summary.")
@@ -103,10 +105,19 @@ def command(
     """Convert SOURCE files, globs or folders, or a TOML file of tables, into the dataset DEST.
 
     A COLUMN is a name, a dotted path or a 0-based position. What is left out is detected, and
-    the summary shows the choice.
+    the summary shows the choice. Nodes, and several tables, need a TOML file as SOURCE:
+
+    \b
+      [[nodes]]
+      source = "people.csv"
+      key = "id"
+      [[edges]]
+      source = "calls/*.csv"
     """
     from arrowgraph.dataset import convert
 
+    if not source:  # click would say that SOURCE is missing
+        raise click.UsageError(f"Name the folder to write too: arrowgraph convert {dest} DEST")
     if append and overwrite:
         raise click.UsageError("Give --append or --overwrite, not both.")
     for role in _OPTIONAL_ROLES:

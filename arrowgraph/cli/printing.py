@@ -11,13 +11,12 @@ from pathlib import Path
 
 import duckdb
 
-from arrowgraph.inspection.results import write_rows
+from arrowgraph.inspection.results import is_numeric, write_rows
 from arrowgraph.inspection.wording import printable
 
 _TERMINAL_ROWS = 40
 _ROWS_AT_ONCE = 10_000  # also the most that DuckDB's own table can hold
 _WIDEST_PADDING = 80
-_NUMBERS = ("int", "float", "double", "decimal")
 
 
 def print_rows(rows: duckdb.DuckDBPyRelation, format: str, max_rows: int | None) -> None:
@@ -37,7 +36,7 @@ def print_rows(rows: duckdb.DuckDBPyRelation, format: str, max_rows: int | None)
 def _print_columns(rows: duckdb.DuckDBPyRelation) -> None:
     """One line a row, in columns that are as wide as the first rows need."""
     header = list(map(printable, rows.columns))
-    to_right = [any(word in kind.id for word in _NUMBERS) for kind in rows.types]
+    to_right = list(map(is_numeric, rows.types))
     as_text = rows.project("coalesce(COLUMNS(*)::VARCHAR, 'NULL')")
     template = None
     for batch in as_text.to_arrow_reader(_ROWS_AT_ONCE):

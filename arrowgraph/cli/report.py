@@ -41,6 +41,8 @@ def command(
     from arrowgraph.inspection.wording import printable
     from arrowgraph.storage.snapshot import Snapshot
 
+    if node_type is not None and node is None:
+        raise click.UsageError("--node-type needs --node.")
     with Console(stderr=True).status("Opening") as status:
         warnings = write_report(
             Snapshot.open(dataset),

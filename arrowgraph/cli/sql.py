@@ -33,6 +33,7 @@ _FILE_FORMATS = ("csv", "json", "jsonl", "parquet")
 @click.option(
     "--max-rows",
     type=click.IntRange(0, 10_000),
+    metavar="N",
     help="Rows of a table; 0 for all.  [default: 40 in a terminal, all in a pipe]",
 )
 @click.option("--memory-limit", metavar="SIZE", help="Such as 2GB; larger work spills to disk.")

@@ -136,6 +136,7 @@ def _convert(
             raise
         if reading.intake.rows:
             meta = write_version(job, reading.intake, base)
+            reading.check_units(meta)
             job.reporter.stage("Committing")
             return job.work.commit(meta)
         if reading.intake.rejects:

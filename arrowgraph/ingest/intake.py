@@ -1,10 +1,10 @@
 """Reading a conversion's sources into staged rows."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -34,12 +34,14 @@ from arrowgraph.ingest.rows.unions import union_as_text
 from arrowgraph.ingest.specs import Edges, Nodes
 from arrowgraph.ingest.stored_specs import identity, to_stored, use_of, with_stored
 from arrowgraph.ingest.type_names import TypeNames
+from arrowgraph.ingest.unit_hints import doubt_about
 from arrowgraph.ingest.writing.staging import StagedChunk, stage_chunk
 from arrowgraph.ingest.writing.tasks import Job
 from arrowgraph.ingest.writing.version import Intake
 from arrowgraph.storage.feature_types import is_text
-from arrowgraph.storage.meta import Meta
-from arrowgraph.timedelta import as_time_delta
+from arrowgraph.storage.meta import Meta, span_of
+from arrowgraph.storage.meta_file import is_dataset
+from arrowgraph.timedelta import TimeDeltaDG, as_time_delta
 
 _RECORDS = ["records"]  # the ledger's word for files that are read as graph records
 _SPELLED_INTEGER = re.compile(r"-?\d+[.,]0+|-?\d{1,3}([,.]\d{3})+")
@@ -66,6 +68,7 @@ class Reading:
             split=base.split if base else None,
         )
         self._rows_read = 0
+        self._number_units: set[TimeDeltaDG] = set()
 
     def read_tables(self, specs: Sequence[Edges | Nodes], *, plain: bool) -> None:
         """`plain` says that the user gave one source, and not `Edges` and `Nodes`."""
@@ -106,9 +109,14 @@ class Reading:
         )
         self._read_records(spec, feed)
 
-    def read_binaries(self, spec: Edges, folder: os.PathLike[str]) -> None:
+    def read_binaries(self, spec: Edges, folder: Path) -> None:
         from arrowgraph.ingest.deepgnn_folder import read_deepgnn
 
+        if is_dataset(folder):
+            self._notify(
+                f"{folder} is a dataset, and only its binaries are read: they have no keys, no "
+                "names and no columns but the features. `arrowgraph export` copies everything."
+            )
         settings = self._job.settings
         chunks = read_deepgnn(folder, settings.dtypes, settings.chunk_bytes)
         self._read_records(spec, Feed(lambda notify: chunks))
@@ -137,6 +145,14 @@ class Reading:
         intake.options.update(
             from_records=intake.from_records, declared_spaces=sorted(intake.declared_spaces)
         )
+
+    def check_units(self, written: Meta) -> None:
+        """Give a notice if the numeric times that went into `written` cannot be in their unit."""
+        span = span_of([file for file in written.files if file.version == written.version])
+        if span is not None and len(self._number_units) == 1:
+            (unit,) = self._number_units
+            if doubt := doubt_about(unit, span, written.time_unit):
+                self._notify(doubt)
 
     def _staged(self, rules: Callable[[Any], CheckedChunk], feed: Feed) -> Iterator[StagedChunk]:
         job = self._job
@@ -192,6 +208,7 @@ class Reading:
                 "whose ids share one. Append Edges and Nodes, or convert to another folder."
             )
         unit = spec.time_unit or (self._base.time_unit if self._base else ORDER_ONLY)
+        self._number_units.add(as_time_delta(unit))
         self.stage(RecordRules(as_time_delta(unit)), feed)
 
     def _read_table(self, spec: Edges | Nodes, source: Source) -> None:
@@ -208,6 +225,8 @@ class Reading:
             for role in ("time", "removed_at")
             if (name := getattr(spec, role, ""))
         }
+        if times and (unit := times["time"].number_unit):
+            self._number_units.add(unit)
         rules = TableRules(spec, spaces, self._type_label(spec), times)
         self.stage(rules, table_feed(source, self._wanted(spec, source)))
         stored = to_stored(replace(spec, time_format=times["time"].format) if times else spec)

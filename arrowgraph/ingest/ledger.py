@@ -29,7 +29,7 @@ class Ledger:
         partitions = defaultdict(list)
         for entry in same_use:
             partitions[entry["checksum"]].append(_partition(entry))
-        repeats = []
+        repeats, changed = [], []
         for file in filter(Path.is_file, files):
             try:
                 path = self._mirror.reword(os.path.abspath(file))
@@ -40,10 +40,19 @@ class Ledger:
                 repeats.append(file)
             else:
                 self.entries.append({**entry, "use": list(use)})
+                changed += [file] if path in by_path else []
+        if changed:
+            self._notify(
+                f"{_subject(changed)} in the dataset with other content. The new rows are added "
+                "and the old ones stay, so for a correction, convert again with --overwrite."
+            )
         if repeats:
-            others = f" and {len(repeats) - 1:,} more files are" if repeats[1:] else " is"
-            self._notify(f"{repeats[0]}{others} already in the dataset, and skipped.")
+            self._notify(f"{_subject(repeats)} already in the dataset, and skipped.")
         return repeats
+
+
+def _subject(files: Sequence[Path]) -> str:
+    return f"{files[0]} and {len(files) - 1:,} more files are" if files[1:] else f"{files[0]} is"
 
 
 def _partition(entry: Entry) -> set[str]:

@@ -1,5 +1,6 @@
 """A query's rows as a CSV, JSON or Parquet file, through DuckDB's own writers."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,8 @@ def write_rows(
     """Stream `rows` to `path` and count them. JSON has no NaN or infinity, so they become null."""
     if format in ("json", "jsonl"):
         rows = _converted(rows, _for_json)
+    elif format == "csv":
+        rows = _converted(rows, _for_csv) if any(map(_is_nested, rows.types)) else rows
     elif format == "parquet":
         rows, compression = _converted(rows, _for_parquet), "zstd"
     options = f"{_COPY_OPTIONS[format]}, COMPRESSION {compression or 'uncompressed'}"
@@ -80,6 +83,23 @@ def _for_json(value: str, kind: Any) -> str:
             updated = f"struct_update({value}, {', '.join(changes)})"
             return f"CASE WHEN {value} IS NOT NULL THEN {updated} END"
     return value
+
+
+def _for_csv(value: str, kind: Any) -> str:
+    """As JSON, since only DuckDB reads its own spelling of a nested value."""
+    return f"to_json({_for_json(value, kind)})" if _is_nested(kind) else value
+
+
+def _is_nested(kind: Any) -> bool:
+    """Not so a list of numbers, which is JSON already but keeps its NaN."""
+    if kind.id in ("list", "array"):
+        return not is_numeric(kind.children[0][1])
+    return kind.id in ("struct", "map")
+
+
+def is_numeric(kind: Any) -> bool:
+    """Whether a DuckDB type is one of numbers."""
+    return bool(re.fullmatch(r".*int|u?integer|float|double|decimal", kind.id))
 
 
 def _for_parquet(value: str, kind: Any) -> str:

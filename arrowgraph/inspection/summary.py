@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
 
+from arrowgraph.ingest.unit_hints import unix_unit
 from arrowgraph.inspection.wording import (
     counted,
     is_untyped,
@@ -172,6 +173,8 @@ def _time_text(time: Mapping[str, Any] | None) -> str:
     unit = unit_text(time["unit"], time["tick"])
     if time["first"] is None:
         return f"no events ({unit})"
+    if time["unit"] == "r" and (likely := unix_unit(time["first"], time["last"])):
+        unit += f"; for Unix times, convert with --time-unit {likely}"
     if time["first_utc"] and time["last_utc"]:
         return f"{time['first_utc']} to {time['last_utc']} UTC ({unit})"
     return f"{time['first']} to {time['last']} ({unit})"

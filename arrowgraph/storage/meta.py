@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
 
@@ -134,9 +134,7 @@ class Meta:
     @property
     def time_span(self) -> tuple[int, int] | None:
         """The first and last time of any event, both inclusive."""
-        firsts = [file.min_time for file in self.files if file.min_time is not None]
-        lasts = [file.max_time for file in self.files if file.max_time is not None]
-        return (min(firsts), max(lasts)) if firsts else None
+        return span_of(self.files)
 
     def without_binaries(self) -> Meta:
         return replace(self, binary_files=(), deepgnn=None)
@@ -164,6 +162,12 @@ class Meta:
             binary_files=tuple(DataFile(**file) for file in ours["binary_files"]),
         )
         return cls(**ours, deepgnn=deepgnn or None)
+
+
+def span_of(files: Sequence[DataFile]) -> tuple[int, int] | None:
+    """The first and last time in `files`, if they have any."""
+    times = [time for file in files for time in (file.min_time, file.max_time) if time is not None]
+    return (min(times), max(times)) if times else None
 
 
 def _feature(stored: Mapping[str, Any]) -> Feature:

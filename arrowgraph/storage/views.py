@@ -58,13 +58,20 @@ def timestamp_sql(ticks: str, unit: TimeDeltaDG, span: tuple[int, int] | None = 
     Give the `span` of the ticks if it is known: only then can a filter on the moment skip row
     groups, because DuckDB does not look through the `try` that far-off times need.
     """
-    if unit.nanoseconds % 1000:
-        function, factor = "make_timestamp_ns", unit.nanoseconds
-    else:
-        function, factor = "make_timestamp", unit.nanoseconds // 1000
+    function, factor = _maker(unit)
     moment = f"{function}({ticks} * {factor})"
-    fits = span is not None and max(map(abs, span)) * factor < _FARTHEST_TIMESTAMP
-    return moment if fits else f"try({moment})"
+    return moment if span is not None and fits_timestamps(span, unit) else f"try({moment})"
+
+
+def fits_timestamps(span: tuple[int, int], unit: TimeDeltaDG) -> bool:
+    return max(map(abs, span)) * _maker(unit)[1] < _FARTHEST_TIMESTAMP
+
+
+def _maker(unit: TimeDeltaDG) -> tuple[str, int]:
+    """The function that makes a timestamp, and how many of its own units one tick is."""
+    if unit.nanoseconds % 1000:
+        return "make_timestamp_ns", unit.nanoseconds
+    return "make_timestamp", unit.nanoseconds // 1000
 
 
 def _own_columns(meta: Meta, table: str) -> Iterator[str]:

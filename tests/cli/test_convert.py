@@ -46,6 +46,7 @@ def test_convert_append_compact_and_verify():
         assert part in done.stdout
     assert run("convert", "late.csv", "d", "--append", "--quiet").output == ""
     assert "version 3" in run("compact", "d").stdout
+    assert run("compact", "d", "--quiet").stdout == ""
     assert run("verify", "d").stdout.startswith("OK")
     assert rows(ag.open("d"), "SELECT eid, time FROM edges") == [(2, 5), (1, 10), (0, 20)]
     assert json.loads(run("info", "d", "--json").stdout)["num_edges"] == 3
@@ -64,6 +65,7 @@ def test_convert_append_compact_and_verify():
         (["m.avro", "e.csv/d"], ["e.csv/d", "Not a directory"]),
         (["m.avro", "d", "--decoder", "absent:Decoder"], ["absent:Decoder", "No module"]),
         (["m.avro", "d", "--append", "--overwrite"], ["not both"]),
+        (["m.avro"], ["arrowgraph convert m.avro DEST"]),
     ],
 )
 def test_bad_input_gets_one_message_and_changes_nothing(tmp_path, arguments, parts):
@@ -97,3 +99,23 @@ def test_a_terminal_shows_progress_and_convert_never_imports_torch():
     for part in (b"Reading", b"9,000 rows", b"100%", b"src=sender"):
         assert part in shown
     assert b" pyarrow" in shown and b" torch" not in shown
+
+
+@pytest.mark.parametrize(
+    ("query", "hint"),
+    [
+        ("FROM transfers", "The views are: edges, nodes, degrees."),
+        ("SELECT A FROM edges", "'a' is called src_key here"),
+        ("FROM edges WHERE time > '2024-01-15'", "Compare dates with timestamp"),
+    ],
+)
+def test_a_query_in_the_source_s_words_gets_a_hint(query, hint):
+    roles = ["--src", "a", "--dst", "b", "--time", "at", "--time-unit", "s", "--no-binary"]
+    run("convert", "e.csv", "d", *roles)
+    assert hint in run("sql", "d", query).stderr
+
+
+def test_lists_of_columns_are_written_alike_everywhere(tmp_path):
+    run("convert", "e.csv", "d", "--src", "a", "--dst", "b", "--no-binary")
+    run("export", "d", "out.csv", "--columns", "y, x", "--columns", "at")
+    assert (tmp_path / "out.csv").read_text().startswith("src,dst,y,x,at\n")

@@ -64,6 +64,7 @@ def test_report(ds):
     assert "warning: Missing values in 1 feature: edges.amount" in shown
     assert "Neighbourhood of n3" in (ds.path.parent / "report.html").read_text()
     assert "three numbers" in run("report", "graph", "--split", "half", status=2)
+    assert "needs --node" in run("report", "graph", "--node-type", "user", status=2)
 
 
 def test_looking_imports_neither_torch_nor_numba(ds):

@@ -1,3 +1,4 @@
+import json
 import os
 
 import fastavro
@@ -210,3 +211,18 @@ def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
         new_file(tmp_path / "out" / "below", overwrite=False),
     ):
         pass
+
+
+def test_nested_values_are_json_in_a_csv_file(tmp_path):
+    own = {"client": {"ip": "a, 'b'", "load": 0.5}, "tags": ["x y", "NULL"], "vector": [1.5, 2.0]}
+    table = {"src": [0, 1], "dst": [1, 0], **{name: [own[name], None] for name in own}}
+    convert(table, tmp_path / "d").export(tmp_path / "out.csv")
+    full, empty = read(tmp_path / "out.csv")
+    assert {name: json.loads(full[name]) for name in own} == own
+    assert [empty[name] for name in own] == [""] * 3
+
+
+def test_times_that_no_timestamp_holds_are_left_out_aloud(tmp_path):
+    ds = convert({"src": [0], "dst": [1], "time": [10**18]}, tmp_path / "d", time_unit="s")
+    with pytest.warns(UserWarning, match="too far off for a timestamp"):
+        ds.export(tmp_path / "out.csv", timestamps=True)

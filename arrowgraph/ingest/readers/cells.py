@@ -80,6 +80,7 @@ class ColumnType:
         self._has_values, self._values = False, 0
         self._is_plain = True  # Arrow's cast reads every cell as it stands
         self._has_integers = False
+        self.has_numbers = False
         self._example = ""
 
     @property
@@ -102,6 +103,7 @@ class ColumnType:
             self._is_plain &= shape.isascii() and not shape.startswith("+")
             fitting = _readings_of(shape, self._numeric)
             self._has_integers |= INT in fitting
+            self.has_numbers |= bool(fitting)
             if self._numeric:
                 for reading in self._misses.keys() - fitting:
                     self._misses[reading] += count

@@ -32,7 +32,11 @@ else:
     from backports import zstd
 
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, zstd.ZstdError)
-_NOTES = re.compile(r"(readme|licen[cs]e|citation)(\.\w+)?|.*\.(crc|md|md5|sha\d*)", re.IGNORECASE)
+_TABLE_SUFFIXES = "csv|tsv|jsonl?|ndjson|parquet|pq|avro|arrow|feather"  # citation.csv is data
+_NOTES = re.compile(
+    rf"(readme|licen[cs]e|citation)(\.(?!({_TABLE_SUFFIXES})$)\w+)?|.*\.(crc|md|md5|sha\d*)",
+    re.IGNORECASE,
+)
 
 
 def expand(source: Any) -> list[Path]:

@@ -181,6 +181,8 @@ class TextSource(Generic[Form]):
             ) is None or leaf.cells.type == pa.null():
                 return leaf.cells
             cells, noun = self._cells(leaf), settled.reading.noun
+            if not settled.column.has_numbers:
+                noun += ". No cell there is; a feature of text must be in --categorical too"
             values, bad = settled.column.convert(cells, settled.reading)
             for at, cell in zip(bad.tolist(), cells.take(bad).to_pylist(), strict=True):
                 reason = f"column {leaf.path!r} has {cell[:60]!r}, which is not {noun}"

@@ -2,7 +2,7 @@
 
 import difflib
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
@@ -24,7 +24,9 @@ def find_column(source: Source, wanted: object, role: str) -> str:
         with suppress(ValueError):  # a command line has only text
             wanted = int(wanted)
     if isinstance(wanted, str):
-        close = difflib.get_close_matches(wanted, names, n=1)
+        paths = list(_paths(list(source.schema)))
+        close = [path for path in paths if path.casefold().endswith(f".{wanted.casefold()}")]
+        close = close or difflib.get_close_matches(wanted, paths, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
         if not close and role in ("type", "weight", "removed_at"):  # an append may have assumed it
             hint = f" If there is none, say so with --no-{role.replace('_', '-')} ({role}=False)."
@@ -40,6 +42,11 @@ def find_column(source: Source, wanted: object, role: str) -> str:
 
 def describe_columns(source: Source) -> str:
     names = source.schema.names
+    if len(names) == 1:
+        return (
+            f"It has only one column, {names[0]!r}. If its lines have several, say what is "
+            "between them with --delimiter (delimiter=)."
+        )
     if not source.named:
         return (
             f"It has {len(names)} columns and no header, so give columns by position "
@@ -55,12 +62,21 @@ def read_column(chunk: Chunk, name: str, *, required: bool = True) -> pa.Array:
     if path is None and required and chunk.table.num_rows:
         raise InputError(
             f"{chunk.origin}: there is no column {name!r}, which the source's other files have. "
-            f"Its columns are: {', '.join(map(repr, chunk.table.schema.names[:_COLUMNS_SHOWN]))}."
+            f"Its columns are: {', '.join(map(repr, chunk.table.schema.names[:_COLUMNS_SHOWN]))}. "
+            "Different tables, such as edges and nodes, are listed in a TOML file, or given as "
+            "Edges(...) and Nodes(...)."
         )
     if path is None:
         return pa.nulls(chunk.table.num_rows)
     column = chunk.table[path[0]]
     return plain(pc.struct_field(column, path[1:]) if path[1:] else column)
+
+
+def _paths(fields: Sequence[pa.Field]) -> Iterator[str]:
+    for each in fields:
+        yield each.name
+        if pa.types.is_struct(each.type):
+            yield from (f"{each.name}.{path}" for path in _paths(list(each.type)))
 
 
 def _path(fields: Sequence[pa.Field], wanted: str) -> list[str] | None:

@@ -8,6 +8,7 @@ from arrowgraph.ingest.records import RecordChunk, slot_of
 from arrowgraph.ingest.rows.measures import read_types, read_weights
 from arrowgraph.ingest.rows.model import CheckedChunk, Rows
 from arrowgraph.ingest.rows.rejects import Screen
+from arrowgraph.ingest.rows.ticks import lifetime_notices
 from arrowgraph.ingest.rows.values import plain
 from arrowgraph.timedelta import TimeDeltaDG
 
@@ -27,6 +28,7 @@ class RecordRules:
             screen = Screen(chunk.origin, chunk.unit, records["row"].to_numpy(), unread)
             rows.append(self._rows(table, records, screen, notices).only(screen.good))
             rejects.append(screen.rejects)
+        notices += lifetime_notices(rows[-1])
         return CheckedChunk(
             rows, chunk.origin, chunk.unit, pa.concat_tables(rejects), True, notices, chunk.progress
         )

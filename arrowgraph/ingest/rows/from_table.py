@@ -14,7 +14,13 @@ from arrowgraph.ingest.rows.keys import clean_keys
 from arrowgraph.ingest.rows.measures import read_types, read_weights
 from arrowgraph.ingest.rows.model import CheckedChunk, Rows, TypeLabel
 from arrowgraph.ingest.rows.rejects import Screen, is_null
-from arrowgraph.ingest.rows.ticks import TimeColumn, column_to_unit, finest, never_as_null
+from arrowgraph.ingest.rows.ticks import (
+    TimeColumn,
+    column_to_unit,
+    finest,
+    lifetime_notices,
+    never_as_null,
+)
 from arrowgraph.ingest.rows.unions import union_as_text
 from arrowgraph.ingest.rows.values import check_storable
 from arrowgraph.ingest.specs import Edges, Nodes
@@ -45,6 +51,7 @@ class TableRules:
             )
         if isinstance(self.spec, Edges):
             rows = self._edges(self.spec, chunk, own, screen)
+            notices += lifetime_notices(rows[-1])
         else:
             rows = self._nodes(self.spec, chunk, own, screen)
         from_records = isinstance(self.spec, Edges) and len(rows) > 1

@@ -1,6 +1,7 @@
 """Which column plays which role."""
 
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -26,6 +27,12 @@ _USUAL_NAMES = {
     "weight": "weight edgeweight w",
     "removed_at": "removedat",
 }
+# These only bring a notice.
+_PEOPLE = "user|customer|buyer|reviewer|visitor"
+_THINGS = "item|movie|product|book|song|track|artist|business|video|article|game|recipe"
+_SOUNDS_LIKE_TIME = re.compile(
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:date|time|datetime|timestamp|at$)(?![a-z])"
+)
 
 
 def resolve_roles(spec: Spec, source: Source, notify: Callable[[str], None]) -> Spec:
@@ -104,10 +111,11 @@ def _warn(
     spec: Edges, source: Source, chosen: dict[str, Any], notify: Callable[[str], None]
 ) -> None:
     src, dst = chosen["src"], chosen["dst"]
-    if spec.src_type is None and _word(src).startswith("user") and _word(dst).startswith("item"):
+    person, thing = re.match(_PEOPLE, _word(src)), re.match(_THINGS, _word(dst))
+    if spec.src_type is None and person and thing:
         notify(
-            f"{src!r} and {dst!r} share one key space, so user 1 is item 1. To keep them apart, "
-            "give --src-type user --dst-type item."
+            f"{src!r} and {dst!r} share one key space, so {person[0]} 1 is {thing[0]} 1. To keep "
+            f"them apart, give --src-type {person[0]} --dst-type {thing[0]}."
         )
     if spec.src_type is None and {"srctype", "dsttype"} <= set(map(_word, source.schema.names)):
         notify(
@@ -116,8 +124,9 @@ def _warn(
         )
     if "time" not in chosen:
         dated = [each.name for each in source.schema if pa.types.is_temporal(each.type)]
+        dated += filter(_SOUNDS_LIKE_TIME.search, source.schema.names)
         if dated or (not source.named and len(source.schema) > 2):
-            example = dated[0] if dated else len(source.schema) - 1
+            example = shlex.quote(dated[0]) if dated else len(source.schema) - 1
             notify(
                 f"{source.name} is read without times. If it has them, add e.g. --time {example}."
             )

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from arrowgraph.exceptions import ArrowGraphError, InputError
 from arrowgraph.ingest.readers.cells import MISSING
+from arrowgraph.ingest.rows.model import Rows
 from arrowgraph.ingest.rows.rejects import Screen, is_null
 from arrowgraph.ingest.specs import TableSpec
 from arrowgraph.ingest.times import TimeParser, finest_unit, rescale
@@ -46,6 +47,9 @@ class TimeColumn:
                 lambda: (each.drop_null() for each in columns() if is_text(each.type))
             )
             self.format = self._text_parser.format
+        self.number_unit = None  # the unit that was asked for, if the column has plain numbers
+        if first is not None and not pa.types.is_temporal(first.type):
+            self.number_unit = None if self._text_parser.is_calendar else self._asked
 
     def read(self, column: pa.Array, screen: Screen) -> tuple[pa.Array, TimeDeltaDG | None]:
         """The ticks, null where `column` is, and their unit; no unit if there are none."""
@@ -112,6 +116,19 @@ def never_as_null(column: pa.Array) -> pa.Array:
         return column
     never = pc.match_substring_regex(column.cast(pa.string()), _NEVER)
     return pc.if_else(never, pa.scalar(None, column.type), column)
+
+
+def lifetime_notices(rows: Rows) -> list[str]:
+    own = rows.own
+    if "removed_at" not in own.schema.names:
+        return []
+    if not pc.any(pc.less(own["removed_at"], own["time"])).as_py():
+        return []
+    return [
+        "Some edges are removed before their time, so no neighbour sample or snapshot has them. "
+        '"Never" is an empty removed_at, or -1. To see them: '
+        "SELECT * FROM edges WHERE removed_at < time"
+    ]
 
 
 def finest(units: set[TimeDeltaDG]) -> TimeDeltaDG:

@@ -12,7 +12,7 @@ from arrowgraph.inspection.selection import Selection, type_sql, user_columns
 from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.sql import quote_name
-from arrowgraph.storage.views import timestamp_sql
+from arrowgraph.storage.views import fits_timestamps, timestamp_sql
 
 TABLES = ("edges", "nodes", "node_events", "node_labels")
 _SQL_DIGITS = 38
@@ -29,6 +29,12 @@ def flat_rows(
     meta = snapshot.meta
     if timestamps and not (meta.temporal and meta.time_unit.is_time_ordered):
         raise ArgumentError("This dataset's times have no unit, so they cannot be timestamps.")
+    if timestamps and (span := meta.time_span) and not fits_timestamps(span, meta.time_unit):
+        warnings.warn(
+            f"The times run from {span[0]} to {span[1]}, and those too far off for a timestamp "
+            "are left empty. An export without timestamps keeps them.",
+            stacklevel=2,
+        )
     chosen = user_columns(meta, table, columns)
     for column in map(meta.tables[table].schema.field, chosen):
         if pa.types.is_decimal(column.type) and column.type.precision > _SQL_DIGITS:

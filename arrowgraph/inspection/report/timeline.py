@@ -9,7 +9,7 @@ from itertools import accumulate, count
 
 from arrowgraph.inspection.queries import Connection
 from arrowgraph.inspection.wording import counted
-from arrowgraph.storage.meta import Meta
+from arrowgraph.storage.meta import Meta, span_of
 from arrowgraph.timedelta import UNIT_NANOSECONDS, TimeDeltaDG
 
 _MOST_BUCKETS = 240
@@ -103,11 +103,9 @@ class Timeline:
 
 def measure_timeline(connection: Connection, meta: Meta) -> Timeline | None:
     """None if no edge has a time."""
-    files = meta.tables["edges"].files
-    times = [time for file in files for time in (file.min_time, file.max_time) if time is not None]
-    if not meta.temporal or not times:
+    if not meta.temporal or (span := span_of(meta.tables["edges"].files)) is None:
         return None
-    first, last = min(times), max(times)
+    first, last = span
     buckets = Buckets(first, last, *_round_width(last - first + 1, meta.time_unit))
     number = buckets.number_sql('"time"')
     counts = connection.sql(f"SELECT {number}, count(*) FROM edges GROUP BY 1").fetchall()

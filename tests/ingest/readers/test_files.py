@@ -167,3 +167,10 @@ def test_read_lines(tmp_path, encoding):
     assert len(batches) > 100
     numbered = [pair for first, batch in batches for pair in enumerate(batch, first)]
     assert numbered == list(enumerate(lines, 1))
+
+
+def test_a_table_that_is_named_like_a_note_is_data(tmp_path):
+    for name in ("citation.csv", "license.parquet", "CITATION.cff", "LICENSE", "readme.txt"):
+        (tmp_path / name).write_text("x")
+    expected = [tmp_path / "citation.csv", tmp_path / "license.parquet"]
+    assert expand(tmp_path) == expand(tmp_path / "*") == expected

@@ -101,7 +101,8 @@ def _checked(delimiter: str | None) -> str | None:
     delimiter = _SPELLED.get(delimiter, delimiter)
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
         raise ArgumentError(
-            f"delimiter must be one ASCII character, 'tab' or 'whitespace', not {delimiter!r}."
+            f"delimiter must be one ASCII character, 'tab' or 'whitespace', not {delimiter!r}. "
+            "Replace a longer one first, as in: sed 's/::/\\t/g' old.dat > new.tsv"
         )
     return delimiter
 
