@@ -1,6 +1,5 @@
 """Reading a conversion's sources into staged rows."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,14 +26,22 @@ from arrowgraph.ingest.readers.files import expand
 from arrowgraph.ingest.rows.columns import read_column
 from arrowgraph.ingest.rows.from_records import RecordRules
 from arrowgraph.ingest.rows.from_table import TableRules
+from arrowgraph.ingest.rows.keys import doubt_about_key
 from arrowgraph.ingest.rows.model import CheckedChunk, TypeLabel
 from arrowgraph.ingest.rows.roles import EDGE_ROLES, resolve_roles
 from arrowgraph.ingest.rows.ticks import ORDER_ONLY, TimeColumn, never_as_null
 from arrowgraph.ingest.rows.unions import union_as_text
 from arrowgraph.ingest.specs import Edges, Nodes
-from arrowgraph.ingest.stored_specs import identity, to_stored, use_of, with_stored
+from arrowgraph.ingest.stored_specs import (
+    identity,
+    remember,
+    to_stored,
+    use_of,
+    usual_decimal,
+    with_stored,
+)
 from arrowgraph.ingest.type_names import TypeNames
-from arrowgraph.ingest.unit_hints import doubt_about
+from arrowgraph.ingest.unit_hints import doubt_about_unit
 from arrowgraph.ingest.writing.staging import StagedChunk, stage_chunk
 from arrowgraph.ingest.writing.tasks import Job
 from arrowgraph.ingest.writing.version import Intake
@@ -44,7 +51,6 @@ from arrowgraph.storage.meta_file import is_dataset
 from arrowgraph.timedelta import TimeDeltaDG, as_time_delta
 
 _RECORDS = ["records"]  # the ledger's word for files that are read as graph records
-_SPELLED_INTEGER = re.compile(r"-?\d+[.,]0+|-?\d{1,3}([,.]\d{3})+")
 _RECORD_ARGUMENTS = {"time_unit", "encoding"}
 
 
@@ -127,11 +133,8 @@ class Reading:
         for staged in self._staged(rules, feed):
             intake.rows += staged.rows
             for rows in staged.rows:
-                if _SPELLED_INTEGER.fullmatch(rows.text_key or ""):
-                    self._notify(
-                        f"{rows.origin} has keys that are integers written with a decimal or a "
-                        "thousands mark. They are kept as text, so 1001.0 is not the node 1001."
-                    )
+                if doubt := doubt_about_key(rows.text_key or ""):
+                    self._notify(f"{rows.origin} {doubt}")
             intake.rejects += [staged.rejects] if staged.rejects else []
             if staged.from_records:
                 intake.from_records = True
@@ -151,7 +154,7 @@ class Reading:
         span = span_of([file for file in written.files if file.version == written.version])
         if span is not None and len(self._number_units) == 1:
             (unit,) = self._number_units
-            if doubt := doubt_about(unit, span, written.time_unit):
+            if doubt := doubt_about_unit(unit, span, written.time_unit):
                 self._notify(doubt)
 
     def _staged(self, rules: Callable[[Any], CheckedChunk], feed: Feed) -> Iterator[StagedChunk]:
@@ -178,7 +181,8 @@ class Reading:
             for each in (*roles, *spec.features)
             if isinstance(each, str) and not each.isdigit()
         ]
-        options = spec._read_options(self._job.settings.chunk_bytes)
+        decimal = usual_decimal(self.intake.options["tables"], spec)
+        options = spec._read_options(self._job.settings.chunk_bytes, decimal)
         return open_source(spec.source, options, mentioned, **leaving_out)
 
     def _new_files(self, spec: Edges | Nodes, source: Source, use: Sequence[Any]) -> Source | None:
@@ -229,9 +233,8 @@ class Reading:
             self._number_units.add(unit)
         rules = TableRules(spec, spaces, self._type_label(spec), times)
         self.stage(rules, table_feed(source, self._wanted(spec, source)))
-        stored = to_stored(replace(spec, time_format=times["time"].format) if times else spec)
-        if identity(stored) not in map(identity, intake.options["tables"]):
-            intake.options["tables"].append(stored)
+        settled = replace(spec, time_format=times["time"].format) if times else spec
+        remember(intake.options["tables"], settled, source.decimal)
 
     def _type_label(self, spec: Edges | Nodes) -> TypeLabel:
         if isinstance(spec, Nodes):

@@ -55,11 +55,10 @@ class TableSpec:
                 raise ArgumentError(f"{item.name} must be valid Unicode, not {value!r}.")
             object.__setattr__(self, item.name, value)
 
-    def _read_options(self, chunk_bytes: int) -> ReadOptions:
-        shared = [item.name for item in fields(ReadOptions) if item.name != "chunk_bytes"]
-        return ReadOptions(
-            chunk_bytes=chunk_bytes, **{name: getattr(self, name) for name in shared}
-        )
+    def _read_options(self, chunk_bytes: int, usual_decimal: str | None = None) -> ReadOptions:
+        names = [item.name for item in fields(ReadOptions) if hasattr(self, item.name)]
+        shared = {name: getattr(self, name) for name in names}
+        return ReadOptions(chunk_bytes=chunk_bytes, usual_decimal=usual_decimal, **shared)
 
     def _given(self) -> dict[str, Any]:
         """The arguments that are set, without the source."""

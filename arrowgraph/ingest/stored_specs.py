@@ -12,6 +12,7 @@ Stored = Mapping[str, Any]
 
 _TYPE_NAMES = ("edge_type", "src_type", "dst_type", "node_type")
 _KEY_COLUMNS = ("src", "dst", "key")
+_DETECTED_DECIMAL = "detected_decimal"
 
 
 def to_stored(spec: Edges | Nodes) -> dict[str, Any]:
@@ -19,6 +20,19 @@ def to_stored(spec: Edges | Nodes) -> dict[str, Any]:
     if isinstance(spec.time_unit, TimeDeltaDG):
         stored["time_unit"] = asdict(spec.time_unit)
     return stored
+
+
+def remember(tables: list[Stored], spec: Edges | Nodes, decimal: str) -> None:
+    """Add `spec` to `tables` unless it continues one. `decimal` is the mark that its files had."""
+    stored = to_stored(spec)
+    if identity(stored) not in map(identity, tables):
+        tables.append(stored | ({_DETECTED_DECIMAL: decimal} if decimal == "," else {}))
+
+
+def usual_decimal(tables: Sequence[Stored], spec: Edges | Nodes) -> str | None:
+    """After a file with `1.234,5`, the `1.234` of the next is no fraction."""
+    same = (each for each in tables if identity(each) == identity(to_stored(spec)))
+    return next((each.get(_DETECTED_DECIMAL) for each in same), None)
 
 
 def identity(stored: Stored) -> list[Any]:
@@ -58,6 +72,7 @@ def with_stored(spec: Edges | Nodes, tables: Sequence[Stored], *, plain: bool) -
     if len(matching) != 1:
         return spec
     inherited = {name: value for name, value in matching[0].items() if name not in given}
+    inherited.pop(_DETECTED_DECIMAL, None)
     if "edge_type" in given:
         inherited.pop("type", None)
     elif given.get("type", False) is not False:

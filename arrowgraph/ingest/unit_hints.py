@@ -18,7 +18,7 @@ def unix_unit(*numbers: int) -> str | None:
     return None
 
 
-def doubt_about(unit: TimeDeltaDG, span: tuple[int, int], tick: TimeDeltaDG) -> str | None:
+def doubt_about_unit(unit: TimeDeltaDG, span: tuple[int, int], tick: TimeDeltaDG) -> str | None:
     """A notice if numbers that were read in `unit` are plainly in another.
 
     `span` has the first and the last of them, by now in ticks of `tick`.

@@ -142,3 +142,9 @@ def test_an_error_names_the_way_out(notices, tmp_path, texts, options, advice):
         file.write_text(text)
     with pytest.raises(ag.ArrowGraphError, match=advice):
         notices(files, **options)
+
+
+@pytest.mark.parametrize("key", ["NULL", "\\N", "nan"])
+def test_a_key_that_spells_a_missing_value_gets_a_notice(notices, tmp_path, key):
+    (tmp_path / "e.csv").write_text(f"src,dst\n1,2\n2,{key}\n")
+    assert f"has the key {key}, which becomes a node" in notices(tmp_path / "e.csv")

@@ -212,3 +212,11 @@ def test_edges_between_new_node_types_get_a_type_of_their_own(tmp_path):
     append(edges, tmp_path, src_type="user", dst_type="item", binary=False)
     dataset = append(edges, tmp_path, src_type="shop", dst_type="city")
     assert column(dataset, "SELECT type_name FROM edges") == ["user_to_item", "shop_to_city"]
+
+
+@pytest.mark.parametrize("features", [[], ["amount"]])
+def test_a_decimal_comma_holds_for_later_files_that_show_no_mark(tmp_path, features):
+    for number, amount in enumerate(["1.234,5", "2.345", "3,125", "0.5"]):
+        (file := tmp_path / f"{number}.csv").write_text(f"src;dst;amount\n1;2;{amount}\n")
+        dataset = convert(file, tmp_path / "d", mode="append", features=features, binary=False)
+    assert column(dataset, "SELECT amount FROM edges ORDER BY eid") == [1234.5, 2345, 3.125, 0.5]

@@ -361,3 +361,9 @@ class TestBadRows:
 def test_bad_arguments_are_named(tmp_path, options, message):
     with pytest.raises(ag.ArgumentError, match=message):
         convert(random_edges(3), tmp_path / "d", **options)
+
+
+def test_a_time_format_holds_for_floats_too(tmp_path):
+    table = {"src": [0], "dst": [1], "time": [20240131.0]}
+    dataset = convert(table, tmp_path / "d", time_format="%Y%m%d", binary=False)
+    assert column(dataset, "SELECT timestamp FROM edges") == [dt.datetime(2024, 1, 31)]

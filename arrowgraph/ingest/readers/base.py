@@ -16,7 +16,7 @@ class ReadOptions:
     """How to read a source. What is left as None is detected.
 
     `chunk_bytes` is about how much Arrow data one chunk holds; a reader's whole memory stays
-    within a small multiple of it.
+    within a small multiple of it. `usual_decimal` is the mark of delimited files that show none.
     """
 
     names: Sequence[str] | None = None
@@ -26,6 +26,7 @@ class ReadOptions:
     encoding: str | None = None
     decimal: str | None = None
     chunk_bytes: int = 32 << 20
+    usual_decimal: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,18 @@
 """A column of node keys or type names, as int64 or string and never changed on the way."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgraph.exceptions import InputError
+from arrowgraph.ingest.readers.cells import MISSING
 from arrowgraph.ingest.rows.rejects import Screen, is_null
 from arrowgraph.ingest.rows.unions import union_as_text
 
 _MAX_INT64 = 2**63 - 1
+_SPELLED_INTEGER = re.compile(r"-?\d+[.,]0+|-?\d{1,3}([,.]\d{3})+")
 
 
 def clean_keys(column: pa.Array, name: str, screen: Screen) -> pa.Array:
@@ -43,6 +47,18 @@ def as_integers(keys: pa.Array) -> pa.Array | None:
     except pa.ArrowInvalid:
         return None
     return integers if integers.cast(pa.string()).equals(keys) else None
+
+
+def doubt_about_key(key: str) -> str | None:
+    """The rest of a notice about a source, if its first key that is no integer looks unmeant."""
+    if _SPELLED_INTEGER.fullmatch(key):
+        return (
+            "has keys that are integers written with a decimal or a thousands mark. They are kept "
+            "as text, so 1001.0 is not the node 1001."
+        )
+    if key in MISSING or key.lower() == "nan":
+        return f"has the key {key}, which becomes a node. Only an empty cell is a missing key."
+    return None
 
 
 def _whole_floats(column: pa.Array, name: str, screen: Screen) -> pa.Array:

@@ -83,7 +83,7 @@ class TimeColumn:
             self.name,
             kind,
             unit=self._asked,
-            format=self._spec.time_format if is_text(kind) or pa.types.is_integer(kind) else None,
+            format=self._spec.time_format if is_text(kind) or is_number(kind) else None,
             zone=self._spec.time_zone,
             decimal=self._decimal,
         )

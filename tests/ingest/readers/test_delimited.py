@@ -312,3 +312,8 @@ def test_damaged_text_ends_in_rows_or_in_our_errors(parse, seed):
         assert not set(result.lines) & set(result.rejects)
         outcomes.add(bool(result.rejects))
     assert outcomes == {True, False}
+
+
+def test_a_key_may_start_with_two_marks(parse):
+    result = parse("##tokens\nsrc,dst\nplay,##ing\n##ing,the\n## no, row\nthe,play\n")
+    assert result.columns["src"] == ["play", "##ing", "the"]

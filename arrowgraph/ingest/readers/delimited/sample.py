@@ -17,8 +17,8 @@ from arrowgraph.ingest.readers.cells import is_number
 from arrowgraph.ingest.readers.delimited.fields import WHITESPACE, Grammar
 from arrowgraph.ingest.readers.lines import Block, Rejects, read_blocks, without_damage
 
-# `# text` and `%%` are never data; `#python` may be a key.
-PLAIN_COMMENT = r"^[ \t]*(?:(?:[#%]+|//)[ \t\n]|##|%%|```)"
+# `# text` and `%%` are never data; `#python` and `##ing` may be keys.
+PLAIN_COMMENT = r"^[ \t]*(?:(?:[#%]+|//)[ \t\n]|%%|```)"
 ANY_COMMENT = r"^[ \t]*(?:[#%]|//|```)"
 TITLE_ROWS = 30
 

@@ -46,7 +46,9 @@ class DelimitedSource(TextSource[_File]):
             raise InputError(f"{files[0]} has no rows.")
         layouts = [file.layout for file in found.values()]
         self.named = options.names is not None or layouts[0].header is not None
-        decimal = next((layout.decimal for layout in layouts if layout.decimal), None)
+        decimal = next(
+            (layout.decimal for layout in layouts if layout.decimal), options.usual_decimal
+        )
         super().__init__(found, options, decimal)
 
     def _text_chunks(
