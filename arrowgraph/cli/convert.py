@@ -38,8 +38,16 @@ def _decoder(context: click.Context, option: click.Parameter, name: str | None) 
         ) from error
 
 
-@click.command("convert", short_help="Make a dataset folder from files.")
-@click.argument("source", nargs=-1, metavar="SOURCE...")
+class _Convert(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.MissingParameter:  # given one path, click says that SOURCE is missing
+            raise click.UsageError("Give the SOURCE to read, then the folder DEST.", ctx) from None
+
+
+@click.command("convert", cls=_Convert, short_help="Make a dataset folder from files.")
+@click.argument("source", nargs=-1, required=True)
 @click.argument("dest")
 @click.option("--src", metavar="COLUMN", help="The edge's source node.")
 @click.option("--dst", metavar="COLUMN", help="The edge's destination node.")
@@ -116,8 +124,6 @@ def command(
     """
     from arrowgraph.dataset import convert
 
-    if not source:  # click would say that SOURCE is missing
-        raise click.UsageError(f"Name the folder to write too: arrowgraph convert {dest} DEST")
     if append and overwrite:
         raise click.UsageError("Give --append or --overwrite, not both.")
     for role in _OPTIONAL_ROLES:

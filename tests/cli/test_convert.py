@@ -65,7 +65,7 @@ def test_convert_append_compact_and_verify():
         (["m.avro", "e.csv/d"], ["e.csv/d", "Not a directory"]),
         (["m.avro", "d", "--decoder", "absent:Decoder"], ["absent:Decoder", "No module"]),
         (["m.avro", "d", "--append", "--overwrite"], ["not both"]),
-        (["m.avro"], ["arrowgraph convert m.avro DEST"]),
+        (["m.avro"], ["then the folder DEST"]),
     ],
 )
 def test_bad_input_gets_one_message_and_changes_nothing(tmp_path, arguments, parts):
