@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import duckdb
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 
@@ -296,7 +297,7 @@ def test_times_beyond_any_timestamp_still_work(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def three_files(tmp_path_factory):
+def three_commits(tmp_path_factory):
     folder, rows = tmp_path_factory.mktemp("long"), 300_000
     for part in range(3):
         counter = np.arange(part * rows, (part + 1) * rows)
@@ -326,7 +327,10 @@ def edge_row_groups_read(ds, query):
         "recent_neighbors(3, '2020-09-14', 5)",
     ],
 )
-def test_a_time_filter_reads_one_row_group_of_one_file(three_files, rows):
-    assert edge_row_groups_read(three_files, "SELECT sum(src) FROM edges") == 9
-    assert three_files.sql(f"SELECT count(*) FROM {rows}").fetchall()[0][0] > 0
-    assert edge_row_groups_read(three_files, f"SELECT sum(eid % 7) FROM {rows}") == 1
+def test_a_time_filter_reads_one_row_group_of_one_file(three_commits, rows):
+    stored = sum(
+        pq.read_metadata(file).num_row_groups for file in three_commits.path.glob("edges/*")
+    )
+    assert edge_row_groups_read(three_commits, "SELECT sum(src) FROM edges") == stored >= 9
+    assert three_commits.sql(f"SELECT count(*) FROM {rows}").fetchall()[0][0] > 0
+    assert edge_row_groups_read(three_commits, f"SELECT sum(eid % 7) FROM {rows}") == 1
