@@ -53,8 +53,7 @@ def test_every_function_class_and_method_has_a_docstring():
         for member in surface.members(name.value) if inspect.isclass(name.value) else ():
             if member.kind.endswith("method") and not member.doc:
                 bare.add(f"{name.name}.{member.name}")
-    passed_on = ("node_features", "neighbors", "neighbor_count", "node_count", "edge_count")
-    assert bare <= {f"Client.{name}" for name in passed_on}  # each is `MemoryGraph`'s
+    assert bare == set()
 
 
 @pytest.mark.parametrize("path", ["arrowgraph", "arrowgraph.binary"])

@@ -16,7 +16,7 @@ Sampler = TypeVar("Sampler", NodeSampler, EdgeSampler)
 
 
 class SamplingStrategy(IntEnum):
-    """Nodes and edges can be sampled by the first three."""
+    """How a `Client` samples. Nodes and edges can be sampled by the first three."""
 
     Weighted = 1
     Random = 2
@@ -57,6 +57,7 @@ class Client:
         feature_type: DTypeLike,
         timestamps: ArrayLike | None = None,
     ) -> np.ndarray:
+        """As `MemoryGraph.node_features`."""
         return self.graph.node_features(nodes, features, feature_type, timestamps)
 
     def edge_features(
@@ -66,7 +67,7 @@ class Client:
         feature_type: DTypeLike,
         timestamps: ArrayLike | None = None,
     ) -> np.ndarray:
-        """`edges` is `[items, 3]`: source, destination, type."""
+        """As `node_features`, for `edges` of shape `[items, 3]`: source, destination, type."""
         flat = integers("edges", edges)
         if len(flat) and np.shape(edges)[-1:] != (3,):
             raise ArgumentError(f"edges must be rows of src, dst, type, not {np.shape(edges)}.")
@@ -80,21 +81,25 @@ class Client:
         timestamps: ArrayLike | None = None,
         return_edge_created_ts: bool = False,
     ) -> Arrays:
+        """As `MemoryGraph.neighbors`."""
         return self.graph.neighbors(nodes, edge_types, timestamps, return_edge_created_ts)
 
     def neighbor_count(
         self, nodes: ArrayLike, edge_types: ArrayLike, timestamps: ArrayLike | None = None
     ) -> np.ndarray:
+        """As `MemoryGraph.neighbor_counts`."""
         return self.graph.neighbor_counts(nodes, edge_types, timestamps)
 
     def node_types(self, nodes: ArrayLike) -> np.ndarray:
-        """-1 for an unknown id."""
+        """int32 `[nodes]`: each node's type, and -1 for an unknown id."""
         return self.graph.node_types(nodes, -1)
 
     def node_count(self, types: ArrayLike) -> int:
+        """As `MemoryGraph.get_node_type_count`."""
         return self.graph.get_node_type_count(types)
 
     def edge_count(self, types: ArrayLike) -> int:
+        """As `MemoryGraph.get_edge_type_count`."""
         return self.graph.get_edge_type_count(types)
 
     def sample_nodes(
@@ -163,7 +168,7 @@ class Client:
         default_node: int = -1,
         timestamps: ArrayLike | None = None,
     ) -> np.ndarray:
-        """`metapath` is the set of edge types that every step may take."""
+        """node2vec walks. `metapath` is the set of edge types that every step may take."""
         return self.graph.random_walk(
             node_ids, metapath, walk_len, p, q, default_node, timestamps=timestamps
         )

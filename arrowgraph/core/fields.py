@@ -25,6 +25,7 @@ from arrowgraph.core.columns import (
 from arrowgraph.core.cuts import Cut
 from arrowgraph.core.engine import Cache, Engine
 from arrowgraph.exceptions import ArgumentError
+from arrowgraph.inspection.wording import is_untyped
 from arrowgraph.storage.features import features_named
 from arrowgraph.storage.meta import Meta
 
@@ -73,7 +74,7 @@ def choose_fields(
         "edge_dst": own.dst,
         "edge_time": own.time[EDGES],
         "edge_x": matrix_column(meta, EDGES, inputs),
-        "edge_type": own.type[EDGES] if _are_named(meta.edge_types) else None,
+        "edge_type": None if is_untyped(meta.edge_types) else own.type[EDGES],
         "eid": own.eid[EDGES],
         "edge_y": label_column(meta, EDGES, labels),
     }
@@ -94,7 +95,7 @@ def choose_fields(
         {name: column for name, column in events.items() if column is not None},
         extra,
         matrix_column(meta, NODES, nodes.features),
-        own.type[NODES] if _are_named(meta.node_types) else None,
+        None if is_untyped(meta.node_types) else own.type[NODES],
         label_column(meta, NODES, nodes.labels),
     )
 
@@ -136,8 +137,3 @@ class BatchReader:
 
 def _names(names: str | Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
-
-
-def _are_named(types: Sequence[str]) -> bool:
-    """Rows that were given no type have the type "0"."""
-    return any(name != "0" for name in types)

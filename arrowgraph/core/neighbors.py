@@ -17,11 +17,12 @@ from arrowgraph.core import cuts
 from arrowgraph.core.columns import EARLIEST, LATEST
 from arrowgraph.core.engine import Hop, Sampling, Strategy
 from arrowgraph.core.kernels.gather import copy_ids
+from arrowgraph.core.moments import as_ticks
 from arrowgraph.core.static_nodes import as_int64, type_number
 from arrowgraph.core.step import hash_key
 from arrowgraph.core.view import CPU
 from arrowgraph.exceptions import ArgumentError
-from arrowgraph.timedelta import TimeDeltaDG, to_ticks
+from arrowgraph.timedelta import TimeDeltaDG
 
 if TYPE_CHECKING:
     from arrowgraph.core.graph import DGraph
@@ -166,13 +167,7 @@ def given_seeds(view: DGraph, ids: Any, times: Any) -> tuple[np.ndarray, np.ndar
     nodes = np.array(as_int64(ids, "ids"), ndmin=1)
     if nodes.ndim != 1:
         raise ArgumentError(f"ids must be one-dimensional, not of shape {list(nodes.shape)}.")
-    if times is None:
-        times = time_after(view)
-    elif not isinstance(times, Tensor) and (given := np.asarray(times)).dtype.kind in "OUM":
-        moments = given.astype(str) if given.dtype.kind == "M" else given
-        ticks = [to_ticks(moment, view.time_delta) for moment in moments.reshape(-1).tolist()]
-        times = np.reshape(ticks, given.shape)
-    ticks_given = as_int64(times, "times")
+    ticks_given = as_ticks(time_after(view) if times is None else times, view.time_delta)
     if ticks_given.ndim and ticks_given.shape != nodes.shape:
         raise ArgumentError(
             f"There are {len(nodes)} ids, but times has shape {list(ticks_given.shape)}."

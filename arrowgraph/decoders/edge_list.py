@@ -37,7 +37,7 @@ class _Defaults:
 
 
 class EdgeListDecoder(Decoder):
-    """Reads lines of these two forms. On an edge's line the type comes before the destination.
+    """Reads one node or edge a line. On an edge's line the type comes before the destination.
 
         id,-1,type,weight[,created_at,removed_at][,feature...]
         src,type,dst,weight[,created_at,removed_at][,feature...]

@@ -37,6 +37,12 @@ def dataset(tmp_path_factory):
     return ag.convert(table, folder, progress=False, **options)
 
 
+def test_a_source_without_types_gives_none_as_data_in_memory_does(dataset):
+    for graph in (dataset.graph(), graph_of(chain([1, 2]))):
+        assert graph.edge_type is graph.node_type is graph.materialize().edge_type is None
+    assert dataset.graph().node_ids("node").tolist() == [0, 1, 2, 3]
+
+
 def test_positions_are_absolute_and_start_anew_in_a_split():
     graph = graph_of(chain(range(10)))
     assert graph.slice_events(2, 6).slice_events(0, 3).edge_time.tolist() == [2]
