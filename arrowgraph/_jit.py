@@ -22,6 +22,14 @@ def kernel(function: Function) -> Function:
     return _compile(function)
 
 
+def borrowing(function: Function) -> Function:
+    """A kernel that cannot allocate, and so counts no references to its arrays.
+
+    Otherwise each call of an inlined helper costs two atomic operations for each array.
+    """
+    return _compile(function, _nrt=False)
+
+
 def inline(function: Function) -> Function:
     """A small kernel that is compiled into its callers."""
     return _compile(function, inline="always")

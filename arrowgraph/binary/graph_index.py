@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from arrowgraph._memory import address_of
 from arrowgraph.binary.arguments import NO_TIMES, integers, type_set
 from arrowgraph.binary.folder import GraphMeta, damaged
 from arrowgraph.binary.kernels import edges, slots
-from arrowgraph.binary.kernels.memory import address_of
 from arrowgraph.binary.kernels.nodes import NODE, build_table, find_entries
 from arrowgraph.binary.kernels.spans import SPAN, View
 from arrowgraph.binary.layout import KINDS, PLACEHOLDER, Kind, PartitionFiles

@@ -89,6 +89,7 @@ class HookedLoader(DataLoader[Any]):
 
     @property
     def dgraph(self) -> DGraph:
+        """The graph that the loader was given."""
         return self._dg
 
     def set_epoch(self, epoch: int) -> None:
@@ -207,6 +208,8 @@ def _manager(
             f"hook_manager must be arrowgraph's HookManager, not {type(manager)}. "
             "A plain list goes in hooks=."
         )
+    if hooks is not None and not isinstance(hooks, Iterable):
+        raise ArgumentTypeError(f"hooks must be a list. Write hooks=[{hooks!r}].")
     chosen = manager or HookManager(["default"])
     chosen.add_batch_fields(batch_fields(dg))
     if manager is None:

@@ -44,6 +44,7 @@ class NeighborHook(SeedableHook):
 
     @property
     def num_nbrs(self) -> list[int]:
+        """How many neighbours a seed gets, for each hop."""
         return self._sampler.num_nbrs
 
     def _prepare(self, view: DGraph) -> None:

@@ -190,6 +190,7 @@ def test_it_is_a_torch_loader_that_follows_the_active_key():
         ("s", {"batch_unit": "D", "time_zone": "UTC"}, ValueError, "only applies"),
         ("s", {"batch_unit": "D", "align": "calendar", "time_zone": "Mars"}, ValueError, "Mars"),
         ("s", {"hooks": [], "hook_manager": HookManager(["a"])}, ValueError, "not both"),
+        ("s", {"hooks": RecencyNeighborHook(num_nbrs=[1])}, TypeError, "must be a list"),
         ("s", {"sampler": [0]}, TypeError, "no option 'sampler'"),
         ("r", {"batch_unit": "s"}, ag.EventOrderedConversionError, "only give an order"),
         ("h", {"batch_unit": "s"}, ag.InvalidDiscretizationError, "whole number"),

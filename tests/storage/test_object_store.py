@@ -127,7 +127,7 @@ def test_more_than_a_thousand_files(server, uri):
     files = {
         f"{prefix}/in/part={n}/e.csv": f"src,dst,type\n{n},0,{n}\n".encode() for n in range(1050)
     }
-    server.files().pipe(files)
+    server.files().pipe(files, batch_size=16)
     dataset = convert(f"{prefix}/in", uri)  # each type has an alias file
     assert len(Snapshot.open(uri).meta.files) > 1050
     assert rows(dataset, "SELECT src, part FROM edges") == [(n, n) for n in range(1050)]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from arrowgraph._jit import kernel
+from arrowgraph._memory import float32_at, int64_at
 from arrowgraph._random import STEP, below, fraction, mix
-from arrowgraph.binary.kernels.memory import float32_at, int64_at
 
 # An alias file.
 TABLE = np.dtype([("address", np.int64), ("rows", np.int64)])

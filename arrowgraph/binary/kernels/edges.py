@@ -6,7 +6,7 @@ A reference is `partition << ROW_BITS | row`, where `partition` indexes an array
 import numpy as np
 
 from arrowgraph._jit import inline, kernel
-from arrowgraph.binary.kernels.memory import AHEAD, float32_at, int32_at, int64_at, prefetch
+from arrowgraph._memory import AHEAD, float32_at, int32_at, int64_at, prefetch
 from arrowgraph.binary.layout import EDGE_ROW, LIFETIME, NEVER
 
 ROW_BITS = 40

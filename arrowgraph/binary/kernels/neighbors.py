@@ -3,9 +3,9 @@
 import numpy as np
 
 from arrowgraph._jit import inline, kernel
+from arrowgraph._memory import AHEAD, borrow, prefetch_item
 from arrowgraph._random import STEP, below, fraction, mix
 from arrowgraph.binary.kernels.edges import NO_EDGE, created_at, edge_to, prefetch_edge, type_of
-from arrowgraph.binary.kernels.memory import AHEAD, borrow, prefetch_item
 from arrowgraph.binary.kernels.spans import (
     View,
     created_by,

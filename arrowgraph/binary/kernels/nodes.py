@@ -3,8 +3,8 @@
 import numpy as np
 
 from arrowgraph._jit import inline, kernel
+from arrowgraph._memory import borrow
 from arrowgraph._random import mix
-from arrowgraph.binary.kernels.memory import borrow
 
 # A node owns the rows and runs from its own entry's up to the next entry's. The last two entries
 # are the unknown node, which owns none, and the end.

@@ -6,8 +6,7 @@ A batch's slots are two `[items, features]` arrays: the address of each one's by
 import numpy as np
 
 from arrowgraph._jit import inline, kernel
-from arrowgraph.binary.kernels.edges import NO_EDGE, ROW_BITS, first_slot_of
-from arrowgraph.binary.kernels.memory import (
+from arrowgraph._memory import (
     AHEAD,
     borrow,
     copy_bytes,
@@ -16,6 +15,7 @@ from arrowgraph.binary.kernels.memory import (
     prefetch,
     prefetch_item,
 )
+from arrowgraph.binary.kernels.edges import NO_EDGE, ROW_BITS, first_slot_of
 
 # One partition's node or edge features: the address and the length of its index and of its data.
 STORE = np.dtype([("index", np.int64), ("slots", np.int64), ("data", np.int64), ("size", np.int64)])

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from arrowgraph._jit import inline
+from arrowgraph._memory import AHEAD, prefetch_item
 from arrowgraph._random import STEP, fraction, mix
 from arrowgraph.binary.kernels.edges import EVEN, created_at, removed_at
-from arrowgraph.binary.kernels.memory import AHEAD, prefetch_item
 from arrowgraph.binary.layout import NEVER
 
 # A part of run number `run`. `below` is the summed count or weight of the spans before it.

@@ -5,9 +5,9 @@ import heapq
 import numpy as np
 
 from arrowgraph._jit import kernel
+from arrowgraph._memory import borrow
 from arrowgraph._random import STEP, fraction, mix
 from arrowgraph.binary.kernels.edges import NO_EDGE, dst_of, edge_to, sampling_weight_of
-from arrowgraph.binary.kernels.memory import borrow
 from arrowgraph.binary.kernels.nodes import entry_of
 from arrowgraph.binary.kernels.spans import (
     View,

@@ -1,43 +1,58 @@
 """Gathering feature rows, on several threads when there are many."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
 import torch
 
 from arrowgraph.core import buffers
-from arrowgraph.core.kernels.gather import gather_rows
+from arrowgraph.core.kernels.rows import BOARD_SIZE, gather_rows, gather_rows_with_help, help_gather
 
 # One core cannot keep enough reads of scattered rows in flight to fill the memory bus.
 _MOST_THREADS = 4
-_BYTES_A_THREAD = 1 << 20
+_BYTES_A_THREAD = 512 << 10
 
 
 def take_rows(matrix: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """`matrix[positions]`, with zeros for -1. It uses no more threads than torch may."""
+    """`matrix[positions]`, with zeros for -1. It uses no more threads than torch may.
+
+    Both are C-contiguous, and `positions` is int64.
+    """
     output = buffers.empty((*positions.shape, matrix.shape[1]), matrix.dtype)
-    count, threads = positions.size, output.nbytes // _BYTES_A_THREAD
-    if threads < 2:
-        gather_rows(matrix, positions, output, 0, count)
-        return output
-    threads = min(threads, _MOST_THREADS, torch.get_num_threads())
-    own, *shares = (
-        (matrix, positions, output, count * share // threads, count * (share + 1) // threads)
-        for share in range(threads)
-    )
-    started = [_helpers(os.getpid()).submit(gather_rows, *share) for share in shares]
-    gather_rows(*own)
-    for future, share in zip(started, shares, strict=True):
-        if future.cancel():  # no core was free for it
-            gather_rows(*share)
-        else:
-            future.result()
+    threads = output.nbytes // _BYTES_A_THREAD
+    if threads > 1 and (threads := min(threads, _MOST_THREADS, torch.get_num_threads())) > 1:
+        _team(os.getpid()).gather(threads - 1, matrix, positions, output)
+    else:
+        gather_rows(matrix, positions, output)
     return output
 
 
+class _Team:
+    def __init__(self) -> None:
+        self._board = np.zeros(BOARD_SIZE, np.int64)
+        self._in_use = threading.Lock()
+        self._pool = ThreadPoolExecutor(_MOST_THREADS - 1, "arrowgraph-gather")
+        self._awake: list[Future[None]] = []
+        # Compiled here: a fork while another thread compiles would inherit numba's lock, held.
+        help_gather(self._board)
+
+    def gather(self, helpers: int, *arrays: np.ndarray) -> None:
+        if self._in_use.locked():
+            gather_rows(*arrays)
+            return
+        with self._in_use:
+            self._awake = [helper for helper in self._awake if not helper.done()]
+            with suppress(RuntimeError):  # no thread starts while the interpreter exits
+                while len(self._awake) < helpers:
+                    self._awake.append(self._pool.submit(help_gather, self._board))
+            gather_rows_with_help(self._board, *arrays)
+
+
 @cache
-def _helpers(process: int) -> ThreadPoolExecutor:
-    """A pool for each process, since a fork leaves the threads behind."""
-    return ThreadPoolExecutor(_MOST_THREADS - 1, "arrowgraph-gather")
+def _team(process: int) -> _Team:
+    """One for each process, since a fork leaves the threads behind."""
+    return _Team()

@@ -6,9 +6,8 @@ the key, the node and its candidates alone, so a repeated seed gets the same row
 
 import numpy as np
 
-from arrowgraph._jit import inline, kernel
+from arrowgraph._jit import borrowing, inline, kernel
 from arrowgraph._random import STEP, below, fraction, mix
-from arrowgraph.core.kernels.memory import borrowing
 
 _MARKS = 1024
 
@@ -47,9 +46,15 @@ def choose_recent(firsts: np.ndarray, spans: np.ndarray, k: int) -> np.ndarray:
 
 @borrowing
 def _fill_recent(firsts: np.ndarray, spans: np.ndarray, chosen: np.ndarray) -> None:
+    k = chosen.shape[1]
     for seed in range(len(chosen)):
         first, span, start, at = firsts[seed], firsts[seed + 1], 0, 0
-        for column in range(chosen.shape[1] - 1, -1, -1):
+        if span - first == 1:  # the usual case, without a branch to mispredict
+            start, at = spans[first, 0], spans[first, 1] - k
+            for column in range(k):
+                chosen[seed, column] = at + column if at + column >= start else -1
+            continue
+        for column in range(k - 1, -1, -1):
             while at <= start and span > first:
                 span -= 1
                 start, at = spans[span, 0], spans[span, 1]

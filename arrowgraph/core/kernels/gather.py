@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from arrowgraph.core.kernels.memory import borrowing, clear_items, copy_items, prefetch
+from arrowgraph._jit import borrowing
+from arrowgraph._memory import prefetch_item
 from arrowgraph.core.kernels.search import EDGE, EID, ENTRY_SIZE, NEIGHBOR, TIME
 
-_AHEAD = 48  # cache lines between a prefetch and its use
-_LINE = 16  # float32 values in a cache line
+_AHEAD = 96  # entries between a prefetch and its use
 
 
 @borrowing
@@ -20,33 +20,13 @@ def gather_entries(
     """Fill the last three arrays, and turn `chosen` into edge rows. All have one shape."""
     rows, last = chosen.flat, chosen.size - 1
     for at in range(chosen.size):
-        prefetch(entries, ENTRY_SIZE * max(rows[min(at + _AHEAD, last)], 0))
+        prefetch_item(entries, ENTRY_SIZE * max(rows[min(at + _AHEAD, last)], 0))
         entry = rows[at]
         edge, time, neighbor, eid = -1, 0, -1, -1
         if 0 <= entry < len(entries):
             edge, time = entries[entry, EDGE], entries[entry, TIME]
             neighbor, eid = entries[entry, NEIGHBOR], entries[entry, EID]
         rows[at], times.flat[at], neighbors.flat[at], eids.flat[at] = edge, time, neighbor, eid
-
-
-@borrowing
-def gather_rows(
-    matrix: np.ndarray, positions: np.ndarray, output: np.ndarray, start: int, stop: int
-) -> None:
-    """`output[...] = matrix[positions]` for a range of the flat positions; zeros for padding."""
-    rows, width = positions.flat, matrix.shape[1]
-    ahead = max(1, _AHEAD * _LINE // max(width, _LINE))
-    prefetched = 0 if width <= _LINE else min(width + _LINE - 1, _AHEAD * _LINE)
-    for at in range(start, stop):
-        coming = width * max(rows[min(at + ahead, stop - 1)], 0)
-        prefetch(matrix, coming)
-        for offset in range(0, prefetched, _LINE):
-            prefetch(matrix, coming + offset)
-            prefetch(output, (at + ahead) * width + offset)
-        if 0 <= rows[at] < len(matrix):
-            copy_items(output, at * width, matrix, rows[at] * width, width)
-        else:
-            clear_items(output, at * width, width)
 
 
 @borrowing

@@ -6,14 +6,14 @@ The result is `spans`, rows of `(start, stop)` in `entries`, and `firsts`: seed 
 
 import numpy as np
 
-from arrowgraph._jit import inline, kernel
-from arrowgraph.core.kernels.memory import borrowing, prefetch
+from arrowgraph._jit import borrowing, inline, kernel
+from arrowgraph._memory import prefetch_item
 
 ENTRY = ("edge", "time", "neighbor", "eid")
 EDGE, TIME, NEIGHBOR, EID = range(len(ENTRY))
 ENTRY_SIZE = len(ENTRY)
 _EARLIEST = -(2**63)
-_AHEAD = 8  # seeds between a prefetch and its use
+_AHEAD = 16  # seeds between a prefetch and its use
 _NEAR = 8  # entries past a cursor that are tried one by one before a binary search
 
 
@@ -63,8 +63,8 @@ def _visible_end(
     count = stop - start
     while count > 0:
         half = (count + 1) >> 1
-        prefetch(entries, ENTRY_SIZE * (start + (half >> 1)))
-        prefetch(entries, ENTRY_SIZE * (start + half + (half >> 1)))
+        prefetch_item(entries, ENTRY_SIZE * (start + (half >> 1)))
+        prefetch_item(entries, ENTRY_SIZE * (start + half + (half >> 1)))
         start += half * _is_visible(entries, start + half - 1, end_edge, time)
         count -= half
     return start
@@ -90,7 +90,7 @@ def _find_runs(
             if usable:
                 slot = _slot(nodes, first, length, node)
             slots[seed * count + segment] = slot
-            prefetch(starts, slot)
+            prefetch_item(starts, slot)
     for span in range(len(slots)):
         slot, start, stop = slots[span], 0, 0
         if slot >= 0:
@@ -112,16 +112,16 @@ def _keep_visible(
 ) -> None:
     last, count = len(slots) - 1, len(slots) // max(len(times), 1)
     for span in range(len(slots)):  # a loop of its own, so that many cache misses overlap
-        prefetch(cursors, slots[span])
+        prefetch_item(cursors, slots[span])
     for seed in range(len(times)):
         time = times[seed]
         for span in range(seed * count, (seed + 1) * count):
             coming = min(span + _AHEAD, last)
             if slots[coming] >= 0:
                 near = ENTRY_SIZE * max(cursors[slots[coming]], spans[coming, 0])
-                prefetch(entries, near - ENTRY_SIZE)
-                prefetch(entries, near + ENTRY_SIZE)
-                prefetch(entries, near + 3 * ENTRY_SIZE)
+                prefetch_item(entries, near - ENTRY_SIZE)
+                prefetch_item(entries, near + ENTRY_SIZE)
+                prefetch_item(entries, near + 3 * ENTRY_SIZE)
             start, stop = spans[span, 0], spans[span, 1]
             if start == stop:
                 continue

@@ -1,5 +1,7 @@
 """Kernels on arrays that no builder would make."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -30,7 +32,7 @@ def interpreted(monkeypatch):
                 monkeypatch.setattr(module, name, value.py_func)
     monkeypatch.setattr(choose, "mix", lambda state: np.uint64(mix(state)))
     for module in (search, gather):
-        monkeypatch.setattr(module, "prefetch", lambda array, offset: None)
+        monkeypatch.setattr(module, "prefetch_item", lambda array, offset: None)
 
 
 class NoWrapping(np.ndarray):
@@ -71,12 +73,29 @@ def test_a_damaged_index_never_leads_out_of_bounds(request, compiled):
     assert found > 100
 
 
-@pytest.mark.parametrize("width", [1, 4, 5, 172, 2000])
-def test_taking_rows_equals_numpy(width, monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    rng = np.random.default_rng(width)
-    matrix = read_only(rng.random((50, width), np.float32))
-    positions = rng.integers(-3, 55, (101, 7))
+def rows_and_positions(seed, width, dtype=np.float32):
+    rng = np.random.default_rng(seed)
+    matrix = read_only(rng.integers(1, 100, (50, width)).astype(dtype))
+    positions = rng.integers(-3, 55, (rng.integers(90, 110), 7))
     inside = (positions >= 0) & (positions < 50)
-    expected = matrix[positions.clip(0, 49)] * inside[:, :, None]
+    return matrix, positions, matrix[positions.clip(0, 49)] * inside[:, :, None]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+@pytest.mark.parametrize("width", [*range(18), 31, 32, 33, 64, 65, 172, 2000, 40_000])
+def test_taking_rows_equals_numpy(width, dtype, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    matrix, positions, expected = rows_and_positions(width, width, dtype)
     assert np.array_equal(take_rows(matrix, positions), expected)
+
+
+def test_jobs_that_follow_closely_and_from_several_threads_stay_apart(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    jobs = [rows_and_positions(seed, 500 + 100 * seed) for seed in range(6)]
+
+    def is_right(number):
+        matrix, positions, expected = jobs[number % len(jobs)]
+        return np.array_equal(take_rows(matrix, positions), expected)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(is_right, range(600)))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from arrowgraph._jit import inline, kernel
-from arrowgraph.binary.kernels.memory import borrow, copy_bytes
+from arrowgraph._memory import borrow, copy_bytes
 from arrowgraph.ingest.readers.avro import program as op
 from arrowgraph.ingest.readers.avro.limits import MAX_EMPTY_VALUES, MAX_VALUE_DEPTH
 
