@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from arrowgraph.storage.checksums import checksum
 from arrowgraph.storage.commit import Transaction
 from arrowgraph.storage.meta import DataFile
+from arrowgraph.storage.writeback import start_writeback
 
 # A time filter skips whole row groups, and a scan holds one in memory.
 ROW_GROUP_ROWS = 1 << 17
@@ -42,6 +43,7 @@ def write_parquet(
             rows += part.num_rows
             if "time" in schema.names and table != "nodes":
                 times += pc.min_max(part["time"]).as_py().values()
+    start_writeback(draft)
     span = min(times, default=None), max(times, default=None)
     file = DataFile(
         name, draft.stat().st_size, checksum(draft), work.version, rows, *span, replaces
@@ -54,10 +56,17 @@ def write_parquet(
 def is_writable(column: pa.Field) -> bool:
     """Whether Parquet has a form for this column's type."""
     try:
-        pq.ParquetWriter(pa.BufferOutputStream(), pa.schema([column])).close()
+        _leaves(pa.schema([column]))
     except (pa.ArrowException, OSError):
         return False
     return True
+
+
+def _leaves(schema: pa.Schema) -> list[pq.ColumnSchema]:
+    """The columns as Parquet has them, with nested ones taken apart."""
+    empty = pa.BufferOutputStream()
+    pq.ParquetWriter(empty, schema).close()
+    return list(pq.read_metadata(pa.BufferReader(empty.getvalue())).schema)
 
 
 def _writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
@@ -70,14 +79,24 @@ def _writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
         for each in schema
         if each.name == "weight" or not (each.name in deltas or pa.types.is_floating(each.type))
     ]
+    leaves = _leaves(schema)
+    # On vectors of floats, zstd saves a tenth more and takes two thirds longer.
+    codecs = {
+        leaf.path: "snappy"
+        if leaf.max_repetition_level and leaf.physical_type in ("FLOAT", "DOUBLE")
+        else "zstd"
+        for leaf in leaves
+    }
     return pq.ParquetWriter(
         sink,
         schema,
-        compression="zstd",
-        compression_level=1,
+        compression=codecs,
+        compression_level={path: 1 for path, codec in codecs.items() if codec == "zstd"},
         use_dictionary=repeating,
         dictionary_pagesize_limit=64 << 10,  # give up early on values that hardly repeat
         write_batch_size=8192,
+        # No filter uses the range of a list's items.
+        write_statistics=[leaf.path for leaf in leaves if not leaf.max_repetition_level],
         column_encoding=dict.fromkeys(deltas, "DELTA_BINARY_PACKED"),
         write_page_checksum=True,
     )

@@ -29,7 +29,7 @@ class PlacedRows:
     names: Sequence[str]
     types: Sequence[int]
     first_eid: int
-    ids: Ids
+    ids: Ids | None
 
 
 @dataclass
@@ -99,9 +99,8 @@ class Assembler:
         staged = chunk.staged
         own, values = staged.read()
         screen = Screen(staged.origin, staged.unit, own["row"].to_numpy())
-        mapped, keys = chunk.ids.read(), None
-        if self.table == "nodes" or "src_key" in self.schema.names:
-            keys = single_array(pq.ParquetFile(staged.mentions_path).read(["key"])["key"])
+        keys = single_array(pq.ParquetFile(staged.mentions_path).read(["key"])["key"])
+        mapped = {"id": keys.to_numpy()} if chunk.ids is None else chunk.ids.read()
         types = np.array(chunk.types, np.int32)[own["type"].to_numpy()]
         columns = {
             "eid": np.arange(chunk.first_eid, chunk.first_eid + staged.count),
@@ -115,7 +114,7 @@ class Assembler:
         for number, (id_name, key_name) in enumerate(ends):
             mention = own[f"mention{number}"].to_numpy()
             columns[id_name] = np.ascontiguousarray(mapped["id"])[mention]
-            if keys is not None and key_name in self.schema.names:
+            if key_name in self.schema.names:
                 columns[key_name] = keys.take(mention)
         for name in {"time", "removed_at"} & {*own.schema.names} & {*self.schema.names}:
             columns[name] = column_to_unit(

@@ -19,6 +19,7 @@ from arrowgraph.storage.checksums import checksum
 from arrowgraph.storage.commit import Transaction
 from arrowgraph.storage.meta import DataFile, Meta
 from arrowgraph.storage.snapshot import Snapshot
+from arrowgraph.storage.writeback import start_writeback
 
 
 def with_binaries(job: Job, meta: Meta, *, extend: bool) -> Meta:
@@ -93,6 +94,8 @@ def _write_partition(
     writer = PartitionWriter(draft, number, watermark=watermark)
     for records in in_threads(Part.read, parts, 1):  # the next part is sorted meanwhile
         writer.write(records.select(RECORDS.names))
+        for path in draft.glob("*_features_*.data"):  # the bulk, and never written again
+            start_writeback(path)
     stats = writer.close()
     for path in list(draft.iterdir()):
         os.replace(path, work.staged / path.name)

@@ -83,16 +83,19 @@ class KeyMap:
         before = self._previous.meta.max_node_id if self._previous else -1
         return int(max(before, self._row("SELECT max(id) FROM mapped")[0]))
 
-    def write_ids(self, path: Path) -> list[Ids]:
-        """Each chunk's ids."""
-        starts = np.cumsum([0, *(chunk.mentions for chunk in self._chunks)])
+    def write_ids(self, path: Path) -> list[Ids | None]:
+        """Each chunk's ids; None where its keys are its ids and it declares no node."""
+        looked_up = [self.ids == "dense" or chunk.table == "nodes" for chunk in self._chunks]
+        sizes = [chunk.mentions * each for chunk, each in zip(self._chunks, looked_up, strict=True)]
+        starts = np.cumsum([0, *sizes])
         with path.open("wb") as file:  # a write to a map would crash on a full disk
             for done in range(0, starts[-1], _BATCH_ROWS):
                 file.write(bytes(min(_BATCH_ROWS, starts[-1] - done) * MAPPED.itemsize))
-        joined = self._cursor.sql("""
+        joined = self._cursor.sql(f"""
             SELECT mention, id, known_id IS NOT NULL AS known,
                 declares AND (declared IS TRUE OR mention <> declaration) AS repeated
-            FROM mentions JOIN mapped USING (space, key)""")
+            FROM mentions JOIN mapped USING (space, key)
+            WHERE {"true" if self.ids == "dense" else "declares"}""")
         for batch in joined.to_arrow_reader(_BATCH_ROWS):
             mention = batch["mention"].to_numpy()
             places = starts[mention >> _FILE_BITS] + (mention & ((1 << _FILE_BITS) - 1))
@@ -100,8 +103,8 @@ class KeyMap:
             for name in MAPPED.names or ():
                 mapped[name][places] = batch[name].to_numpy(zero_copy_only=False)
         return [
-            Ids(path, int(start), chunk.mentions)
-            for start, chunk in zip(starts, self._chunks, strict=False)
+            Ids(path, int(start), chunk.mentions) if is_looked_up else None
+            for start, chunk, is_looked_up in zip(starts, self._chunks, looked_up, strict=False)
         ]
 
     def undeclared(self, rows: int) -> Iterator[pa.RecordBatch]:

@@ -117,7 +117,7 @@ class _VersionWriter:
         )
 
     def _place(
-        self, keys: KeyMap, ids: Sequence[Ids]
+        self, keys: KeyMap, ids: Sequence[Ids | None]
     ) -> tuple[dict[str, list[PlacedRows]], dict[str, TableMeta]]:
         """Settle each table's layout, and each chunk's place in it."""
         intake = self.intake
