@@ -194,6 +194,8 @@ def _chosen_text(table: Mapping[str, Any], *, name_kind: bool) -> str:
         for role in _ROLE_LISTS
         if role in table
     ]
+    if table.get("time_format") == "%Y-%m-%d":  # which takes a time of day too, and doesn't look it
+        table = {**table, "time_format": "iso"}
     parts += [f"{name}={table[name]!r}" for name in _SETTINGS if name in table]
     return (f"{table['kind']}: " if name_kind else "") + ", ".join(parts)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +15,14 @@ import pyarrow as pa
 from arrowgraph.exceptions import InputError
 from arrowgraph.ingest.writing.staging import StagedRows
 from arrowgraph.storage.snapshot import Snapshot
-from arrowgraph.storage.sql import read_parquet
+from arrowgraph.storage.sql import quote_text, read_parquet
 
 # For each mention: the node's id, whether the dataset had it before, and whether this mention
 # declares a node that is declared already.
 MAPPED = np.dtype([("id", np.int64), ("known", bool), ("repeated", bool)])
 _BATCH_ROWS = 1 << 16
 _FILE_BITS = 32
+_BYTES_A_MENTION = 64  # in DuckDB's hash table, beside the key
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class KeyMap:
     """The nodes that `chunks` mention, beside those of the `previous` version.
 
     `ids` is the rule that the user asked for, if any. With `typed_keys`, a key space is a type.
+    `memory` is the bytes that the cursor's database may use.
     """
 
     def __init__(
@@ -48,6 +51,8 @@ class KeyMap:
         previous: Snapshot | None,
         ids: str | None,
         typed_keys: bool,
+        scratch: Path,
+        memory: int,
     ) -> None:
         self._cursor, self._chunks, self._previous = cursor, chunks, previous
         self.key_type = _key_type(chunks, previous, ids)
@@ -61,19 +66,23 @@ class KeyMap:
                 SELECT {"type" if typed_keys else 0} AS space,
                     {"key" if previous.meta.ids == "dense" else "id"} AS key, id, type, declared
                 FROM {previous.table_sql("nodes")}"""
-        cursor.execute(f"""
-            SET preserve_insertion_order = false;
-            CREATE VIEW known AS {known};
-            CREATE VIEW mentions AS
-                SELECT (file_index::BIGINT << {_FILE_BITS}) + file_row_number AS mention,
-                    space, key::{key} AS key, declares
-                FROM {files};
-            CREATE TABLE seen AS
-                SELECT new.*, known.id AS known_id, known.type AS known_type, known.declared
+        cursor.execute(f"SET preserve_insertion_order = false; CREATE VIEW known AS {known}")
+        mentions = f"""(
+            SELECT (file_index::BIGINT << {_FILE_BITS}) + file_row_number AS mention,
+                space, key::{key} AS key, declares
+            FROM {files})"""
+        size = sum(_BYTES_A_MENTION * each.mentions + each.mentions_bytes for each in chunks)
+        self._folder = scratch / "buckets"
+        self._buckets = _bucketed(cursor, mentions, -(-size // memory), self._folder)
+        for number, bucket in enumerate(self._buckets):
+            cursor.execute(f"""
+                {"INSERT INTO seen" if number else "CREATE TABLE seen AS"}
+                SELECT new.*, known.id AS known_id, known.type AS known_type, known.declared,
+                    {number} AS bucket
                 FROM (
                     SELECT space, key, min(mention) AS first_mention,
                         min(mention) FILTER (declares) AS declaration
-                    FROM mentions GROUP BY ALL
+                    FROM {bucket} GROUP BY ALL
                 ) new LEFT JOIN known USING (space, key)""")
         self.ids: Literal["keep", "dense"] = "keep" if self._keeps(ids, typed_keys) else "dense"
         self._assign()
@@ -91,17 +100,13 @@ class KeyMap:
         with path.open("wb") as file:  # a write to a map would crash on a full disk
             for done in range(0, starts[-1], _BATCH_ROWS):
                 file.write(bytes(min(_BATCH_ROWS, starts[-1] - done) * MAPPED.itemsize))
-        joined = self._cursor.sql(f"""
-            SELECT mention, id, known_id IS NOT NULL AS known,
-                declares AND (declared IS TRUE OR mention <> declaration) AS repeated
-            FROM mentions JOIN mapped USING (space, key)
-            WHERE {"true" if self.ids == "dense" else "declares"}""")
-        for batch in joined.to_arrow_reader(_BATCH_ROWS):
+        for batch in self._mapped_mentions():
             mention = batch["mention"].to_numpy()
             places = starts[mention >> _FILE_BITS] + (mention & ((1 << _FILE_BITS) - 1))
             mapped = np.memmap(path, MAPPED, "r+")  # afresh, so that written pages are let go
             for name in MAPPED.names or ():
                 mapped[name][places] = batch[name].to_numpy(zero_copy_only=False)
+        shutil.rmtree(self._folder, ignore_errors=True)
         return [
             Ids(path, int(start), chunk.mentions) if is_looked_up else None
             for start, chunk, is_looked_up in zip(starts, self._chunks, looked_up, strict=False)
@@ -118,6 +123,15 @@ class KeyMap:
             SELECT known_type, count(*) FROM mapped
             WHERE NOT declared AND declaration IS NOT NULL AND known_type >= 0 GROUP BY ALL
         """).fetchall()
+
+    def _mapped_mentions(self) -> Iterator[pa.RecordBatch]:
+        for number, bucket in enumerate(self._buckets):
+            yield from self._cursor.sql(f"""
+                SELECT mention, id, known_id IS NOT NULL AS known,
+                    declares AND (declared IS TRUE OR mention <> declaration) AS repeated
+                FROM {bucket} JOIN (FROM mapped WHERE bucket = {number}) USING (space, key)
+                WHERE {"true" if self.ids == "dense" else "declares"}
+            """).to_arrow_reader(_BATCH_ROWS)
 
     def _keeps(self, asked: str | None, typed_keys: bool) -> bool:
         if asked == "dense" or self.key_type == "string":
@@ -156,6 +170,22 @@ class KeyMap:
 
     def _row(self, query: str) -> tuple[Any, ...]:
         return next(iter(self._cursor.execute(query).fetchall()), ())
+
+
+def _bucketed(
+    cursor: duckdb.DuckDBPyConnection, mentions: str, count: int, folder: Path
+) -> list[str]:
+    """FROM expressions that share out the mentions by key.
+
+    DuckDB's aggregate spills, but still runs out of memory on input ten times its limit.
+    """
+    if count < 2:
+        return [mentions]
+    cursor.execute(f"""
+        COPY (SELECT *, hash(key) % {count} AS bucket FROM {mentions}) TO {quote_text(str(folder))}
+        (FORMAT parquet, PARTITION_BY bucket, COMPRESSION uncompressed, ROW_GROUP_SIZE 32768,
+            DICTIONARY_SIZE_LIMIT 0)""")
+    return [read_parquet(sorted(bucket.iterdir())) for bucket in sorted(folder.iterdir())]
 
 
 def _key_type(

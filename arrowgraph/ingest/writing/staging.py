@@ -54,6 +54,7 @@ class StagedRows:
     count: int
     size: int
     mentions: int
+    mentions_bytes: int
     spaces: Sequence[int]
     text_key: str | None
     type_labels: Sequence[TypeLabel]
@@ -132,6 +133,7 @@ def _stage(rows: Rows, chunk: CheckedChunk, scratch: Path) -> StagedRows:
         count=table.num_rows,
         size=table.nbytes,
         mentions=mentions.num_rows,
+        mentions_bytes=mentions.nbytes,
         spaces=[space for space, _ in rows.keys],
         text_key=_text_key(mentions["key"]),
         type_labels=[rows.type_labels[code] for code in used.dictionary.to_pylist()],

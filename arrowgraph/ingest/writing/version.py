@@ -78,12 +78,13 @@ class _VersionWriter:
         job, intake, base = self.job, self.intake, self.base
         job.reporter.stage("Mapping keys")
         rule = job.settings.ids or ("if possible" if intake.from_records else None)
-        with Database(
-            memory_limit=job.settings.database_bytes, spill_folder=job.work.scratch
-        ) as database:
+        scratch, memory = job.work.scratch, job.settings.database_bytes
+        with Database(memory_limit=memory, spill_folder=scratch) as database:
             previous = job.work.previous if base else None
-            keys = KeyMap(database.cursor(), intake.rows, previous, rule, intake.typed_keys)
-            placed, tables = self._place(keys, keys.write_ids(job.work.scratch / "ids"))
+            keys = KeyMap(
+                database.cursor(), intake.rows, previous, rule, intake.typed_keys, scratch, memory
+            )
+            placed, tables = self._place(keys, keys.write_ids(scratch / "ids"))
             if previous is not None:
                 check_widening(previous, tables)
             undeclared = self._undeclared_nodes(keys, tables["nodes"].schema)
