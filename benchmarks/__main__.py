@@ -7,7 +7,7 @@ from pathlib import Path
 NAMES = sorted(
     path.stem
     for path in Path(__file__).parent.glob("[a-z]*.py")
-    if '__name__ == "__main__"' in path.read_text()
+    if '__name__ == "__main__"' in path.read_text() and path.stem != "chart"
 )
 
 if unknown := sorted(set(sys.argv[1:]) - set(NAMES)):

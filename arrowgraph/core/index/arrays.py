@@ -7,9 +7,11 @@ import mmap
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from math import prod
 from multiprocessing import reduction
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,9 +28,20 @@ _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _MAP_FAILED = ctypes.c_void_p(-1).value
 # Without it, Linux refuses a private map that is larger than memory.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def _usable_memory() -> int:
+    limits = [os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
 # Huge pages spare scattered reads their page-table walks. But a fault then reads 2 MB, which would
-# ruin a file that cannot stay in memory.
-_HUGE_PAGES_UP_TO = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 16
+# ruin files that cannot stay in memory. Sampling scatters over two: the adjacency and the features.
+_HUGE_PAGES_UP_TO = _usable_memory() // 3
 
 
 class _Map:

@@ -13,7 +13,7 @@ ENTRY = ("edge", "time", "neighbor", "eid")
 EDGE, TIME, NEIGHBOR, EID = range(len(ENTRY))
 ENTRY_SIZE = len(ENTRY)
 _EARLIEST = -(2**63)
-_AHEAD = 16  # seeds between a prefetch and its use
+_AHEAD = 256  # seeds whose entries are prefetched in one go
 _NEAR = 8  # entries past a cursor that are tried one by one before a binary search
 
 
@@ -110,18 +110,19 @@ def _keep_visible(
     slots: np.ndarray,
     spans: np.ndarray,
 ) -> None:
-    last, count = len(slots) - 1, len(slots) // max(len(times), 1)
+    count = len(slots) // max(len(times), 1)
     for span in range(len(slots)):  # a loop of its own, so that many cache misses overlap
         prefetch_item(cursors, slots[span])
     for seed in range(len(times)):
         time = times[seed]
+        if seed % _AHEAD == 0:
+            for coming in range(seed * count, min((seed + _AHEAD) * count, len(slots))):
+                if slots[coming] >= 0:
+                    near = ENTRY_SIZE * max(cursors[slots[coming]], spans[coming, 0])
+                    prefetch_item(entries, near - ENTRY_SIZE)
+                    prefetch_item(entries, near + ENTRY_SIZE)
+                    prefetch_item(entries, near + 3 * ENTRY_SIZE)
         for span in range(seed * count, (seed + 1) * count):
-            coming = min(span + _AHEAD, last)
-            if slots[coming] >= 0:
-                near = ENTRY_SIZE * max(cursors[slots[coming]], spans[coming, 0])
-                prefetch_item(entries, near - ENTRY_SIZE)
-                prefetch_item(entries, near + ENTRY_SIZE)
-                prefetch_item(entries, near + 3 * ENTRY_SIZE)
             start, stop = spans[span, 0], spans[span, 1]
             if start == stop:
                 continue
