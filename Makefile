@@ -1,17 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
+LOCK ?= requirements/lock.txt
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/lock.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint $(LOCK)
 # The tests start hundreds of interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format peers bench lock
+.PHONY: demo test test-install lint format peers bench lock
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py build/demo
 
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# Its git URL installs the last commit, not the working tree.
+test-install: $(VENV)/.dev
+	$(BIN)/python -m pytest -m install tests/test_install.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -36,7 +41,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("arrowgraph needs Python 3.11 or newer. Try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.demo: pyproject.toml requirements/lock.txt requirements/demo.txt | $(BIN)/python
+$(VENV)/.demo: pyproject.toml $(LOCK) requirements/demo.txt | $(BIN)/python
 	$(INSTALL) --editable . --requirement requirements/demo.txt
 	@touch $@
 

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
 TIMES = "\N{MULTIPLICATION SIGN}"
-ROW = re.compile(
-    rf"^\| ([^|]+) \| ([^|]+) \|.* \| \**([\d,.]+){TIMES}\** \| (?:([\d.]+){TIMES})?[^|]*\|$", re.M
+ROW = re.compile(  # work, peer, ratio and target
+    rf"^\| ([^|]+) \| ([^|]+) \|.* \| ([\d,.]+){TIMES} \| (?:([\d.]+){TIMES})?[^|]*\|$", re.M
 )
 
 

@@ -9,8 +9,11 @@ shortest histories, so this flatters the peer. The row "open" waits minutes for 
 
 import argparse
 import itertools
+import os
 import shutil
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -28,9 +31,14 @@ from arrowgraph.hooks import NegativeEdgeSamplerHook, NeighborSamplerHook, Recen
 from benchmarks.harness import median_seconds, print_table, seconds, skewed_ids
 
 SHAPES = {"wide": (157_000, 9_000, 172), "long": (4_900_000, 353_000, 2)}
-ROWS = ("index", "recent", "memcpy", "two-hop", "uniform", "pyg", "open")
+ROWS = ("compile", "index", "recent", "memcpy", "two-hop", "uniform", "pyg", "open")
 BATCH, K = 200, 10
 SEEDS = ["edge_src", "edge_dst", "neg"], ["edge_time", "edge_time", "neg_time"]
+_FIRST_BATCH = """
+import sys, arrowgraph as ag
+hooks = [ag.hooks.NegativeEdgeSamplerHook(0, 9), ag.hooks.RecencyNeighborHook(num_nbrs=[10])]
+next(iter(ag.data.DGDataLoader(ag.open(sys.argv[1]).graph(), 200, hooks=hooks)))
+"""
 
 
 class Graph:
@@ -92,6 +100,10 @@ def consume(batches):
         pass
 
 
+def first_batch(graph):
+    return next(iter(graph.loader(RecencyNeighborHook(num_nbrs=[K]))))
+
+
 def our_pass(graph, hook):
     """Seconds, after a few batches that build the index and compile the kernels."""
     loader = graph.loader(hook)
@@ -126,7 +138,7 @@ def check_agreement(graph):
 
 def memcpy_row(graph, ours):
     """Beside copying as many bytes, a batch at a time, from as large an array as the features."""
-    batch = next(iter(graph.loader(RecencyNeighborHook(num_nbrs=[K]))))
+    batch = first_batch(graph)
     hops = (batch.nbr_nids, batch.nbr_edge_time, batch.nbr_eids, batch.nbr_edge_x)
     size, count = sum(hop[0].nbytes for hop in hops), -(-graph.edges // BATCH)
     source, target = graph.x.reshape(-1).view(np.uint8), np.zeros(size, np.uint8)
@@ -149,24 +161,33 @@ def opening_row(graph):
         data = tgm.data.DGData.from_csv(file, "src", "dst", "time", names)
         next(iter(graph.tgm_loader([K], data=data)))
 
-    ours = median_seconds(lambda: next(iter(graph.loader(RecencyNeighborHook(num_nbrs=[K])))))
+    ours = median_seconds(lambda: first_batch(graph))
     peer = seconds(theirs)
     work = "Open to first batch, warm"
     return work, f"{ours:.3f} s", "TGM from CSV", f"{peer:.1f} s", f"{peer / ours:.0f}x"
 
 
-def index_row(graph):
-    def first_batch():
-        next(iter(graph.loader(RecencyNeighborHook(num_nbrs=[K]))))
+def compile_row(graph):
+    """The first batch of a new process without cached kernels, less that of one with them."""
+    first_batch(graph)  # builds the index
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-c", _FIRST_BATCH, graph.path]
+        variables = os.environ | {"NUMBA_CACHE_DIR": cache}
+        cold, warm = (seconds(lambda: subprocess.check_call(command, env=variables)) for _ in "12")
+    return "Compiling the kernels", f"{cold - warm:.1f} s", "", "", ""
 
-    first_batch()  # compiles
+
+def index_row(graph):
+    first_batch(graph)  # compiles
     shutil.rmtree(graph.path / ".index")
-    took = seconds(first_batch)
+    took = seconds(lambda: first_batch(graph))
     size = sum(file.stat().st_size for file in (graph.path / ".index").rglob("*") if file.is_file())
     return "Building the index", f"{took:.1f} s, {size / graph.edges:.0f} bytes an edge", "", "", ""
 
 
 def measure(graph, rows, budget):
+    if "compile" in rows:
+        yield compile_row(graph)
     if "index" in rows:
         yield index_row(graph)
     if {"recent", "memcpy", "pyg"} & rows:

@@ -20,10 +20,9 @@ from arrowgraph.data import DGDataLoader, EventRatioSplit
 from arrowgraph.hooks import SQLHook, StatefulHook
 
 SEEN_BEFORE = """
-    SELECT eid,
-           EXISTS (FROM history h WHERE h.src = b.src AND h.dst = b.dst) AS pos_seen,
-           EXISTS (FROM history h WHERE h.src = b.src AND h.dst = b.neg) AS neg_seen
-    FROM batch b
+    SELECT b.eid, bool_or(h.dst = b.dst) AS pos_seen, bool_or(h.dst = b.neg) AS neg_seen
+    FROM batch b JOIN (SELECT DISTINCT src, dst FROM history) h USING (src)
+    GROUP BY b.eid
 """
 
 
@@ -61,7 +60,8 @@ def main(folder):
     held_out = held_out_nodes(dataset, graph.slice_time(val.start_time, None))
     test = test.where(f"time >= {val.start_time} OR NOT (src IN {held_out} OR dst IN {held_out})")
 
-    memory = SQLHook(SEEN_BEFORE, {"pos_seen", "neg_seen"}, requires={"neg"}, per_edge=True)
+    seen = {"pos_seen", "neg_seen"}
+    memory = SQLHook(SEEN_BEFORE, seen, requires={"neg"}, per_edge=True, fill_null=False)
     results = []
     for batch in DGDataLoader(test, 200, hooks=[PublishedNegatives(graph), memory]):
         scores = torch.cat([batch.pos_seen, batch.neg_seen])

@@ -1,0 +1,86 @@
+"""Each example, in a short form."""
+
+import re
+import runpy
+import subprocess
+import sys
+
+import pytest
+
+import arrowgraph as ag
+from tests.datasets import convert, rows
+from tests.support import ROOT, need, shared
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run_example(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run_example
+
+
+@pytest.fixture(scope="module")
+def messages(tmp_path_factory):
+    source, names = shared("data/temporal/CollegeMsg.txt"), ["src", "dst", "time"]
+    return convert(source, tmp_path_factory.mktemp("messages"), names=names, time_unit="s")
+
+
+def figure(label, text):
+    return float(re.search(rf"{label}:? ([\d.]+)", text)[1])
+
+
+def test_the_demo_beats_memorisation(tmp_path):
+    command = [sys.executable, ROOT / "examples/demo.py", tmp_path, "--epochs", "1"]
+    shown = subprocess.check_output(command, text=True)
+    assert "59,835" in shown and "9 sent 1,091 messages" in shown
+    assert figure("validation AP", shown) > 0.9 and figure("test AP", shown) > 0.9
+
+
+def test_edgebank_gives_the_published_figures_on_collegemsg(run, messages):
+    assert run("edgebank.py", messages.path) == "test AP 76.20, AUC 77.30\n"
+
+
+def test_edgebank_gives_the_published_figure_on_wikipedia(run, tmp_path):
+    convert(shared("data/temporal/wikipedia_nofeatures.csv"), tmp_path, binary=False)
+    assert figure("test AP", run("edgebank.py", tmp_path)) == 90.37
+
+
+def test_graphmixer_beats_edgebank_after_one_epoch(run, messages):
+    shown = run("graphmixer.py", messages.path, "--epochs", 1)
+    assert figure("test AP", shown) > 88
+    assert re.search(r"[\d.]+% of it waiting for data", shown)
+
+
+def test_graphsage_learns_cora(run, tmp_path):
+    need("torch_geometric")
+    short = "--splits", 1, "--epochs", 10
+    shown = run("node_classification.py", shared("data/cora"), tmp_path / "cora", *short)
+    assert figure("mean test accuracy", shown) > 0.72  # the commonest topic has 0.30
+
+
+def test_flights_go_from_toml_to_sql_to_a_loader(run, tmp_path):
+    shown = run("flights.py", shared("data/nycflights13"), tmp_path)
+    assert re.search(r"ORD .* Chicago Ohare Intl .* 17283", shown)
+    ((known,),) = rows(
+        ag.open(tmp_path / "graph"),
+        "SELECT count(*) FROM edges WHERE month = 12 AND type_name = 'flew_to' AND src_key <> 'NA'",
+    )
+    assert f"December: {known:,} flights on 31 days" in shown
+    assert figure("AUC", shown) > 0.8
+
+
+def test_a_custom_decoder_gives_one_graph_three_ways(run, tmp_path):
+    counts = re.findall(r"(\d+) by ", run("custom_decoder.py", tmp_path, 500))
+    assert len(counts) == 3 and len(set(counts)) == 1 and int(counts[0]) > 0
+
+
+def test_counting_pairs_in_a_custom_hook_beats_chance(run, messages, monkeypatch):
+    monkeypatch.setattr("arrowgraph.hooks.RecipeRegistry._recipes", {})
+    shown = run("custom_hook.py", messages.path)
+    lines = re.findall(r"(\w+): AUC ([\d.]+) on ([\d,]+) edges", shown)
+    assert [key for key, _, _ in lines] == ["train", "val", "test"]
+    assert all(float(auc) > 0.65 for _, auc, _ in lines)
+    assert sum(int(edges.replace(",", "")) for _, _, edges in lines) == 59_835

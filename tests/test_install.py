@@ -1,0 +1,115 @@
+"""The README's main job from an installed copy, outside the checkout: `make test-install`."""
+
+import ctypes
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+import zipfile
+from itertools import chain
+
+import fastavro
+import pytest
+
+from tests.support import ROOT
+from tests.test_docs import code_of
+
+README = ROOT / "README.md"
+_PR_CAPBSET_DROP, _CAP_DAC_OVERRIDE = 24, 1
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def obey_permissions():
+    """Without this capability, root cannot write to a read-only folder either."""
+    if os.geteuid() == 0:
+        ctypes.CDLL(None).prctl(_PR_CAPBSET_DROP, _CAP_DAC_OVERRIDE, 0, 0, 0)
+
+
+class Environment:
+    def __init__(self, folder):
+        self.folder = folder
+        run(sys.executable, "-m", "venv", folder)
+
+    def install(self, requirement):
+        """Returns the package's folder. Only what it declares is installed with it."""
+        pip = self.folder / "bin/pip"
+        run(pip, "uninstall", "--yes", "arrowgraph")
+        run(pip, "install", "--constraint", ROOT / "requirements/lock.txt", requirement)
+        (package,) = self.folder.glob("lib/*/site-packages/arrowgraph")
+        return package
+
+    def run(self, program, *arguments, cwd):
+        variables = {"HOME": str(cwd / "home"), "LANG": "C.UTF-8"}
+        command = self.folder / "bin" / program, *arguments
+        return run(*command, cwd=cwd, env=variables, preexec_fn=obey_permissions)
+
+    def do_the_main_job(self, folder):
+        names = "sender", "receiver", "sent_at"
+        fields = [{"name": name, "type": "long"} for name in names]
+        messages = [dict(zip(names, (n // 90, n % 7, n), strict=True)) for n in range(100)]
+        with (folder / "messages.avro").open("wb") as file:
+            fastavro.writer(file, {"type": "record", "name": "M", "fields": fields}, messages)
+        lines = re.findall(r"^arrowgraph .*", README.read_text(), re.MULTILINE)
+        _, busiest, _ = (self.run(*shlex.split(line), cwd=folder) for line in lines)
+        assert busiest.split()[-4:] == ["0", "90", "1", "10"]
+        assert "<svg" in (folder / "report.html").read_text()
+        shown = self.run("python", "-c", code_of(README), cwd=folder)
+        assert "torch.Size([60]) torch.Size([60]) torch.Size([180, 10])" in shown
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    return Environment(tmp_path_factory.mktemp("environment"))
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    (path,) = folder.iterdir()
+    return path
+
+
+@pytest.mark.install
+def test_the_wheel_has_the_schemas_and_the_mark_for_types(wheel):
+    names = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+    schemas = {f"arrowgraph/schemas/{path.name}" for path in (ROOT / "schemas").iterdir()}
+    sources = {str(path.relative_to(ROOT)) for path in (ROOT / "arrowgraph").rglob("*.py")}
+    assert names == sources | schemas | {"arrowgraph/py.typed"}
+
+
+@pytest.mark.install
+def test_the_main_job_from_a_wheel_in_a_read_only_folder(environment, wheel, tmp_path):
+    package = environment.install(f"{wheel}[report]")
+    run("chmod", "-R", "a-w", package)
+    try:
+        environment.do_the_main_job(tmp_path)
+    finally:
+        run("chmod", "-R", "u+w", package)
+    assert not any(package.rglob("*.nbi")) and any((tmp_path / "home").rglob("*.nbi"))
+
+
+@pytest.mark.install
+def test_the_main_job_from_a_git_url_on_a_read_only_dataset_too(environment, tmp_path):
+    environment.install(f"arrowgraph[report] @ git+{ROOT.as_uri()}")
+    environment.do_the_main_job(tmp_path)
+    run("chmod", "-R", "a-w", tmp_path / "messages")
+    code = "import arrowgraph as ag; print(len(ag.open('messages').graph().edge_src))"
+    assert environment.run("python", "-c", code, cwd=tmp_path) == "100\n"
+    assert any((tmp_path / "home/.cache/arrowgraph").iterdir())
+    run("chmod", "-R", "u+w", tmp_path / "messages")
+
+
+def test_the_lowest_pins_are_the_lower_bounds():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    groups = project["dependencies"], *project["optional-dependencies"].values()
+    bounds = re.findall(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)", "\n".join(chain(*groups)))
+    pins = re.findall(r"^(.+)==(.+)", (ROOT / "requirements/lowest.txt").read_text(), re.M)
+    assert len(bounds) > 15 and set(bounds) <= set(pins)
