@@ -21,6 +21,8 @@ from arrowgraph.exceptions import ArgumentTypeError, OutOfRangeError
 
 # A slice (of step 1, within bounds) shares memory; an int64 array of valid positions copies.
 Selection = slice | np.ndarray
+# Older versions of torch cannot index these.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 class Positions(list[Any]):
@@ -114,8 +116,11 @@ def take(value: Any, selection: Selection) -> Any:
         return value[selection]
     if isinstance(value, Tensor):
         index = torch.from_numpy(selection)
-        is_sparse = value.layout is not torch.strided
-        return value.index_select(0, index.to(value.device)) if is_sparse else value[index]
+        if value.layout is not torch.strided:
+            return value.index_select(0, index.to(value.device))
+        if signed := _SIGNED.get(value.dtype):
+            return value.view(signed)[index].view(value.dtype)
+        return value[index]
     return [value[position] for position in selection.tolist()]
 
 

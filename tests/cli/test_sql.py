@@ -47,6 +47,8 @@ def in_terminal(arguments, *typed):
         try:
             while select.select([ours], [], [], 60)[0] and (more := os.read(ours, 65536)):
                 shown += more
+                if b"\x1b[c" in more:  # DuckDB's shell may ask what kind of terminal this is
+                    os.write(ours, b"\x1b[?1;2c")
                 if typed and typed[0][0] in shown:
                     os.write(ours, typed.pop(0)[1])
         except OSError:  # Linux's way to say that the other end has closed
@@ -176,8 +178,7 @@ def test_printed_views_work_in_another_client(folder):
 def test_without_a_query_duckdbs_shell_has_the_views(folder):
     need("duckdb_cli")
     query = b"SELECT 'found' || count(*) FROM k_hop('c', 1);\r"
-    answer = (b"\x1b[c", b"\x1b[?1;2c")  # the shell asks what kind of terminal this is
-    shown = in_terminal(["sql", folder], answer, (b" D ", query), (b"found3", b".quit\r"))
+    shown = in_terminal(["sql", folder], (b" D ", query), (b"found3", b".quit\r"))
     assert "found3" in shown
     assert "Error" not in shown
 
