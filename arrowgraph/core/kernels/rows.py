@@ -74,7 +74,7 @@ def _copy_rows(matrix: int, rows: int, size: int, positions: int, output: int, c
 
 @inline
 def _address(array: np.ndarray) -> int:
-    return np.int64(array.ctypes.data)
+    return int(np.int64(array.ctypes.data))
 
 
 @borrowing
