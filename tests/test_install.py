@@ -98,7 +98,8 @@ def test_the_main_job_from_a_wheel_in_a_read_only_folder(environment, wheel, tmp
 
 @pytest.mark.install
 def test_the_main_job_from_a_git_url_on_a_read_only_dataset_too(environment, tmp_path):
-    environment.install(f"arrowgraph[report] @ git+{ROOT.as_uri()}")
+    url = ROOT.as_uri().replace("file://", "git+file://localhost")  # an older pip wants a host
+    environment.install(f"arrowgraph[report] @ {url}")
     environment.do_the_main_job(tmp_path)
     run("chmod", "-R", "a-w", tmp_path / "messages")
     code = "import arrowgraph as ag; print(len(ag.open('messages').graph().edge_src))"
