@@ -14,7 +14,6 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-# Its git URL installs the last commit, not the working tree.
 test-install: $(VENV)/.dev
 	$(BIN)/python -m pytest -m install tests/test_install.py
 

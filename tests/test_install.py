@@ -77,6 +77,17 @@ def wheel(tmp_path_factory):
     return path
 
 
+@pytest.fixture
+def git_url(tmp_path_factory):
+    """The working tree as a repository of its own, since a checkout may have no history."""
+    folder = tmp_path_factory.mktemp("repository")
+    git = "git", "--git-dir", folder / ".git", "--work-tree", ROOT
+    run("git", "init", folder)
+    run(*git, "add", "--all", cwd=ROOT)
+    run(*git, "-c", "user.name=tests", "-c", "user.email=", "commit", "-m", "The working tree")
+    return folder.as_uri().replace("file://", "git+file://localhost")  # an older pip wants a host
+
+
 @pytest.mark.install
 def test_the_wheel_has_the_schemas_and_the_mark_for_types(wheel):
     names = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
@@ -97,9 +108,8 @@ def test_the_main_job_from_a_wheel_in_a_read_only_folder(environment, wheel, tmp
 
 
 @pytest.mark.install
-def test_the_main_job_from_a_git_url_on_a_read_only_dataset_too(environment, tmp_path):
-    url = ROOT.as_uri().replace("file://", "git+file://localhost")  # an older pip wants a host
-    environment.install(f"arrowgraph[report] @ {url}")
+def test_the_main_job_from_a_git_url_on_a_read_only_dataset_too(environment, git_url, tmp_path):
+    environment.install(f"arrowgraph[report] @ {git_url}")
     environment.do_the_main_job(tmp_path)
     run("chmod", "-R", "a-w", tmp_path / "messages")
     code = "import arrowgraph as ag; print(len(ag.open('messages').graph().edge_src))"
