@@ -62,7 +62,7 @@ if TYPE_CHECKING:
     from arrowgraph.core import DGBatch, DGraph
     from arrowgraph.core.neighbors import Neighbors
     from arrowgraph.dataset import Dataset, convert, open
-    from arrowgraph.ingest.specs import Edges, Nodes
+    from arrowgraph.reading.specs import Edges, Nodes
 
 __version__ = VERSION
 
@@ -151,7 +151,7 @@ __getattr__, __dir__ = lazy_exports(
         "arrowgraph.core": ("DGBatch", "DGraph"),
         "arrowgraph.core.neighbors": ("Neighbors",),
         "arrowgraph.dataset": ("Dataset", "convert", "open"),
-        "arrowgraph.ingest.specs": ("Edges", "Nodes"),
+        "arrowgraph.reading.specs": ("Edges", "Nodes"),
     },
     submodules=("binary", "constants", "core", "data", "decoders", "exceptions", "graph", "hooks"),
 )

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
     from arrowgraph.batching.stream import BatchStream, Item
     from arrowgraph.core import DGraph
-    from arrowgraph.ingest.specs import Column, OptionalColumn
     from arrowgraph.inspection.verification import Verified
+    from arrowgraph.reading.specs import Column, OptionalColumn
     from arrowgraph.storage.connection import Database
     from arrowgraph.timedelta import TimeDeltaDG
 
@@ -85,9 +85,9 @@ def convert(
     given = locals()
     from dataclasses import fields
 
-    from arrowgraph.ingest.conversion import convert_source
-    from arrowgraph.ingest.settings import Settings
-    from arrowgraph.ingest.specs import Edges
+    from arrowgraph.reading.specs import Edges
+    from arrowgraph.writing.conversion import convert_source
+    from arrowgraph.writing.settings import Settings
 
     spec = Edges(**{item.name: given[item.name] for item in fields(Edges)})
     settings = Settings(**{item.name: given[item.name] for item in fields(Settings)})
@@ -152,8 +152,8 @@ class Dataset:
 
     def compact(self, *, partitions: int | None = None, progress: bool = True) -> Dataset:
         """Merge the folder's appends, and give the new version. This one is stale afterwards."""
-        from arrowgraph.ingest.compaction import compact
-        from arrowgraph.ingest.settings import Settings
+        from arrowgraph.writing.compaction import compact
+        from arrowgraph.writing.settings import Settings
 
         settings = Settings(partitions=partitions, memory_limit=self._memory_limit)
         return Dataset(

@@ -17,8 +17,8 @@ import pyarrow as pa
 import arrowgraph as ag
 from arrowgraph.binary import MemoryGraph
 from arrowgraph.decoders import Decoder
-from arrowgraph.ingest.readers.avro import AvroSource
-from arrowgraph.ingest.readers.base import ReadOptions, Wanted
+from arrowgraph.reading.avro import AvroSource
+from arrowgraph.reading.base import ReadOptions, Wanted
 from benchmarks.harness import median_seconds, print_table, seconds, skewed_ids
 
 WIDTH = 16

@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.json
 
-from arrowgraph.ingest.readers import open_source
-from arrowgraph.ingest.readers.base import ReadOptions, Wanted
-from arrowgraph.ingest.times import TimeParser
+from arrowgraph.reading.base import ReadOptions, Wanted
+from arrowgraph.reading.opening import open_source
+from arrowgraph.reading.times import TimeParser
 from benchmarks.harness import median_seconds, print_table, skewed_ids
 
 Case = tuple[str, str, Callable[[], int], Callable[[], int]]

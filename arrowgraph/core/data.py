@@ -175,7 +175,7 @@ class DGData:
 
     def save(self, dest: Path, *, mode: Literal["create", "overwrite"] = "create") -> None:
         """Write a dataset folder that keeps the ids and the attached split."""
-        from arrowgraph.ingest.conversion import write_graph  # slow to import
+        from arrowgraph.writing.conversion import write_graph  # slow to import
 
         if mode not in ("create", "overwrite"):
             raise ArgumentError(f"mode must be 'create' or 'overwrite', not {mode!r}.")

@@ -38,7 +38,7 @@ def summarize_folder(folder: str) -> Summary:
     except (DatasetError, NotFoundError):
         # Imported only now, so that a dataset's summary starts fast.
         from arrowgraph.binary import summary as binaries
-        from arrowgraph.ingest.deepgnn_folder import is_deepgnn_folder
+        from arrowgraph.reading.deepgnn_folder import is_deepgnn_folder
 
         path = absolute(locate(folder))
         if not isinstance(path, Path) or is_dataset(path) or not is_deepgnn_folder(path):

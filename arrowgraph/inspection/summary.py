@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from arrowgraph.ingest.unit_hints import unix_unit
 from arrowgraph.inspection.wording import (
     counted,
     is_untyped,
@@ -15,6 +14,7 @@ from arrowgraph.inspection.wording import (
     shortened,
     unit_text,
 )
+from arrowgraph.reading.unit_hints import unix_unit
 from arrowgraph.storage.meta import Feature, Meta, TableMeta
 from arrowgraph.storage.sizes import format_size
 from arrowgraph.storage.snapshot import Snapshot

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import duckdb
 
+from arrowgraph._machine import cores
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.sql import REMOTE_PROTOCOL
 
@@ -85,7 +86,7 @@ class Database:
         }
         if self._memory_limit is not None:
             config["memory_limit"] = f"{self._memory_limit}B"
-            config["threads"] = max(1, min(usable_cpus(), self._memory_limit // _BYTES_A_THREAD))
+            config["threads"] = max(1, min(cores(), self._memory_limit // _BYTES_A_THREAD))
         connection = duckdb.connect(config=config)
         connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
         # Otherwise a table name in a query could resolve to one of our own Python variables.
@@ -113,12 +114,6 @@ def register_remote_files(connection: duckdb.DuckDBPyConnection) -> None:
         from arrowgraph.storage.remote_sql import DatasetFiles
 
         connection.register_filesystem(DatasetFiles())
-
-
-def usable_cpus() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _abandon_inherited() -> None:

@@ -11,7 +11,7 @@ import pytest
 from arrowgraph.binary import EdgeSampler, MemoryGraph, NodeSampler
 from arrowgraph.binary.summary import summarize
 from arrowgraph.exceptions import ArrowGraphError, DatasetError, NotFoundError
-from arrowgraph.ingest.deepgnn_folder import read_deepgnn
+from arrowgraph.reading.deepgnn_folder import read_deepgnn
 from tests.binary import plain
 from tests.binary.model import Model
 from tests.support import fuzz_seeds

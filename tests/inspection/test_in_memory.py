@@ -1,4 +1,4 @@
-import os
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -103,6 +103,6 @@ def test_refusals(tmp_path, monkeypatch):
         ds.to_pyg("temporal")
     with pytest.raises(ArgumentError, match="kind must be"):
         ds.to_pyg("graph")
-    monkeypatch.setattr(os, "sysconf", lambda name: 100)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=10_000))
     with pytest.raises(ArgumentError, match="120 edges would take.*where="):
         ds.to_networkx()

@@ -15,7 +15,7 @@ MARKER = f"<!-- The rest of this page is written from the code by `{UPDATE}`. --
 
 # A title, the module to import from, the start of the modules that define its names, and guides.
 _SECTIONS = (
-    ("Datasets", "", ("dataset", "ingest"), "convert inputs inspect"),
+    ("Datasets", "", ("dataset", "reading"), "convert inputs inspect"),
     ("Graphs", "", ("core", "timedelta"), "train"),
     ("Batches", "", ("batching",), "batches"),
     ("Loaders and data", ".data", (), "train batches distributed"),

@@ -12,8 +12,8 @@ import arrowgraph as ag
 from arrowgraph.binary import MemoryGraph
 from arrowgraph.decoders import EdgeListDecoder
 from tests.datasets import convert, random_edges, rows
-from tests.ingest.test_tables import shop
 from tests.support import ROOT, shared
+from tests.writing.test_tables import shop
 
 SCHEMA = json.loads((ROOT / "schemas/meta.schema.json").read_text())
 # Written once, by the version that introduced the format. Never write it again.

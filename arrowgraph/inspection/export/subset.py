@@ -9,13 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgraph.exceptions import ArgumentError, DestinationError
-from arrowgraph.ingest.conversion import writing_job
-from arrowgraph.ingest.settings import Settings
-from arrowgraph.ingest.writing.assembly import count_types, sort_keys
-from arrowgraph.ingest.writing.binaries import with_binaries
-from arrowgraph.ingest.writing.sorting import write_runs
-from arrowgraph.ingest.writing.tables import write_table
-from arrowgraph.ingest.writing.tasks import Job
 from arrowgraph.inspection.queries import Connection, connected
 from arrowgraph.inspection.selection import Selection
 from arrowgraph.storage.location import Location, absolute
@@ -23,6 +16,13 @@ from arrowgraph.storage.meta import Meta, TableMeta
 from arrowgraph.storage.meta_file import is_dataset
 from arrowgraph.storage.parquet_files import write_parquet
 from arrowgraph.storage.snapshot import Snapshot
+from arrowgraph.writing.assembly import count_types, sort_keys
+from arrowgraph.writing.binaries import with_binaries
+from arrowgraph.writing.conversion import writing_job
+from arrowgraph.writing.settings import Settings
+from arrowgraph.writing.sorting import write_runs
+from arrowgraph.writing.tables import write_table
+from arrowgraph.writing.tasks import Job
 
 
 def write_subset(

@@ -1,10 +1,10 @@
 """The chosen edges and nodes, as Arrow tables."""
 
-import os
 from collections.abc import Sequence
 
 import pyarrow as pa
 
+from arrowgraph._machine import total_memory
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.inspection.queries import connected
 from arrowgraph.inspection.selection import Selection
@@ -39,7 +39,7 @@ def load(
 
 
 def _check_room(edges: int, bytes_an_edge: int) -> None:
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    memory = total_memory()
     if edges * bytes_an_edge > memory:
         raise ArgumentError(
             f"{edges:,} edges would take about {format_size(edges * bytes_an_edge)}, and this "

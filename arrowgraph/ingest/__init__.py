@@ -1,1 +1,0 @@
-"""Readers, column mapping, keys, times, and the conversion."""

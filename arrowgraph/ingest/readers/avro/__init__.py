@@ -1,5 +1,0 @@
-"""Avro container files, decoded straight into Arrow columns."""
-
-from arrowgraph.ingest.readers.avro.source import AvroSource
-
-__all__ = ["AvroSource"]

@@ -1,1 +1,0 @@
-"""From checked rows to a dataset's files: staging, key mapping, sorting and writing."""

@@ -1,0 +1,1 @@
+"""Any source in, checked Arrow rows out."""

@@ -1,0 +1,194 @@
+"""Rows from a table that `Edges` or `Nodes` describes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrowgraph.reading.base import Chunk
+from arrowgraph.reading.rows.columns import read_column
+from arrowgraph.reading.rows.features import as_categories, as_feature
+from arrowgraph.reading.rows.keys import clean_keys
+from arrowgraph.reading.rows.measures import read_types, read_weights
+from arrowgraph.reading.rows.model import CheckedChunk, Rows, TypeLabel
+from arrowgraph.reading.rows.rejects import Screen, is_null
+from arrowgraph.reading.rows.ticks import (
+    TimeColumn,
+    column_to_unit,
+    finest,
+    lifetime_notices,
+    never_as_null,
+)
+from arrowgraph.reading.rows.unions import union_as_text
+from arrowgraph.reading.rows.values import check_storable
+from arrowgraph.reading.specs import Edges, Nodes
+from arrowgraph.storage.feature_types import is_text
+from arrowgraph.timedelta import TimeDeltaDG
+
+
+@dataclass(frozen=True)
+class TableRules:
+    """How the chunks of one table become rows.
+
+    `spec` has its roles resolved. `spaces` has the key space of the source and the destination,
+    or of the key. `type_label` is the type of a row that has no type column.
+    """
+
+    spec: Edges | Nodes
+    spaces: Sequence[int]
+    type_label: TypeLabel
+    times: Mapping[str, TimeColumn]
+
+    def __call__(self, chunk: Chunk) -> CheckedChunk:
+        screen = Screen(chunk.origin, chunk.unit, chunk.rows, chunk.rejects)
+        notices: list[str] = []
+        own = {"row": chunk.rows, "type": np.zeros(len(chunk.rows), np.int32)}
+        if weight := self.spec.weight:
+            own["weight"] = read_weights(
+                read_column(chunk, str(weight)), str(weight), screen, notices
+            )
+        if isinstance(self.spec, Edges):
+            rows = self._edges(self.spec, chunk, own, screen)
+            notices += lifetime_notices(rows[-1])
+        else:
+            rows = self._nodes(self.spec, chunk, own, screen)
+        from_records = isinstance(self.spec, Edges) and len(rows) > 1
+        return CheckedChunk(
+            rows, chunk.origin, chunk.unit, screen.rejects, from_records, notices, chunk.progress
+        )
+
+    def _edges(self, spec: Edges, chunk: Chunk, own: dict, screen: Screen) -> list[Rows]:
+        keys = self._keys(chunk, (spec.src, spec.dst), screen)
+        labels = [self.type_label]
+        if spec.type:
+            own["type"], labels = read_types(
+                read_column(chunk, str(spec.type)), str(spec.type), screen
+            )
+        is_node = np.zeros(len(chunk.rows), bool)
+        if spec.type and spec.weight and spec.src_type is None:
+            dst = keys[1][1]
+            is_node = np.asarray(pc.equal(dst, "-1" if is_text(dst.type) else -1))
+        roles = [spec.src, spec.dst, spec.type, spec.weight]
+        times, unit = self._times(chunk, screen, ~is_node)
+        values = self._values(chunk, [*roles, spec.time, spec.removed_at], spec.features)
+        edges = Rows(
+            "edges",
+            pa.table(own | times),
+            keys,
+            labels,
+            values,
+            unit,
+            features=_names(spec.features),
+            categorical=_names(spec.categorical),
+        )
+        if not is_node.any():
+            return [edges.only(screen.good)]
+        # A node has no time of its own, so its record's stays as an ordinary column.
+        values = self._values(chunk, roles, spec.features)
+        nodes = replace(
+            edges, table="nodes", own=pa.table(own), keys=keys[:1], values=values, time_unit=None
+        )
+        return [nodes.only(screen.good & is_node), edges.only(screen.good & ~is_node)]
+
+    def _nodes(self, spec: Nodes, chunk: Chunk, own: dict, screen: Screen) -> list[Rows]:
+        keys = self._keys(chunk, [spec.key], screen)
+        times, unit = self._times(chunk, screen, np.ones(len(chunk.rows), bool))
+        features, labels = _names(spec.features), _names(spec.label)
+        roles = [spec.key, spec.time, False if spec.time else spec.weight]
+        values = self._values(chunk, roles, [*features, *labels], labels)
+        classes = [name for name in labels if is_text(values[name].type)]
+        categorical = list(dict.fromkeys([*_names(spec.categorical), *classes]))
+        rows = Rows(
+            "nodes",
+            pa.table(own | times),
+            keys,
+            [self.type_label],
+            values,
+            unit,
+            features=features,
+            labels=labels,
+            categorical=categorical,
+        )
+        if not spec.time:
+            return [rows.only(screen.good)]
+        events = replace(rows, table="node_events", labels=())
+        labelled = replace(rows, table="node_labels", features=labels, labels=())
+        if not labels:
+            return [events.only(screen.good)]
+        has_label = ~np.all([is_null(values[name]) for name in labels], axis=0)
+        if not features:  # in a tensor, a missing label would pass for 0
+            screen.refuse(~has_label, f"the label column {labels[0]!r} is empty")
+            return [labelled.only(screen.good)]
+        only_labels = [name for name in labels if name not in features]
+        return [
+            replace(events, values=values.drop_columns(only_labels)).only(screen.good),
+            replace(labelled, values=values.select(labels)).only(screen.good & has_label),
+        ]
+
+    def _keys(
+        self, chunk: Chunk, names: Iterable[object], screen: Screen
+    ) -> list[tuple[int, pa.Array]]:
+        return [
+            (space, clean_keys(read_column(chunk, name), name, screen))
+            for space, name in zip(self.spaces, map(str, names), strict=True)
+        ]
+
+    def _times(
+        self, chunk: Chunk, screen: Screen, timed: np.ndarray
+    ) -> tuple[dict[str, pa.Array], TimeDeltaDG | None]:
+        """`time` and `removed_at`, for the rows where `timed` is true, and their common unit."""
+        read = {}
+        for role, reader in self.times.items():
+            column = union_as_text(read_column(chunk, reader.name, required=role == "time"))
+            if role == "time":
+                screen.refuse(is_null(column) & timed, f"the time column {reader.name!r} is empty")
+            else:
+                column = never_as_null(column)
+            if not timed.all():
+                column = pc.if_else(timed, column, pa.scalar(None, column.type))
+            read[role] = reader.read(column, screen)
+        if not (units := {unit for _, unit in read.values() if unit is not None}):
+            return {role: ticks for role, (ticks, _) in read.items()}, None
+        common = finest(units)
+        return {role: column_to_unit(*each, common, screen) for role, each in read.items()}, common
+
+    def _values(
+        self,
+        chunk: Chunk,
+        roles: Sequence[object],
+        features: Iterable[object],
+        labels: Sequence[str] = (),
+    ) -> pa.Table:
+        """The columns that have no role, and those that are features too."""
+        chosen = [*map(str, features), *_names(self.spec.categorical)]
+        spelled = {name.casefold(): name for name in chosen if name not in chunk.table.schema.names}
+        taken = {
+            str(name).casefold() for name in roles if name and name not in chunk.table.schema.names
+        }
+        names = [
+            spelled.get(name.casefold(), name)
+            for name in chunk.table.schema.names
+            if name not in roles and name.casefold() not in taken
+        ]
+        columns = {name: read_column(chunk, name, required=False) for name in (*names, *chosen)}
+        for name, column in columns.items():
+            check_storable(pa.field(name, column.type), chunk.origin)
+        for name in dict.fromkeys(chosen):
+            if name in self.spec.categorical:
+                columns[name] = as_categories(columns[name], name, chunk.origin)
+            else:
+                columns[name] = as_feature(
+                    columns[name],
+                    name,
+                    chunk.origin,
+                    has_role=name in roles,
+                    is_label=name in labels,
+                )
+        return pa.table(columns)
+
+
+def _names(columns: object) -> list[str]:
+    assert isinstance(columns, tuple)
+    return list(map(str, columns))

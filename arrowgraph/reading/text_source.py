@@ -1,0 +1,213 @@
+"""What delimited and JSON files share: one pass settles the types, and the next applies them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Generic, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from arrowgraph.reading.base import Chunk, ReadOptions, Wanted
+from arrowgraph.reading.cells import TEXT, ColumnType, Reading
+from arrowgraph.reading.columnar import wanted_places
+from arrowgraph.reading.files import is_compressed
+from arrowgraph.reading.leaves import Leaf, leaves_of, with_leaves
+from arrowgraph.reading.names import merged_schema
+from arrowgraph.reading.shapes import text_buffers
+
+Form = TypeVar("Form")
+
+_SCHEMA_BYTES = 1 << 16
+# Text grows by an offset a cell, and is held beside its parsed form.
+_CHUNK_TO_BLOCK = 4
+
+
+@dataclass(frozen=True)
+class _Settled:
+    column: ColumnType
+    reading: Reading
+    notice: str | None
+
+
+class TextSource(Generic[Form]):
+    """A subclass gives tables whose leaves are all strings, and this class types them.
+
+    `forms` has what the subclass found out about each file.
+    """
+
+    named = True
+    columns_come_late = False
+
+    def __init__(self, forms: dict[Path, Form], options: ReadOptions, decimal: str | None) -> None:
+        self.files: Sequence[Path] = list(forms)
+        self.name, self._forms, self._options = str(self.files[0]), forms, options
+        self.decimal, self._known_decimal = decimal or ".", decimal
+        self._block_bytes = max(options.chunk_bytes // _CHUNK_TO_BLOCK, 1)
+        self._settled: dict[tuple[str, bool], _Settled] = {}
+        if self.columns_come_late:
+            text, settled = self._survey(self._all_chunks(Wanted()), Wanted())
+            self._settled = {(path, False): each for path, each in settled.items()}
+        else:
+            text, settled = self._survey(map(self._first_chunk, forms), Wanted())
+        self._text = text.empty_table()
+
+        def typed(leaf: Leaf) -> pa.Array:
+            return pa.array([], settled[leaf.path].reading.type if leaf.path in settled else None)
+
+        self.schema = with_leaves(self._text, typed).schema
+
+    def _text_chunks(
+        self, path: Path, block_bytes: int, notify: Callable[[str], None]
+    ) -> Iterator[Chunk]:
+        """About one chunk for each `block_bytes` of the file."""
+        raise NotImplementedError
+
+    def _cells(self, leaf: Leaf) -> pa.StringArray:
+        return leaf.cells
+
+    def _has_strings(self, leaf: Leaf) -> bool:
+        """Whether the file itself says that some of the cells are text."""
+        return False
+
+    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+        self._settle(wanted)
+        for chunk in self._all_chunks(wanted):
+            if len(chunk.table) or chunk.rejects:
+                yield self._typed(chunk, wanted)
+
+    def split(self, wanted: Wanted) -> list[Self]:
+        self._settle(wanted)
+        told = {key: replace(each, notice=None) for key, each in self._settled.items()}
+        return [self._part(path, told) for path in self.files]
+
+    def _part(self, path: Path, settled: dict[tuple[str, bool], _Settled]) -> Self:
+        part = copy(self)
+        part.files, part.name, part._settled = [path], str(path), settled
+        part._forms = {path: self._forms[path]}
+        return part
+
+    def _all_chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+        for done, path in enumerate(self.files):
+            blocks = None if is_compressed(path) else path.stat().st_size / self._block_bytes
+            chunks = self._text_chunks(path, self._block_bytes, wanted.notify)
+            for count, chunk in enumerate(chunks, 1):
+                progress = (done + (min(count / blocks, 1) if blocks else 0)) / len(self.files)
+                table = chunk.table.select(wanted_places(chunk.table.schema, wanted))
+                yield replace(chunk, table=table, progress=progress)
+
+    def _first_chunk(self, path: Path) -> Chunk:
+        for chunk in self._text_chunks(path, _SCHEMA_BYTES, lambda notice: None):
+            if len(chunk.table) or chunk.rejects:
+                break
+        return chunk
+
+    def _settle(self, wanted: Wanted) -> None:
+        leaves = leaves_of(self._text.select(wanted_places(self._text.schema, wanted)))
+        paths = [leaf.path for leaf in leaves if leaf.cells.type != pa.null()]
+        if any(self._is_open(path, wanted) for path in paths):
+            chunks = self._all_chunks(replace(wanted, notify=lambda notice: None))
+            for path, found in self._survey(chunks, wanted)[1].items():
+                self._settled[path, _within(path, wanted.numeric)] = found
+        for path in paths:
+            if (settled := self._outcome(path, wanted)) and settled.notice:
+                wanted.notify(settled.notice)
+
+    def _outcome(self, path: str, wanted: Wanted) -> _Settled | None:
+        if _within(path, wanted.verbatim):
+            return None
+        lossless = self._settled.get((path, False))
+        if _within(path, wanted.numeric) and not (lossless and lossless.reading != TEXT):
+            return self._settled.get((path, True))
+        return lossless
+
+    def _is_open(self, path: str, wanted: Wanted) -> bool:
+        return not _within(path, wanted.verbatim) and self._outcome(path, wanted) is None
+
+    def _survey(
+        self, chunks: Iterator[Chunk], wanted: Wanted
+    ) -> tuple[pa.Schema, dict[str, _Settled]]:
+        """The chunks' columns, and the type of each leaf that has none yet."""
+        schema, notices = pa.schema([]), {}
+        columns: dict[str, ColumnType] = {}
+        for chunk in chunks:
+            if chunk.table.schema != schema:
+                schema = merged_schema([schema, chunk.table.schema])
+            for leaf in leaves_of(chunk.table):
+                if leaf.cells.type == pa.null() or not self._is_open(leaf.path, wanted):
+                    continue
+                if leaf.path not in columns:
+                    numeric, is_given = _within(leaf.path, wanted.numeric), self._options.decimal
+                    columns[leaf.path] = ColumnType(
+                        leaf.path, numeric, self._known_decimal, only_decimal=bool(is_given)
+                    )
+                if notice := self._observe(columns[leaf.path], leaf, chunk):
+                    notices[leaf.path] = notice
+        return schema, {
+            path: _Settled(column, column.settle(self.name), notices.get(path))
+            for path, column in columns.items()
+        }
+
+    def _observe(self, column: ColumnType, leaf: Leaf, chunk: Chunk) -> str | None:
+        """Returns a notice if a column of numbers turns out to be text here."""
+        if column.is_text:
+            return None
+        cells = self._cells(leaf)
+        if (change := column.add(cells, self._has_strings(leaf))) is None:
+            return None
+        line, cell = chunk.rows[leaf.row_of(change)], cells[change].as_py()
+        return (
+            f"Column {leaf.path!r} starts with numbers but is kept as text, because line "
+            f"{line} of {chunk.origin} has {cell[:60]!r}."
+        )
+
+    def _typed(self, chunk: Chunk, wanted: Wanted) -> Chunk:
+        reasons: dict[int, str] = {}
+
+        def typed(leaf: Leaf) -> pa.Array:
+            if _within(leaf.path, wanted.verbatim):
+                cells = self._cells(leaf)
+                if _has_loose_accents(cells):
+                    wanted.notify(
+                        f"Column {leaf.path!r} of {chunk.origin} has accents as separate "
+                        "characters (Unicode NFD). Such a key differs from the same word in NFC."
+                    )
+                return cells
+            if (
+                settled := self._outcome(leaf.path, wanted)
+            ) is None or leaf.cells.type == pa.null():
+                return leaf.cells
+            cells, noun = self._cells(leaf), settled.reading.noun
+            if not settled.column.has_numbers:
+                noun += ". No cell there is; a feature of text must be in --categorical too"
+            values, bad = settled.column.convert(cells, settled.reading)
+            for at, cell in zip(bad.tolist(), cells.take(bad).to_pylist(), strict=True):
+                reason = f"column {leaf.path!r} has {cell[:60]!r}, which is not {noun}"
+                reasons.setdefault(leaf.row_of(at), reason)
+            return values
+
+        table = with_leaves(chunk.table, typed)
+        if not reasons:
+            return replace(chunk, table=table)
+        kept = np.ones(len(table), bool)
+        kept[list(reasons)] = False
+        rejects = [*chunk.rejects, *((int(chunk.rows[at]), why) for at, why in reasons.items())]
+        return replace(
+            chunk, table=table.filter(kept), rows=chunk.rows[kept], rejects=sorted(rejects)
+        )
+
+
+def _has_loose_accents(cells: pa.StringArray) -> bool:
+    return bool((text_buffers(cells)[1] == 0xCC).any())  # starts U+0300 to U+033F
+
+
+def _within(path: str, names: Collection[str]) -> bool:
+    """Whether a leaf's dotted path, or that of a struct round it, is among `names`."""
+    while path not in names:
+        path, dot, _ = path.rpartition(".")
+        if not dot:
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""Checked rows in, a version of a dataset out."""

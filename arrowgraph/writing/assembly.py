@@ -1,0 +1,168 @@
+"""Staged rows in their final form, as sorted runs."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from arrowgraph.exceptions import InputError
+from arrowgraph.reading.rows.rejects import Screen
+from arrowgraph.reading.rows.ticks import column_to_unit
+from arrowgraph.storage.features import single_array
+from arrowgraph.storage.snapshot import conform
+from arrowgraph.timedelta import TimeDeltaDG
+from arrowgraph.writing.key_map import Ids
+from arrowgraph.writing.settings import Settings
+from arrowgraph.writing.sorting import Run, write_runs
+from arrowgraph.writing.staging import StagedRows, park_rejects
+
+
+@dataclass(frozen=True)
+class PlacedRows:
+    """A staged chunk, with its final column names, type numbers, first `eid` and ids."""
+
+    staged: StagedRows
+    names: Sequence[str]
+    types: Sequence[int]
+    first_eid: int
+    ids: Ids | None
+
+
+@dataclass
+class Assembled:
+    """`replacing` has the nodes that were there before, undeclared. `counts` is by type."""
+
+    runs: list[Run] = field(default_factory=list)
+    replacing: list[Run] = field(default_factory=list)
+    rejects: list[Path] = field(default_factory=list)
+    counts: Counter[int] = field(default_factory=Counter)
+
+    def add(self, other: "Assembled") -> None:
+        self.runs += other.runs
+        self.replacing += other.replacing
+        self.rejects += other.rejects
+        self.counts += other.counts
+
+
+def sort_keys(table: str, schema: pa.Schema) -> list[str]:
+    """Rows arrive in `eid` order and the sort is stable, so ties in time need no second key."""
+    if table == "nodes":
+        return ["id"]
+    return ["time" if "time" in schema.names else "eid"]
+
+
+@dataclass(frozen=True)
+class Assembler:
+    """The task that turns consecutive chunks of `table` into runs of `schema`."""
+
+    table: str
+    schema: pa.Schema
+    time_unit: TimeDeltaDG
+    scratch: Path
+    settings: Settings
+
+    def __call__(self, chunks: Sequence[PlacedRows]) -> Assembled:
+        result = Assembled()
+        replacing: list[pa.Table] = []
+
+        def new_rows() -> Iterator[pa.Table]:
+            for chunk in chunks:
+                rows, replaces = self._rows(chunk, result)
+                if replaces is not None and replaces.any():
+                    replacing.append(rows.filter(replaces))
+                    rows = rows.filter(~replaces)
+                yield rows
+
+        result.runs = self.runs(new_rows())
+        result.replacing = self.runs(iter(replacing))
+        return result
+
+    def runs(self, tables: Iterator[pa.Table]) -> list[Run]:
+        """Runs of tables that have some of the schema's columns."""
+        # Absent columns take room as nulls, and narrow rows may share a table with very wide ones.
+        step = max(
+            1, self.settings.chunk_bytes // sum(_fixed_bytes(each.type) for each in self.schema)
+        )
+        pieces = (
+            conform(table.slice(start, step), self.schema)
+            for table in tables
+            for start in range(0, table.num_rows, step)
+        )
+        keys = sort_keys(self.table, self.schema)
+        return write_runs(pieces, keys, self.scratch, self.settings.part_bytes)
+
+    def _rows(self, chunk: PlacedRows, result: Assembled) -> tuple[pa.Table, np.ndarray | None]:
+        staged = chunk.staged
+        own, values = staged.read()
+        screen = Screen(staged.origin, staged.unit, own["row"].to_numpy())
+        keys = single_array(pq.ParquetFile(staged.mentions_path).read(["key"])["key"])
+        mapped = {"id": keys.to_numpy()} if chunk.ids is None else chunk.ids.read()
+        types = np.array(chunk.types, np.int32)[own["type"].to_numpy()]
+        columns = {
+            "eid": np.arange(chunk.first_eid, chunk.first_eid + staged.count),
+            "type": types,
+            "weight": own["weight"] if "weight" in own.schema.names else np.ones(staged.count),
+            "declared": pa.repeat(True, staged.count),
+        }
+        ends = (
+            [("src", "src_key"), ("dst", "dst_key")] if self.table == "edges" else [("id", "key")]
+        )
+        for number, (id_name, key_name) in enumerate(ends):
+            mention = own[f"mention{number}"].to_numpy()
+            columns[id_name] = np.ascontiguousarray(mapped["id"])[mention]
+            if key_name in self.schema.names:
+                columns[key_name] = keys.take(mention)
+        for name in {"time", "removed_at"} & {*own.schema.names} & {*self.schema.names}:
+            columns[name] = column_to_unit(
+                single_array(own[name]), staged.time_unit, self.time_unit, screen
+            )
+        for name, column in zip(chunk.names, values, strict=True):
+            columns[name] = self._cast(column, name, staged.origin)
+        rows, replaces = pa.table(columns), None
+        if self.table == "nodes":
+            screen.refuse(
+                mapped["repeated"] & mapped["known"],
+                "an append cannot change a node (to give nodes features, convert them together "
+                "with the edges), and the dataset already has the node",
+                keys,
+            )
+            screen.refuse(mapped["repeated"], "an earlier row already declares the node", keys)
+            if parked := park_rejects(
+                screen.rejects, staged.unit, self.scratch, self.settings.skip_errors
+            ):
+                result.rejects.append(parked)
+            rows, types, replaces = (
+                rows.filter(screen.good),
+                types[screen.good],
+                mapped["known"][screen.good],
+            )
+        result.counts += count_types(types)
+        return rows, replaces
+
+    def _cast(self, column: pa.ChunkedArray, name: str, origin: str) -> pa.ChunkedArray:
+        wider = self.schema.field(name).type
+        try:
+            return column.cast(wider)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+            raise InputError(
+                f"{origin}: column {name!r} holds {column.type} here and {wider} elsewhere, and "
+                f"the one does not fit in the other ({error}). Give it one type in all files."
+            ) from None
+
+
+def count_types(types: np.ndarray) -> Counter[int]:
+    counts = np.bincount(types[types >= 0])
+    return Counter({int(number): int(counts[number]) for number in np.flatnonzero(counts)})
+
+
+def _fixed_bytes(kind: pa.DataType) -> int:
+    """The room that a cell takes even when it is null."""
+    if isinstance(kind, pa.FixedSizeListType):
+        return int(kind.list_size * _fixed_bytes(kind.value_type))
+    if pa.types.is_struct(kind):
+        return sum(_fixed_bytes(child.type) for child in kind)
+    return max(1, kind.bit_width // 8) if pa.types.is_primitive(kind) and kind != pa.null() else 4
