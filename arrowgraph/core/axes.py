@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from arrowgraph.core import cuts
-from arrowgraph.core.columns import EARLIEST, LATEST
 from arrowgraph.exceptions import ArgumentError, InvalidDiscretizationError
+from arrowgraph.index.columns import EARLIEST, LATEST
 from arrowgraph.storage.sql import quote_text
 from arrowgraph.timedelta import EPOCH, TimeDeltaDG, to_datetime, to_ticks
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from arrowgraph.core.columns import EDGES, EVENT_TABLES
 from arrowgraph.core.engine import Engine
+from arrowgraph.index.columns import EDGES, EVENT_TABLES
 
 Cut = tuple[int, ...]
 

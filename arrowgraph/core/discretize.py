@@ -9,8 +9,8 @@ import pyarrow as pa
 import torch
 
 from arrowgraph.core.raw import KINDS, checked_fields
-from arrowgraph.core.store import query_errors
 from arrowgraph.exceptions import ArgumentError, InvalidDiscretizationError
+from arrowgraph.index.store import query_errors
 from arrowgraph.storage.connection import Database
 from arrowgraph.timedelta import TimeDeltaDG, as_time_delta
 

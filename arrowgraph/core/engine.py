@@ -5,29 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from multiprocessing.context import get_spawning_popen
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from arrowgraph.core.columns import EARLIEST, EDGES, Column, OwnColumns
-from arrowgraph.core.index.arrays import chunk_ranges
-from arrowgraph.core.store import Store
-from arrowgraph.exceptions import InvalidNodeIDError
+from arrowgraph.index.arrays import Cache, chunk_ranges
+from arrowgraph.index.columns import EARLIEST, EDGES, Column, OwnColumns
+from arrowgraph.index.store import Store
 
-Key = TypeVar("Key")
-Value = TypeVar("Value")
 Reader = Callable[[int, int], np.ndarray]
 Strategy = Literal["recent", "uniform", "weighted"]
 
 SORTED_IN_MEMORY = 1 << 18  # rows; up to here, NumPy is done before DuckDB has started
-
-
-class Cache(dict[Key, Value]):
-    """Derived values. A spawned worker inherits them, and any other pickle leaves them out."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Cache, (dict(self) if get_spawning_popen() else {},)
 
 
 @dataclass(frozen=True)
@@ -172,22 +161,3 @@ class Engine(ABC):
         """A condition for the rows on one side of a key, in a form that skips row groups."""
         column = self.time_sql(table)
         return f"{column} {side}= {time} AND ({column} {side} {time} OR eid {side} {eid})"
-
-
-def check_found(ids: np.ndarray, found: np.ndarray) -> None:
-    """Raise for a node id that is neither found nor padding."""
-    if len(unknown := ids[~found & (ids != -1)]):
-        raise InvalidNodeIDError(f"The graph has no node with id {unknown[0]}.")
-
-
-def locate(ascending: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each wanted value's position, and whether it is really there."""
-    if not len(ascending):
-        return np.zeros(wanted.shape, np.int64), np.zeros(wanted.shape, bool)
-    first, last = int(ascending[0]), int(ascending[-1])
-    within = wanted.clip(first, last)
-    if last - first == len(ascending) - 1:
-        return within - first, within == wanted
-    # With another dtype, NumPy would convert the whole of `ascending`.
-    positions = np.searchsorted(ascending, within.astype(ascending.dtype))
-    return positions, ascending[positions] == wanted

@@ -10,7 +10,11 @@ import torch
 from torch import Tensor
 
 from arrowgraph.core.batch import DGBatch
-from arrowgraph.core.columns import (
+from arrowgraph.core.cuts import Cut
+from arrowgraph.core.engine import Engine
+from arrowgraph.exceptions import ArgumentError
+from arrowgraph.index.arrays import Cache
+from arrowgraph.index.columns import (
     EDGES,
     EVENT_TABLES,
     NODE_EVENTS,
@@ -22,9 +26,6 @@ from arrowgraph.core.columns import (
     matrix_column,
     value_column,
 )
-from arrowgraph.core.cuts import Cut
-from arrowgraph.core.engine import Cache, Engine
-from arrowgraph.exceptions import ArgumentError
 from arrowgraph.inspection.wording import is_untyped
 from arrowgraph.storage.features import features_named
 from arrowgraph.storage.meta import Meta

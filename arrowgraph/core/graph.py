@@ -11,16 +11,16 @@ import torch
 
 from arrowgraph.batching.arguments import default_seed
 from arrowgraph.core import cuts
-from arrowgraph.core.columns import EDGES
 from arrowgraph.core.cuts import Cut
 from arrowgraph.core.engine import Engine, Strategy
 from arrowgraph.core.fields import Fields
 from arrowgraph.core.neighbors import Neighbors, NeighborSampler, given_seeds
 from arrowgraph.core.splits import SplitStrategy, chosen_strategy, stored_strategy
 from arrowgraph.core.static_nodes import NodeView
-from arrowgraph.core.store import query_errors
 from arrowgraph.core.view import NO_TIMES
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
+from arrowgraph.index.columns import EDGES
+from arrowgraph.index.store import query_errors
 from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks
 
 if TYPE_CHECKING:

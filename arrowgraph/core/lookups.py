@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 import numpy as np
 
-from arrowgraph.core.columns import EDGES
 from arrowgraph.core.static_nodes import as_int64
+from arrowgraph.index.columns import EDGES
 
 if TYPE_CHECKING:
     from arrowgraph.core.graph import DGraph

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import pairwise
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -14,14 +15,14 @@ from torch import Tensor
 
 from arrowgraph.batching.transfer import TensorHolder
 from arrowgraph.core import cuts
-from arrowgraph.core.columns import EARLIEST, LATEST
 from arrowgraph.core.engine import Hop, Sampling, Strategy
-from arrowgraph.core.kernels.gather import copy_ids
 from arrowgraph.core.moments import as_ticks
 from arrowgraph.core.static_nodes import as_int64, type_number
 from arrowgraph.core.step import hash_key
 from arrowgraph.core.view import CPU
 from arrowgraph.exceptions import ArgumentError
+from arrowgraph.index.columns import EARLIEST, LATEST
+from arrowgraph.sampling.gather import copy_ids
 from arrowgraph.timedelta import TimeDeltaDG
 
 if TYPE_CHECKING:
@@ -110,6 +111,21 @@ class NeighborSampler:
             if depth + 1 < len(self.num_nbrs):
                 seeds, times = hop.nodes.flatten(), hop.times.flatten()
         return result if graph._device == CPU else result.to(graph._device)
+
+    def sample_block(
+        self,
+        graph: DGraph,
+        nodes: np.ndarray,
+        times: np.ndarray,
+        bounds: Sequence[int],
+        end_edges: Sequence[int],
+        keys: Sequence[int],
+        earlier: Sequence[DGraph] = (),
+    ) -> Iterator[Neighbors]:
+        """`sample` for each batch i, whose seeds are `bounds[i]:bounds[i + 1]`."""
+        for (start, stop), end_edge, key in zip(pairwise(bounds), end_edges, keys, strict=True):
+            seeds = nodes[start:stop].copy(), times[start:stop].copy()
+            yield self.sample(graph, end_edge, *seeds, key, earlier)
 
     def _hop(
         self,

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from arrowgraph.core.engine import Engine
 from arrowgraph.core.fields import choose_fields
 from arrowgraph.core.graph import DGraph
-from arrowgraph.core.index.engine import IndexEngine
+from arrowgraph.core.index_engine import IndexEngine
 from arrowgraph.core.sql_engine import SqlEngine
-from arrowgraph.core.store import DiskStore
 from arrowgraph.exceptions import ArgumentError
+from arrowgraph.index.store import DiskStore
 from arrowgraph.storage.snapshot import Snapshot
 
 _ENGINES: dict[str, type[Engine]] = {"index": IndexEngine, "sql": SqlEngine}

@@ -12,9 +12,9 @@ from math import floor
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from arrowgraph.core import cuts
-from arrowgraph.core.columns import EARLIEST, EDGES, EVENT_TABLES, LATEST
 from arrowgraph.core.view import EventView
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, EmptyGraphError
+from arrowgraph.index.columns import EARLIEST, EDGES, EVENT_TABLES, LATEST
 from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks
 
 if TYPE_CHECKING:

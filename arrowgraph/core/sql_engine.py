@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrowgraph.core.columns import EARLIEST, EDGES, LATEST, NODES, Column
-from arrowgraph.core.engine import Engine, Hop, Reader, Sampling, check_found, locate
-from arrowgraph.core.index.arrays import rows_per_chunk
-from arrowgraph.core.kernels import choose
+from arrowgraph.core.engine import Engine, Hop, Reader, Sampling
+from arrowgraph.index.arrays import rows_per_chunk
+from arrowgraph.index.columns import EARLIEST, EDGES, LATEST, NODES, Column
+from arrowgraph.index.nodes import check_found, locate
+from arrowgraph.sampling import choose
 from arrowgraph.storage.neighbor_sql import candidates_sql, recent_neighbors_sql
 from arrowgraph.storage.sql import quote_name
 

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arrowgraph.core.columns import Column
-from arrowgraph.core.engine import check_found
 from arrowgraph.core.view import EventView
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, UsageError
+from arrowgraph.index.columns import Column
+from arrowgraph.index.nodes import check_found
 from arrowgraph.storage.features import feature_width
 
 _MOST_PADDING = 4 << 30  # bytes

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from arrowgraph.core import cuts
 from arrowgraph.core.batch import DGBatch
-from arrowgraph.core.columns import EDGES, EVENT_TABLES, NODE_EVENTS, NODE_LABELS, Column
 from arrowgraph.core.cuts import Cut
 from arrowgraph.core.engine import SORTED_IN_MEMORY, Engine
 from arrowgraph.core.fields import BatchReader, Fields
 from arrowgraph.exceptions import UsageError
+from arrowgraph.index.columns import EDGES, EVENT_TABLES, NODE_EVENTS, NODE_LABELS, Column
 from arrowgraph.timedelta import TimeDeltaDG
 
 if TYPE_CHECKING:

@@ -12,7 +12,6 @@ import torch
 
 from arrowgraph.batching.ranks import Ranks
 from arrowgraph.core import DGBatch, DGraph
-from arrowgraph.core.columns import EVENT_TABLES
 from arrowgraph.core.fields import BatchReader
 from arrowgraph.core.step import Step, hash_key
 from arrowgraph.core.windows import Windowing, Windows
@@ -20,6 +19,7 @@ from arrowgraph.data.passes import HookedLoader, Pass
 from arrowgraph.data.shares import share_of
 from arrowgraph.exceptions import ArgumentError, EmptyBatchError
 from arrowgraph.hooks import DGHook, HookManager
+from arrowgraph.index.columns import EVENT_TABLES
 
 
 class DGDataLoader(HookedLoader):

@@ -18,8 +18,8 @@ from arrowgraph.core import DGraph
 from arrowgraph.core.lookups import cursor, id_dtype, is_temporal
 from arrowgraph.core.moments import as_ticks
 from arrowgraph.core.static_nodes import as_int64
-from arrowgraph.core.store import query_errors
 from arrowgraph.exceptions import ArgumentError, InvalidNodeIDError
+from arrowgraph.index.store import query_errors
 from arrowgraph.storage.views import OWN_COLUMNS
 
 

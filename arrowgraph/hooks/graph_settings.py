@@ -7,8 +7,8 @@ import pyarrow as pa
 import xxhash
 
 from arrowgraph.core import DGraph
-from arrowgraph.core.columns import EVENT_TABLES
-from arrowgraph.core.store import MemoryStore
+from arrowgraph.index.columns import EVENT_TABLES
+from arrowgraph.index.store import MemoryStore
 
 _digests: WeakKeyDictionary[MemoryStore, str] = WeakKeyDictionary()
 

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 
 import arrowgraph as ag
-from arrowgraph.core.index.shelf import FolderShelf
+from arrowgraph.index.shelf import FolderShelf
 from tests.data.loaders import LOADERS, edge_loader, listed
 
 dist.init_process_group("gloo")

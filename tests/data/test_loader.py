@@ -258,7 +258,7 @@ def test_writing_in_place_harms_nothing(dataset, engine, options):
 
 
 def test_held_batches_stay_valid_while_buffers_are_reused(dataset, monkeypatch):
-    monkeypatch.setattr("arrowgraph.core.index.arrays.CHUNK_BYTES", 1000)
+    monkeypatch.setattr("arrowgraph.index.arrays.CHUNK_BYTES", 1000)
     loader = DGDataLoader(dataset.graph(), 20, hooks=[RecencyNeighborHook(num_nbrs=[200])])
     addresses, held = set(), []
     for batch in loader:

@@ -8,13 +8,13 @@ from arrowgraph.batching.arguments import default_seed
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import count_edges, cursor, destinations, edges_at, edges_sql, id_dtype
 from arrowgraph.core.step import draw_key, history, step_of, through, whole
-from arrowgraph.core.store import query_errors
 from arrowgraph.hooks.arrays import as_array, as_tensor
 from arrowgraph.hooks.base import StatelessHook
 from arrowgraph.hooks.negatives.exclusion import edges_of
 from arrowgraph.hooks.negatives.pools import Pool
 from arrowgraph.hooks.registry import hook
 from arrowgraph.hooks.view_cache import ViewCache
+from arrowgraph.index.store import query_errors
 
 
 @hook

@@ -19,9 +19,9 @@ import numpy as np
 import pyarrow as pa
 from filelock import FileLock
 
-from arrowgraph.core.index.arrays import ArrayWriter, MappedArray
-from arrowgraph.core.index.manifest import ALWAYS_CHECKED_BYTES, Checkpoint, Manifest, fingerprint
 from arrowgraph.exceptions import ArrowGraphError, WriteError
+from arrowgraph.index.arrays import ArrayWriter, MappedArray
+from arrowgraph.index.manifest import ALWAYS_CHECKED_BYTES, Checkpoint, Manifest, fingerprint
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.meta import DataFile
 from arrowgraph.storage.snapshot import Snapshot

@@ -11,7 +11,7 @@ from typing import Any
 
 import xxhash
 
-from arrowgraph.core.index.arrays import CHUNK_BYTES
+from arrowgraph.index.arrays import CHUNK_BYTES
 from arrowgraph.storage.meta import DataFile
 
 _FORMAT = b"index 2"

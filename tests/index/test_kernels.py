@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from arrowgraph._random import mix
-from arrowgraph.core.index.rows import take_rows
-from arrowgraph.core.kernels import choose, gather, search
+from arrowgraph.index.rows import take_rows
+from arrowgraph.sampling import choose, gather, search
 
 
 def garbage(rng, *shape):

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from arrowgraph.core.columns import EDGES
-from arrowgraph.core.index.arrays import ArrayWriter, MappedArray, chunk_ranges
-from arrowgraph.core.index.shelf import Built, Draft, Recipe
-from arrowgraph.core.index.timeline import Timeline
-from arrowgraph.core.kernels.choose import stack_weights
-from arrowgraph.core.kernels.search import ENTRY
+from arrowgraph.index.arrays import ArrayWriter, MappedArray, chunk_ranges
+from arrowgraph.index.columns import EDGES
+from arrowgraph.index.shelf import Built, Draft, Recipe
+from arrowgraph.index.timeline import Timeline
+from arrowgraph.sampling.choose import stack_weights
+from arrowgraph.sampling.search import ENTRY
 
 _INT64 = np.dtype(np.int64)
 _ARRAYS = {

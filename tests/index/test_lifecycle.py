@@ -11,8 +11,8 @@ import torch
 
 import arrowgraph as ag
 from arrowgraph.core import lookups
-from arrowgraph.core.index.arrays import ArrayWriter
 from arrowgraph.data import DGDataLoader
+from arrowgraph.index.arrays import ArrayWriter
 from tests.core import plain
 from tests.support import ROOT
 
@@ -104,7 +104,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("always_checked", [0, 1 << 20])
 def test_damage_is_rebuilt(tmp_path, monkeypatch, damage, always_checked):
-    monkeypatch.setattr("arrowgraph.core.index.manifest.ALWAYS_CHECKED_BYTES", always_checked)
+    monkeypatch.setattr("arrowgraph.index.manifest.ALWAYS_CHECKED_BYTES", always_checked)
     edges = plain.random_edges(0, 60)
     dataset = plain.write(tmp_path / "graph", edges)
     check(dataset.graph(), edges)
@@ -136,8 +136,8 @@ def test_many_readers_build_once(tmp_path, written):
 
 
 def test_building_in_small_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr("arrowgraph.core.index.arrays.CHUNK_BYTES", 100)
-    monkeypatch.setattr("arrowgraph.core.index.shelf.RESULT_ROWS", 7)
+    monkeypatch.setattr("arrowgraph.index.arrays.CHUNK_BYTES", 100)
+    monkeypatch.setattr("arrowgraph.index.shelf.RESULT_ROWS", 7)
     early, late = plain.random_edges(0, 100), plain.random_edges(1, 50, first_eid=100)
     plain.write(tmp_path / "graph", early)
     dataset = plain.write(tmp_path / "graph", late, "append")
@@ -154,7 +154,7 @@ def test_building_in_small_pieces(tmp_path, monkeypatch):
     [("create", "kill"), ("append", "kill"), ("late", "kill"), ("append", "full")],
 )
 def test_an_interrupted_build_is_mended_by_a_rerun(tmp_path, work, fault):
-    command = [sys.executable, "-m", "tests.core.index.interrupt", tmp_path, work, fault]
+    command = [sys.executable, "-m", "tests.index.interrupt", tmp_path, work, fault]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) >= 20

@@ -8,11 +8,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from arrowgraph.core.columns import NODES, Column, OwnColumns
-from arrowgraph.core.engine import Cache
-from arrowgraph.core.index.arrays import MappedArray, chunk_ranges
-from arrowgraph.core.index.shelf import Draft, Recipe
-from arrowgraph.core.store import Store
+from arrowgraph.index.arrays import Cache, MappedArray, chunk_ranges
+from arrowgraph.index.columns import NODES, Column, OwnColumns
+from arrowgraph.index.shelf import Draft, Recipe
+from arrowgraph.index.store import Store
 from arrowgraph.storage.meta import DataFile
 
 

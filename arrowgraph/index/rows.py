@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 import torch
 
-from arrowgraph.core import buffers
-from arrowgraph.core.kernels.rows import BOARD_SIZE, gather_rows, gather_rows_with_help, help_gather
+from arrowgraph.index import buffers
+from arrowgraph.sampling.rows import BOARD_SIZE, gather_rows, gather_rows_with_help, help_gather
 
 # One core cannot keep enough reads of scattered rows in flight to fill the memory bus.
 _MOST_THREADS = 4

@@ -11,8 +11,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from arrowgraph.core.index.shelf import FolderShelf, Shelf
 from arrowgraph.exceptions import QueryError
+from arrowgraph.index.shelf import FolderShelf, Shelf
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.meta import DataFile, Meta
 from arrowgraph.storage.sizes import parse_size

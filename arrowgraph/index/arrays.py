@@ -11,11 +11,15 @@ from contextlib import suppress
 from functools import cached_property
 from math import prod
 from multiprocessing import reduction
+from multiprocessing.context import get_spawning_popen
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xxhash
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 CHUNK_BYTES = 16 << 20
 
@@ -42,6 +46,13 @@ def _usable_memory() -> int:
 # Huge pages spare scattered reads their page-table walks. But a fault then reads 2 MB, which would
 # ruin files that cannot stay in memory. Sampling scatters over two: the adjacency and the features.
 _HUGE_PAGES_UP_TO = _usable_memory() // 3
+
+
+class Cache(dict[Key, Value]):
+    """Derived values. A spawned worker inherits them, and any other pickle leaves them out."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (dict(self) if get_spawning_popen() else {},)
 
 
 class _Map:

@@ -4,7 +4,7 @@ import numpy as np
 
 from arrowgraph._jit import borrowing
 from arrowgraph._memory import prefetch_item
-from arrowgraph.core.kernels.search import EDGE, EID, ENTRY_SIZE, NEIGHBOR, TIME
+from arrowgraph.sampling.search import EDGE, EID, ENTRY_SIZE, NEIGHBOR, TIME
 
 _AHEAD = 96  # entries between a prefetch and its use
 

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrowgraph.core import buffers
-from arrowgraph.core.columns import EARLIEST, EDGES, LATEST, Column
 from arrowgraph.core.engine import Engine, Hop, Reader, Sampling
-from arrowgraph.core.index.adjacency import Adjacency, Variant, build_adjacency
-from arrowgraph.core.index.arrays import MappedArray, SliceReader
-from arrowgraph.core.index.nodes import NodeIndex
-from arrowgraph.core.index.rows import take_rows
-from arrowgraph.core.index.shelf import RESULT_ROWS, Draft, Recipe
-from arrowgraph.core.index.timeline import Timeline
-from arrowgraph.core.kernels import choose, gather, search
-from arrowgraph.core.store import Store
+from arrowgraph.index import buffers
+from arrowgraph.index.adjacency import Adjacency, Variant, build_adjacency
+from arrowgraph.index.arrays import MappedArray, SliceReader
+from arrowgraph.index.columns import EARLIEST, EDGES, LATEST, Column
+from arrowgraph.index.nodes import NodeIndex
+from arrowgraph.index.rows import take_rows
+from arrowgraph.index.shelf import RESULT_ROWS, Draft, Recipe
+from arrowgraph.index.store import Store
+from arrowgraph.index.timeline import Timeline
+from arrowgraph.sampling import choose, gather, search
 
 _INT64 = np.dtype(np.int64)
 _MAPPED_FROM_BYTES = 1 << 16  # below this, a copy is cheaper than a map of its own

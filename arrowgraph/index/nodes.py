@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from arrowgraph.core.columns import NODES, Column
-from arrowgraph.core.engine import Cache, check_found, locate
-from arrowgraph.core.index.arrays import chunk_ranges
-from arrowgraph.core.index.rows import take_rows
-from arrowgraph.core.index.shelf import Built, Draft, Recipe
-from arrowgraph.core.index.timeline import Timeline
+from arrowgraph.exceptions import InvalidNodeIDError
+from arrowgraph.index.arrays import Cache, chunk_ranges
+from arrowgraph.index.columns import NODES, Column
+from arrowgraph.index.rows import take_rows
+from arrowgraph.index.shelf import Built, Draft, Recipe
+from arrowgraph.index.timeline import Timeline
 from arrowgraph.storage.features import features_by_type
 
 _INT64 = np.dtype(np.int64)
@@ -136,3 +136,22 @@ class NodeIndex:
 
 def _differs_by_type(column: Column) -> bool:
     return column.features is not None and "type" in column.sources
+
+
+def check_found(ids: np.ndarray, found: np.ndarray) -> None:
+    """Raise for a node id that is neither found nor padding."""
+    if len(unknown := ids[~found & (ids != -1)]):
+        raise InvalidNodeIDError(f"The graph has no node with id {unknown[0]}.")
+
+
+def locate(ascending: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each wanted value's position, and whether it is really there."""
+    if not len(ascending):
+        return np.zeros(wanted.shape, np.int64), np.zeros(wanted.shape, bool)
+    first, last = int(ascending[0]), int(ascending[-1])
+    within = wanted.clip(first, last)
+    if last - first == len(ascending) - 1:
+        return within - first, within == wanted
+    # With another dtype, NumPy would convert the whole of `ascending`.
+    positions = np.searchsorted(ascending, within.astype(ascending.dtype))
+    return positions, ascending[positions] == wanted
