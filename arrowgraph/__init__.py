@@ -58,9 +58,9 @@ if TYPE_CHECKING:
         collate,
         merge,
     )
-    from arrowgraph.batching.stream import BatchStream
     from arrowgraph.core import DGBatch, DGraph
     from arrowgraph.core.neighbors import Neighbors
+    from arrowgraph.data.stream import BatchStream
     from arrowgraph.dataset import Dataset, convert, open
     from arrowgraph.reading.specs import Edges, Nodes
 
@@ -147,7 +147,7 @@ __getattr__, __dir__ = lazy_exports(
             "collate",
             "merge",
         ),
-        "arrowgraph.batching.stream": ("BatchStream",),
+        "arrowgraph.data.stream": ("BatchStream",),
         "arrowgraph.core": ("DGBatch", "DGraph"),
         "arrowgraph.core.neighbors": ("Neighbors",),
         "arrowgraph.dataset": ("Dataset", "convert", "open"),

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     import numpy as np
     import pyarrow as pa
 
-    from arrowgraph.batching.stream import BatchStream, Item
     from arrowgraph.core import DGraph
+    from arrowgraph.data.stream import BatchStream, Item
     from arrowgraph.inspection.verification import Verified
     from arrowgraph.reading.specs import Column, OptionalColumn
     from arrowgraph.storage.connection import Database
@@ -222,7 +222,7 @@ class Dataset:
         `prefetch` batches are made ahead on a thread. A bad query raises DuckDB's own error when a
         pass begins.
         """
-        from arrowgraph.batching.stream import stream_batches
+        from arrowgraph.data.stream import stream_batches
 
         meta = self._snapshot.meta
         source = {"dataset": meta.dataset_id, "dataset_version": meta.version}
@@ -386,7 +386,7 @@ class Dataset:
         return self._database.cursor()
 
     def _reader(self, query: str, params: Any, among_ranks: bool) -> pa.RecordBatchReader:
-        from arrowgraph.batching.fixed_order import in_fixed_order
+        from arrowgraph.data.stream import in_fixed_order
 
         relation = in_fixed_order(self._cursor(), query, params, sort_joins=among_ranks)
         return relation.to_arrow_reader(8192)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 import torch
 
-from arrowgraph.batching.arguments import default_seed
 from arrowgraph.core import cuts
 from arrowgraph.core.cuts import Cut
 from arrowgraph.core.engine import Engine, Strategy
@@ -22,6 +21,7 @@ from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.index.columns import EDGES
 from arrowgraph.index.store import query_errors
 from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks
+from arrowgraph.util.settings import default_seed
 
 if TYPE_CHECKING:
     from arrowgraph.core.data import DGData

@@ -10,12 +10,12 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from arrowgraph.batching.ranks import Ranks
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.fields import BatchReader
 from arrowgraph.core.step import Step, hash_key
 from arrowgraph.core.windows import Windowing, Windows
 from arrowgraph.data.passes import HookedLoader, Pass
+from arrowgraph.data.ranks import Ranks
 from arrowgraph.data.shares import share_of
 from arrowgraph.exceptions import ArgumentError, EmptyBatchError
 from arrowgraph.hooks import DGHook, HookManager

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from arrowgraph.batching.arguments import check_whole
 from arrowgraph.batching.graph import GraphParts
-from arrowgraph.batching.ranks import Ranks
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.step import hash_key, node_step, step_of
 from arrowgraph.data.node_seeds import NodeSeeds, read_seeds
 from arrowgraph.data.passes import HookedLoader
+from arrowgraph.data.ranks import Ranks
 from arrowgraph.hooks import DGHook, HookManager
+from arrowgraph.util.settings import check_whole
 
 _SEED_KEYS = (("node_y_nids", "node_y_time"),)
 

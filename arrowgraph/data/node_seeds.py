@@ -12,12 +12,12 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from arrowgraph.batching.fixed_order import in_fixed_order
 from arrowgraph.batching.from_arrow import column_tensor
 from arrowgraph.core import DGraph
 from arrowgraph.core.lookups import cursor, id_dtype, is_temporal
 from arrowgraph.core.moments import as_ticks
 from arrowgraph.core.static_nodes import as_int64
+from arrowgraph.data.stream import in_fixed_order
 from arrowgraph.exceptions import ArgumentError, InvalidNodeIDError
 from arrowgraph.index.store import query_errors
 from arrowgraph.storage.views import OWN_COLUMNS

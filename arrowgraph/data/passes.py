@@ -10,20 +10,18 @@ from typing import Any, Protocol
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from arrowgraph.batching.arguments import check_whole, default_seed
-from arrowgraph.batching.prefetch import on_side_stream, prefetched
-from arrowgraph.batching.progress import Place
-from arrowgraph.batching.ranks import Ranks
-from arrowgraph.batching.settings import Settings, plain
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import batch_fields
 from arrowgraph.data.pipeline import Pipeline
+from arrowgraph.data.prefetch import on_side_stream, prefetched
+from arrowgraph.data.ranks import Place, Ranks
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.hooks import DGHook, HookManager
 from arrowgraph.hooks.graph_settings import view_settings
 from arrowgraph.hooks.hook_manager import run_hooks
 from arrowgraph.hooks.state import seed_of, set_seed
 from arrowgraph.hooks.visited_graphs import loaded_graphs
+from arrowgraph.util.settings import Settings, check_whole, default_seed, plain
 
 _Batches = Generator[DGBatch, None, None]
 

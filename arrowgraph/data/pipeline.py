@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from arrowgraph.batching.ranks import Ranks
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.step import draw_key, hash_key
+from arrowgraph.data.ranks import Ranks
 from arrowgraph.data.shares import for_share
 from arrowgraph.hooks import DeviceTransferHook, DGHook
 from arrowgraph.hooks.base import built_in_attribute, is_built_in, needs_main_process

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import torch
 
-from arrowgraph.batching.ranks import Ranks
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.step import hash_key, step_of
+from arrowgraph.data.ranks import Ranks
 from arrowgraph.hooks import DGHook
 from arrowgraph.hooks.base import built_in_attribute, is_built_in
 from arrowgraph.hooks.hook_manager import run_hooks

@@ -8,7 +8,7 @@ from enum import IntEnum
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from arrowgraph.batching.settings import plain
+from arrowgraph.util.settings import plain
 
 if TYPE_CHECKING:
     from arrowgraph.core import DGBatch, DGraph

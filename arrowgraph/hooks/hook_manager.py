@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from arrowgraph.batching.settings import check_state, new_state
 from arrowgraph.exceptions import (
     ArgumentError,
     ArgumentTypeError,
@@ -20,6 +19,7 @@ from arrowgraph.hooks.base import BaseDGHook, DGHook
 from arrowgraph.hooks.ordering import available_names, hook_name, running_order
 from arrowgraph.hooks.state import check_hook, load_hook, save_hook, settings_of
 from arrowgraph.hooks.suggestions import advice
+from arrowgraph.util.settings import check_state, new_state
 
 if TYPE_CHECKING:
     from arrowgraph.core import DGBatch, DGraph

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import timedelta
 
-from arrowgraph.batching.arguments import default_seed
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.engine import Strategy
 from arrowgraph.core.neighbors import NeighborSampler
@@ -14,6 +13,7 @@ from arrowgraph.hooks.base import StatelessHook
 from arrowgraph.hooks.neighbors import NeighborHook
 from arrowgraph.hooks.registry import hook
 from arrowgraph.timedelta import TimeDeltaDG
+from arrowgraph.util.settings import default_seed
 
 
 @hook

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import arrowgraph as ag
-from arrowgraph.batching.prefetch import on_side_stream, prefetched
 from arrowgraph.data import DGDataLoader
+from arrowgraph.data.prefetch import on_side_stream, prefetched
 from arrowgraph.hooks import HookManager, NegativeEdgeSamplerHook, StatelessHook
 from tests.data.loaders import LOADERS, Counter, Noise, edge_loader, fields
 

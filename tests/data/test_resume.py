@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import arrowgraph as ag
-from arrowgraph.batching.stream import stream_batches
 from arrowgraph.data import DGDataLoader, NodeLoader
+from arrowgraph.data.stream import stream_batches
 from arrowgraph.hooks import (
     HistoricalNegativeEdgeSamplerHook,
     HookManager,

@@ -17,7 +17,7 @@ MARKER = f"<!-- The rest of this page is written from the code by `{UPDATE}`. --
 _SECTIONS = (
     ("Datasets", "", ("dataset", "reading"), "convert inputs inspect"),
     ("Graphs", "", ("core", "timedelta"), "train"),
-    ("Batches", "", ("batching",), "batches"),
+    ("Batches", "", ("batching", "data.stream"), "batches"),
     ("Loaders and data", ".data", (), "train batches distributed"),
     ("More splits", ".data.split", (), ""),
     ("Hooks", ".hooks", (), "hooks train"),

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from arrowgraph.batching.arguments import default_seed
 from arrowgraph.constants import PADDED_NODE_ID
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import count_edges, id_dtype, nth_destination
@@ -13,6 +12,7 @@ from arrowgraph.hooks.negatives.pools import draw_below
 from arrowgraph.hooks.registry import hook
 from arrowgraph.hooks.sorted_rows import as_rows, distinct_rows, find_rows
 from arrowgraph.hooks.visited_graphs import VisitedGraphs
+from arrowgraph.util.settings import default_seed
 
 _MOST_TRIES_AT_ONCE = 1 << 16
 

@@ -4,7 +4,6 @@ import tempfile
 
 import numpy as np
 
-from arrowgraph.batching.arguments import default_seed
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import count_edges, cursor, destinations, edges_at, edges_sql, id_dtype
 from arrowgraph.core.step import draw_key, history, step_of, through, whole
@@ -15,6 +14,7 @@ from arrowgraph.hooks.negatives.pools import Pool
 from arrowgraph.hooks.registry import hook
 from arrowgraph.hooks.view_cache import ViewCache
 from arrowgraph.index.store import query_errors
+from arrowgraph.util.settings import default_seed
 
 
 @hook

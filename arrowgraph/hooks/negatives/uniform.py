@@ -4,7 +4,6 @@ import operator
 
 import numpy as np
 
-from arrowgraph.batching.arguments import default_seed
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import destinations, id_dtype, node_types
 from arrowgraph.core.step import draw_key, hash_key, step_of, through
@@ -15,6 +14,7 @@ from arrowgraph.hooks.negatives.exclusion import EXCLUSIONS
 from arrowgraph.hooks.negatives.pools import Pool
 from arrowgraph.hooks.registry import hook
 from arrowgraph.hooks.view_cache import ViewCache
+from arrowgraph.util.settings import default_seed
 
 
 @hook

@@ -1,28 +1,34 @@
-"""A stream of Arrow rows as a re-iterable stream of batches."""
+"""A query's rows as a re-iterable stream of batches, in an order that every rank and run gets."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+import json
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Set
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-from arrowgraph.batching.arguments import check_whole, default_seed
 from arrowgraph.batching.batch import Batch
 from arrowgraph.batching.batchable import Batchable
 from arrowgraph.batching.from_arrow import Converter
-from arrowgraph.batching.prefetch import prefetched
-from arrowgraph.batching.progress import Place, Progress
-from arrowgraph.batching.ranks import Ranks
-from arrowgraph.batching.settings import Settings, plain
-from arrowgraph.exceptions import UsageError
+from arrowgraph.data.prefetch import prefetched
+from arrowgraph.data.ranks import Place, Progress, Ranks
+from arrowgraph.exceptions import ArgumentError, UsageError
+from arrowgraph.util.settings import Settings, check_whole, default_seed, plain
 
 Item = TypeVar("Item", bound=Batchable)
+
+_SORTS = {"ORDER_BY", "TOP_N"}
+_KEEP_ORDER = {
+    *("PROJECTION", "FILTER", "LIMIT", "STREAMING_LIMIT", "LIMIT_PERCENT"),
+    *("UNION", "UNNEST", "STREAMING_WINDOW"),
+}
 
 
 @dataclass(frozen=True)
@@ -195,3 +201,49 @@ def _shuffled(
     if pool:
         rows = _drained(pool)
         yield rows.take(rng.permutation(len(rows)))
+
+
+def in_fixed_order(
+    cursor: duckdb.DuckDBPyConnection, query: str, params: Any = None, *, sort_joins: bool = True
+) -> duckdb.DuckDBPyRelation:
+    """The query, sorted by all columns if DuckDB's threads would otherwise decide the order.
+
+    Scans and queries with an ORDER BY stay as they are. Without `sort_joins` so do joins, which
+    then stream, and usually but not always come in the order of their larger side.
+    """
+    query = _without_semicolon(query)
+    if (relation := cursor.sql(query, params=params)) is None:
+        raise ArgumentError(f"The query must give rows, and {query!r} gives none.")
+    if [each.type for each in cursor.extract_statements(query)] != [duckdb.StatementType.SELECT]:
+        return relation
+    ((_, plan),) = cursor.execute(f"EXPLAIN (FORMAT json) {query}", params).fetchall()
+    harmless = _KEEP_ORDER if sort_joins else _KEEP_ORDER | {"HASH_JOIN"}
+    return relation if _is_ordered(json.loads(plan)[0], harmless) else relation.order("ALL")
+
+
+def _is_ordered(operator: Mapping[str, Any], harmless: Set[str]) -> bool:
+    name, inputs = operator["name"].strip(), operator["children"]
+    if name in _SORTS or not inputs:
+        return True
+    if name == "CTE":  # its definition, then the query; an ORDER BY in that settles it
+        return _is_sorted(inputs[1], harmless) or all(_is_ordered(one, harmless) for one in inputs)
+    if name == "HASH_JOIN":
+        inputs = inputs[:1]
+    return name in harmless and all(_is_ordered(one, harmless) for one in inputs)
+
+
+def _is_sorted(operator: Mapping[str, Any], harmless: Set[str]) -> bool:
+    name, inputs = operator["name"].strip(), operator["children"]
+    if name == "CTE" or (name in harmless and len(inputs) == 1):
+        return _is_sorted(inputs[-1], harmless)
+    return name in _SORTS
+
+
+def _without_semicolon(query: str) -> str:
+    """A relation that ends in one cannot be sorted."""
+    text = query.encode()
+    for start, _ in reversed(duckdb.tokenize(query)):
+        if not text.startswith((b";", b"--", b"/*"), start):
+            break
+        text = text[:start]
+    return text.decode()

@@ -1,4 +1,4 @@
-"""Settings as plain values, which a checkpoint can hold and two processes can compare."""
+"""The settings of loaders and hooks: checked, and as plain values for a checkpoint to hold."""
 
 from collections.abc import Iterator, Mapping, Set
 from datetime import date, timedelta
@@ -78,3 +78,14 @@ def differences(
 
 def _digest(length: int, data: bytes | memoryview) -> str:
     return f"{length} values with digest {xxhash.xxh3_64_hexdigest(data)}"
+
+
+def check_whole(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ArgumentError(f"{name} must be an int of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def default_seed(generator: torch.Generator | None = None) -> int:
+    """A draw from torch's global generator, so that `torch.manual_seed` decides it."""
+    return int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import arrowgraph as ag
-from arrowgraph.batching.stream import stream_batches
+from arrowgraph.data.stream import stream_batches
 
 
 def numbers(count, chunk=7):
