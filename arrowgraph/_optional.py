@@ -7,7 +7,11 @@ from arrowgraph.exceptions import MissingDependencyError
 
 
 def require(module: str, purpose: str, package: str) -> Any:
-    """Import `module`, or say that `purpose` needs it and give `pip install <package>`."""
+    """Import `module`, or say that `purpose` needs it and give `pip install <package>`.
+
+    `package` is the library's own name, as a shell takes it. An extra of ours would not do,
+    because pip finds no arrowgraph in its index.
+    """
     try:
         return import_module(module)
     except ImportError as error:

@@ -1,5 +1,4 @@
 import os
-import re
 import shutil
 import sys
 from collections import Counter
@@ -244,7 +243,7 @@ def test_refusals_leave_nothing(tmp_path, monkeypatch):
     with pytest.raises(ArgumentError, match="add up to 1"):
         report(ds, tmp_path / "page.html", split=(0.7, 0.2, 0.2))
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(MissingDependencyError, match=re.escape("arrowgraph[report]")):
+    with pytest.raises(MissingDependencyError, match="pip install matplotlib"):
         report(ds, tmp_path / "page.html")
     assert os.listdir(tmp_path) == ["graph"]
 

@@ -91,7 +91,7 @@ def to_pyg(
     """
     meta = snapshot.meta
     name = _class_name(meta, kind)
-    data = getattr(require("torch_geometric.data", "to_pyg", "'arrowgraph[pyg]'"), name)()
+    data = getattr(require("torch_geometric.data", "to_pyg", "torch_geometric"), name)()
     edges, nodes = _load(snapshot, Selection(where, limit), features, label)
     if name == "HeteroData":
         _fill_hetero(data, meta, edges, nodes)

@@ -38,7 +38,7 @@ def write_report(
     key of the node whose neighbourhood is drawn. An earlier report at `path` is replaced; any
     other file only with `overwrite`.
     """
-    require("matplotlib", "The report", "'arrowgraph[report]'")
+    require("matplotlib", "The report", "matplotlib")
     from arrowgraph.inspection.report.page import OPENING, render
 
     if split is not None:
