@@ -10,7 +10,7 @@ from torch import Tensor
 
 from arrowgraph.batching.batchable import Batchable
 from arrowgraph.batching.collation import collate
-from arrowgraph.batching.rows import Rows, Selection
+from arrowgraph.batching.containers import Rows, Selection
 from arrowgraph.exceptions import MissingAttributeError
 
 Item_co = TypeVar("Item_co", bound=Batchable, covariant=True)

@@ -1,33 +1,33 @@
-"""A batch of items, held field by field."""
+"""A batch of items, held field by field, and a view of one of them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
-from arrowgraph.batching import rows
-from arrowgraph.batching.base import BatchBase, Item_co, replaceable_methods
-from arrowgraph.batching.batchable import Batchable, field_hook
+from arrowgraph.batching import containers
+from arrowgraph.batching.base import BatchBase, Item_co, class_attribute, replaceable_methods
+from arrowgraph.batching.batchable import BATCH_TYPES, Batchable, DFRow, check_batchable, field_hook
 from arrowgraph.batching.collation import collate_fields
-from arrowgraph.batching.errors import CollateError
-from arrowgraph.batching.rows import Selection
-from arrowgraph.batching.text import block
-from arrowgraph.batching.view import BatchView
+from arrowgraph.batching.containers import CollateError, Selection, block
+from arrowgraph.batching.from_arrow import Converter
+from arrowgraph.batching.to_arrow import batch_to_arrow
+from arrowgraph.batching.transfer import Change, TensorTree, for_pickle
 from arrowgraph.exceptions import (
     ArgumentError,
     ArgumentTypeError,
+    MissingAttributeError,
     UnknownKeyError,
     UnsupportedError,
 )
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
 Item = TypeVar("Item", bound=Batchable)
 
 _set = object.__setattr__
+_ABSENT = object()
 
 
 @replaceable_methods
@@ -73,7 +73,9 @@ class Batch(BatchBase[Item_co]):
     def _wrap(self, item_type: type, fields: dict[str, Any]) -> None:
         # A field with its own collation may have any number of rows, so the others go first.
         names = sorted(fields, key=lambda name: _is_custom(item_type, name))
-        length = next((count for name in names for count in rows.row_counts(fields[name])), None)
+        length = next(
+            (count for name in names for count in containers.row_counts(fields[name])), None
+        )
         if length is None:
             raise ArgumentError(
                 f"Batch({item_type.__name__}, ...) needs a field with a row for each item."
@@ -103,14 +105,10 @@ class Batch(BatchBase[Item_co]):
         Memory that cannot be written, such as a read-only map, is copied. With `copy=False` it is
         shared too, and a write to it kills the process. `copy=True` shares nothing.
         """
-        from arrowgraph.batching.from_arrow import batch_from_arrow
-
-        return batch_from_arrow(item_type, data, fill_null, copy)
+        return Converter(item_type, fill_null, copy).convert(data)
 
     def to_arrow(self) -> pa.RecordBatch:
         """The way back from `from_arrow`. Contiguous CPU tensors of numbers share their memory."""
-        from arrowgraph.batching.to_arrow import batch_to_arrow
-
         return batch_to_arrow(self)
 
     def attribute_names(self) -> list[str]:
@@ -149,7 +147,7 @@ class Batch(BatchBase[Item_co]):
         _set(self, name, value)
 
     def _check_field(self, name: str, value: Any) -> None:
-        for count in () if _is_custom(self._item_type, name) else rows.row_counts(value):
+        for count in () if _is_custom(self._item_type, name) else containers.row_counts(value):
             if count != self._length:
                 raise ArgumentError(
                     f"Field {name!r} has {count} rows, but the batch has {self._length} items."
@@ -171,16 +169,27 @@ class Batch(BatchBase[Item_co]):
         if lookup := field_hook(self._item_type, "index", name):
             return lookup(value, position)
         self._check_indexable(name)
-        return rows.row_at(value, position)
+        return containers.row_at(value, position)
 
     def _check_indexable(self, name: str) -> None:
         if field_hook(self._item_type, "collate", name) and any(
-            count != self._length for count in rows.row_counts(self.__dict__[name])
+            count != self._length for count in containers.row_counts(self.__dict__[name])
         ):
             raise UnsupportedError(
                 f"collate_{name} does not give a row for each item, so {self._item_type.__name__} "
                 f"needs a static index_{name}(batched, index) to find an item's value again."
             )
+
+    def _arrow_fields(self) -> dict[str, Any]:
+        """Batched values with a row for each item, one for each column of `to_arrow`."""
+        return {name: self._with_item_rows(name) for name in self.__dict__}
+
+    def _with_item_rows(self, name: str) -> Any:
+        if not field_hook(self._item_type, "index", name):
+            self._check_indexable(name)
+            return self.__dict__[name]
+        values = [self._value_at(name, position) for position in range(self._length)]
+        return [each.item() if getattr(each, "ndim", 1) == 0 else each for each in values]
 
     def _take(self, selection: Selection) -> Self:
         positions = range(self._length)[selection] if isinstance(selection, slice) else selection
@@ -193,14 +202,14 @@ class Batch(BatchBase[Item_co]):
             return join([self._value_at(name, int(position)) for position in positions])
         if len(positions):
             self._check_indexable(name)
-        return rows.take(self.__dict__[name], selection)
+        return containers.take(self.__dict__[name], selection)
 
     @classmethod
     def _concat(cls, parts: Sequence[Batch[Any]]) -> Self:
         # A batch made from no items knows neither its class nor its fields.
         parts = [part for part in parts if part._length or part.__dict__] or parts
         item_type = parts[0]._item_type
-        fields = rows.by_key([part.__dict__ for part in parts])
+        fields = containers.by_key([part.__dict__ for part in parts])
         for name, values in fields.items():
             join = field_hook(item_type, "collate", name)
             try:
@@ -208,20 +217,104 @@ class Batch(BatchBase[Item_co]):
                     values = [part._value_at(name, i) for part in parts for i in range(len(part))]
                     fields[name] = join(values)
                 else:
-                    fields[name] = rows.concat(values)
+                    fields[name] = containers.concat(values)
             except CollateError as error:
                 raise CollateError(f"In {name!r}: {error}") from error.__cause__
         return cls._of(item_type, sum(part._length for part in parts), fields)
 
 
-def check_batchable(items: Sequence[Any], kind: type = Batchable) -> None:
-    if all(issubclass(each, kind) for each in set(map(type, items))):
-        return
-    for place, item in enumerate(items):
-        if not (isinstance(item, Batchable) and issubclass(item._item_class(), kind)):
-            raise ArgumentTypeError(
-                f"Item {place} is a {type(item).__name__}, which is not a {kind.__name__}."
-            )
+BATCH_TYPES["eager"] = Batch
+
+
+class BatchView(Batchable, TensorTree, Generic[Item_co]):
+    """Stands for one item: it has the item's fields, and its class's methods and properties.
+
+    A field is looked up on first use and kept. Tensors share the batch's memory, but assigning to
+    a view leaves the batch as it is. A pickle or a deep copy holds this item alone.
+    """
+
+    __slots__ = ("_batch", "_position", "_type")
+
+    def __init__(self, batch: Batch[Item_co], position: int) -> None:
+        self._batch: Batch[Item_co] | None = batch
+        self._position = position
+        self._type: type[Item_co] = batch._item_type
+
+    def get_type(self) -> type[Item_co]:
+        """The class of the item that this view stands for."""
+        return self._type
+
+    def _item_class(self) -> type[Batchable]:
+        return self._type
+
+    def asdict(self) -> dict[str, Any]:
+        batch, known = self._batch, self.__dict__
+        if batch is None:
+            return dict(known)
+        for name in batch.__dict__.keys() - known.keys():
+            known[name] = batch._value_at(name, self._position)
+        return {name: known[name] for name in batch.__dict__} | known
+
+    def __getattr__(self, name: str) -> Any:
+        if name in BatchView.__slots__ or name.startswith("__"):
+            raise MissingAttributeError(name)
+        batch = self._batch
+        if batch is not None and name in batch.__dict__:
+            value = self.__dict__[name] = batch._value_at(name, self._position)
+            return value
+        value = self._from_class(name)
+        if value is _ABSENT:
+            raise MissingAttributeError(f"{self._type.__name__} has no attribute {name!r}.")
+        return value
+
+    def _from_class(self, name: str) -> Any:
+        value = class_attribute(self._type, name, _ABSENT)
+        return value.__get__(self, self._type) if hasattr(value, "__get__") else value
+
+    def _special(self, name: str) -> Any:
+        method = self._from_class(name)
+        if method is _ABSENT:
+            raise ArgumentTypeError(f"{self._type.__name__} has no {name}.")
+        return method
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._special("__getitem__")(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._special("__setitem__")(key, value)
+
+    def __contains__(self, key: Any) -> bool:
+        return self._special("__contains__")(key)
+
+    def __repr__(self) -> str:
+        return block(f"BatchView[{self._type.__name__}]", self.asdict())
+
+    def _map_values(self, change: Change) -> Self:
+        detached = object.__new__(type(self))
+        detached._batch, detached._position, detached._type = None, self._position, self._type
+        detached.__dict__.update({name: change(value) for name, value in self.asdict().items()})
+        return detached
+
+    def __getstate__(self) -> Any:
+        return object.__getstate__(for_pickle(self))
+
+    if TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+
+def merge(parts: Sequence[Any]) -> Any:
+    """The fields of several items as one `DFRow`, or of several batches as one `Batch[DFRow]`.
+
+    Where names clash, the later part wins.
+    """
+    are_batches = bool(parts) and all(isinstance(part, BatchBase) for part in parts)
+    if not are_batches:
+        check_batchable(parts)
+    elif len(lengths := set(map(len, parts))) > 1:
+        raise ArgumentError(f"Batches of different lengths cannot be merged: {sorted(lengths)}.")
+    fields = {name: value for part in parts for name, value in part.asdict().items()}
+    return Batch(DFRow, **fields) if are_batches else DFRow(**fields)
 
 
 def _is_custom(item_type: type, name: str) -> bool:

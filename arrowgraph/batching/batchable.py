@@ -1,4 +1,4 @@
-"""The base of the classes that describe one sample."""
+"""The classes that describe one sample."""
 
 from __future__ import annotations
 
@@ -6,15 +6,20 @@ import copy
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, ItemsView, KeysView, Sequence, ValuesView
 from functools import lru_cache, partial
-from typing import Any, ClassVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 import numpy as np
 import torch
 
-from arrowgraph.batching.rows import Rows
-from arrowgraph.batching.wrappers import unwrap
+from arrowgraph.batching.containers import Rows, describe
+from arrowgraph.batching.tensors import unwrap
+from arrowgraph.exceptions import ArgumentTypeError, UnknownKeyError
+
+# Items name their batch type, and batches collate items. `Batch` enters itself here as "eager" and
+# `LazyBatch` as "lazy", so that the modules below them need not import them.
+BATCH_TYPES: dict[str, Any] = {}
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field, dataclasses.Field))
@@ -56,11 +61,24 @@ class Batchable:
     @staticmethod
     def get_batch_type() -> Callable[[Any], Any]:
         """What `collate` calls with a list of these items."""
-        return default_batch_type()
+        return BATCH_TYPES["eager"]
 
     def _item_class(self) -> type[Batchable]:
         """The class that this item counts as; a view stands for another class than its own."""
         return type(self)
+
+    @classmethod
+    def _arrow_columns(cls, fields: dict[str, Any], names: list[str], own: Any) -> dict[str, Any]:
+        """Which of the columns `names` to read, each with an `Annotation` or None.
+
+        `fields` has the annotations of the class's fields, and `own` is that of the items.
+        """
+        return fields or dict.fromkeys(names)
+
+    @classmethod
+    def _batch_of_columns(cls, length: int, columns: dict[str, Any]) -> Any:
+        """The batch, once those columns are converted."""
+        return BATCH_TYPES["eager"]._of(cls, length, columns)
 
     def _shown(self) -> dict[str, Any]:
         names = [field.name for field in declared_fields(self._item_class()) if field.repr]
@@ -82,11 +100,14 @@ class Batchable:
         return {field.name: getattr(self, field.name, None) for field in fields if field.compare}
 
 
-@lru_cache
-def default_batch_type() -> Any:
-    from arrowgraph.batching.batch import Batch  # which imports this module
-
-    return Batch
+def check_batchable(items: Sequence[Any], kind: type = Batchable) -> None:
+    if all(issubclass(each, kind) for each in set(map(type, items))):
+        return
+    for place, item in enumerate(items):
+        if not (isinstance(item, Batchable) and issubclass(item._item_class(), kind)):
+            raise ArgumentTypeError(
+                f"Item {place} is a {type(item).__name__}, which is not a {kind.__name__}."
+            )
 
 
 def declared_fields(cls: Any) -> tuple[dataclasses.Field[Any], ...]:
@@ -159,3 +180,44 @@ def _add_constructor(cls: Any) -> None:
     ordered.__init__.generated = True
     cls.__init__ = ordered.__init__
     cls.__match_args__ = ordered.__match_args__  # type: ignore[misc]
+
+
+class DFRow(Batchable):
+    """A `Batchable` with free-form fields, read as `row.name` or `row["name"]`."""
+
+    def __init__(self, /, **fields: Any) -> None:
+        self.__dict__.update(fields)
+
+    def keys(self) -> KeysView[str]:
+        """The names of the fields."""
+        return self.asdict().keys()
+
+    def values(self) -> ValuesView[Any]:
+        """The values of the fields."""
+        return self.asdict().values()
+
+    def items(self) -> ItemsView[str, Any]:
+        """The `(name, value)` pairs."""
+        return self.asdict().items()
+
+    def __getitem__(self, name: str) -> Any:
+        fields = self.asdict()
+        if name not in fields:
+            raise UnknownKeyError(f"The row has no field {name!r}. It has: {', '.join(fields)}.")
+        return fields[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.__dict__[name] = value
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.asdict()
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={describe(value)}" for name, value in self.asdict().items())
+        return f"{type(self).__name__}({shown})"
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+        def __setattr__(self, name: str, value: Any) -> None: ...

@@ -2,36 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
+import torch.utils.data
 from torch import Tensor
 from torch.utils.data import default_collate, get_worker_info
 
-from arrowgraph.batching.batchable import Batchable, default_batch_type, field_hook
-from arrowgraph.batching.errors import CollateError
-from arrowgraph.batching.rows import Positions, Rows, by_key, by_position
+from arrowgraph.batching.batchable import BATCH_TYPES, Batchable, field_hook
+from arrowgraph.batching.containers import CollateError, Positions, Rows, by_key, by_position
+from arrowgraph.batching.tensors import NoStack
 from arrowgraph.batching.transfer import like_dict, like_sequence
-from arrowgraph.batching.wrappers import NoStack
-
-if TYPE_CHECKING:
-    from arrowgraph.batching.batch import Batch
-    from arrowgraph.batching.graph import Edge, Graph, Node
-    from arrowgraph.batching.graph_batch import GraphBatch
-
-Item = TypeVar("Item", bound=Batchable)
+from arrowgraph.exceptions import ArgumentTypeError
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
-@overload
-def collate(batch: Sequence[Graph[Node, Edge]]) -> GraphBatch[Node, Edge]: ...
-@overload
-def collate(batch: Sequence[Item]) -> Batch[Item]: ...
-@overload
-def collate(batch: Iterable[Any], lazy: bool = False) -> Any: ...
 def collate(batch: Any, lazy: bool = False) -> Any:
     """One batched value for a list of values of one kind. The result owns its memory.
 
@@ -48,7 +36,7 @@ def collate(batch: Any, lazy: bool = False) -> Any:
             return batch
         batch = list(batch)
     if not batch:
-        return default_batch_type()(batch)
+        return BATCH_TYPES["eager"](batch)
     first = batch[0]
     if type(first) is Tensor:
         return _stack(batch)
@@ -95,14 +83,12 @@ def _items(items: list[Any], lazy: bool) -> Any:
     if not alike and not _all_are(items, Batchable):
         return items
     batch_type = items[0]._item_class().get_batch_type()
-    if batch_type is default_batch_type():
+    if batch_type is BATCH_TYPES["eager"]:
         if lazy:
-            from arrowgraph.batching.lazy import LazyBatch
-
-            return LazyBatch(items)
+            return BATCH_TYPES["lazy"](items)
         if alike and cls.asdict is Batchable.asdict:  # the usual case, without a call for each item
             fields = collate_fields(cls, [item.__dict__ for item in items])
-            return default_batch_type()._of(cls, len(items), fields)
+            return batch_type._of(cls, len(items), fields)
     return batch_type(items)
 
 
@@ -170,3 +156,19 @@ def _numbers(numbers: list[Any]) -> Any:
 
 def _all_python_ints(numbers: list[Any]) -> bool:
     return all(type(number) is int for number in numbers)
+
+
+class DataLoader(torch.utils.data.DataLoader[Any]):
+    """`torch.utils.data.DataLoader` with `collate` as its `collate_fn`."""
+
+    def __init__(
+        self, dataset: Any, batch_size: int | None = 1, shuffle: bool = False, **kwargs: Any
+    ) -> None:
+        if "collate_fn" in kwargs:
+            raise ArgumentTypeError(
+                "This DataLoader always uses collate. To change how a field is batched, give its "
+                "class a collate_<field> method; for a collate_fn, use torch's DataLoader."
+            )
+        if batch_size is not None:  # None is torch's way to turn batching off
+            kwargs["collate_fn"] = collate
+        super().__init__(dataset, batch_size, shuffle, **kwargs)

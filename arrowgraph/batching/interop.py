@@ -1,27 +1,26 @@
-"""To and from the graphs of DGL and PyG. Neither is imported until it is asked for."""
+"""To and from the graphs of DGL and PyG. Neither is imported until it is asked for.
+
+A `graph` here is any `GraphParts`, and `graphs` a `GraphBatch`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from arrowgraph._optional import require
+from arrowgraph.batching.annotations import Annotation, field_annotations
 from arrowgraph.batching.batch import Batch
-from arrowgraph.batching.wanted import Wanted, wanted_fields
-from arrowgraph.batching.wrappers import unwrap
+from arrowgraph.batching.tensors import unwrap
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, UnsupportedError
-
-if TYPE_CHECKING:
-    from arrowgraph.batching.graph import GraphParts
-    from arrowgraph.batching.graph_batch import GraphBatch
 
 
 def to_dgl(
-    graph: GraphParts[Any, Any],
+    graph: Any,
     node_counts: np.ndarray | None = None,
     edge_counts: np.ndarray | None = None,
 ) -> Any:
@@ -36,13 +35,13 @@ def to_dgl(
     return converted
 
 
-def to_pyg(graph: GraphParts[Any, Any], graph_fields: dict[str, Any]) -> Any:
+def to_pyg(graph: Any, graph_fields: dict[str, Any]) -> Any:
     nodes, edges = _pyg_tensors(graph, graph_fields)
     whole = {name: unwrap(value) for name, value in graph_fields.items()}
     return _pyg().Data.from_dict(nodes | edges | whole | _pyg_structure(graph))
 
 
-def to_pyg_batch(graphs: GraphBatch[Any, Any]) -> Any:
+def to_pyg_batch(graphs: Any) -> Any:
     whole = {name: unwrap(value) for name, value in graphs._graph_fields().items()}
     nodes, edges = _pyg_tensors(graphs, whole)
     node_offsets = torch.tensor(graphs._node_offsets)
@@ -80,15 +79,15 @@ def pyg_fields(data: Any, node_type: type, edge_type: type) -> list[dict[str, An
     names = [name for name in graphs[0].to_dict() if name not in ("edge_index", "num_nodes")]
     of_nodes = [name for name in names if _rows_match(graphs, name, lambda each: each.num_nodes)]
     of_edges = [name for name in names if _rows_match(graphs, name, lambda each: each.num_edges)]
-    node_wants, edge_wants = wanted_fields(node_type), wanted_fields(edge_type)
+    node_fields, edge_fields = field_annotations(node_type), field_annotations(edge_type)
     node_names: dict[str, str] = {}
     edge_names: dict[str, str] = {}
     for name in names:
         field = name.partition("/")[0]
-        renamed = field not in edge_wants and field.removeprefix("edge_") in edge_wants
-        if name in of_nodes and field in node_wants:
+        renamed = field not in edge_fields and field.removeprefix("edge_") in edge_fields
+        if name in of_nodes and field in node_fields:
             node_names[name] = name
-        elif name in of_edges and (renamed or field in edge_wants):
+        elif name in of_edges and (renamed or field in edge_fields):
             edge_names[name] = name.removeprefix("edge_") if renamed else name
         elif name in of_edges and (name not in of_nodes or "edge" in name):
             edge_names[name] = name
@@ -101,7 +100,7 @@ def pyg_fields(data: Any, node_type: type, edge_type: type) -> list[dict[str, An
             edge_index = torch.empty((2, 0), dtype=torch.int64)
         nodes = {ours: graph[theirs] for theirs, ours in node_names.items()}
         edges = {ours: graph[theirs] for theirs, ours in edge_names.items()}
-        has_edata = edges or edge_wants
+        has_edata = edges or edge_fields
         converted.append(
             {
                 "ndata": _nested(node_type, graph.num_nodes or 0, nodes),
@@ -117,12 +116,12 @@ def _pyg() -> Any:
     return require("torch_geometric.data", "Converting to or from PyG", "torch_geometric")
 
 
-def _pyg_structure(graph: GraphParts[Any, Any]) -> dict[str, Any]:
+def _pyg_structure(graph: Any) -> dict[str, Any]:
     return {"edge_index": graph.edge_index, "num_nodes": graph.num_nodes}
 
 
 def _pyg_tensors(
-    graph: GraphParts[Any, Any], graph_fields: dict[str, Any]
+    graph: Any, graph_fields: dict[str, Any]
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     nodes, edges = _flat_tensors(graph.ndata), _flat_tensors(graph.edata)
     edge_names = [f"edge_{name}" if name in nodes else name for name in edges]
@@ -147,15 +146,15 @@ def _flat_tensors(batch: Batch[Any] | None, prefix: str = "") -> dict[str, Tenso
 
 
 def _nested(item_type: type, length: int, flat: dict[str, Tensor]) -> Batch[Any]:
-    wanted = wanted_fields(item_type)
+    declared = field_annotations(item_type)
     fields: dict[str, Any] = {}
     for path, value in flat.items():
         name, slash, rest = path.partition("/")
         fields[name] = fields.get(name, {}) | {rest: value} if slash else value
     for name, value in fields.items():
         if isinstance(value, dict):
-            fields[name] = _nested(wanted.get(name, Wanted()).item_type(), length, value)
-    if absent := [name for name in wanted if name not in fields]:
+            fields[name] = _nested(declared.get(name, Annotation()).item_type(), length, value)
+    if absent := [name for name in declared if name not in fields]:
         raise ArgumentError(
             f"{item_type.__name__}.{absent[0]} needs an attribute of that name with {length} rows, "
             "and the PyG graph has none."

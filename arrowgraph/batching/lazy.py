@@ -11,10 +11,9 @@ import numpy as np
 
 from arrowgraph.batching import transfer
 from arrowgraph.batching.base import BatchBase, Item_co, batch_method, replaceable_methods
-from arrowgraph.batching.batch import check_batchable
-from arrowgraph.batching.batchable import Batchable
+from arrowgraph.batching.batchable import BATCH_TYPES, Batchable, check_batchable
 from arrowgraph.batching.collation import collate_fields
-from arrowgraph.batching.rows import Selection, resolve_index
+from arrowgraph.batching.containers import Selection, resolve_index
 from arrowgraph.exceptions import MissingAttributeError, UnknownKeyError
 
 
@@ -95,6 +94,9 @@ class LazyBatch(BatchBase[Item_co]):
 
     def __repr__(self) -> str:
         return "LazyBatch"
+
+
+BATCH_TYPES["lazy"] = LazyBatch
 
 
 def _move(args: tuple[Any, ...], kwargs: dict[str, Any], value: Any) -> Any:

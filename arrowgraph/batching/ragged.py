@@ -9,10 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arrowgraph.batching.categorical import CategoricalTensor, NoStackCatTensor
-from arrowgraph.batching.rows import Rows, Selection, concat, row_counts, take
-from arrowgraph.batching.text import block
-from arrowgraph.batching.wrappers import NoStackTensor
+from arrowgraph.batching.containers import Rows, Selection, block, concat, row_counts, take
+from arrowgraph.batching.tensors import CategoricalTensor, NoStackCatTensor, NoStackTensor
 from arrowgraph.exceptions import ArgumentError
 
 

@@ -10,25 +10,22 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from arrowgraph.batching.batch import Batch
-from arrowgraph.batching.batchable import field_hook
+from arrowgraph.batching.batchable import BATCH_TYPES
 from arrowgraph.batching.buffers import array_of
-from arrowgraph.batching.categorical import CategoricalTensor
-from arrowgraph.batching.graph_batch import GraphBatch, shifted
+from arrowgraph.batching.containers import Positions, concat, row_counts
 from arrowgraph.batching.ragged import Ragged, offsets_of
-from arrowgraph.batching.rows import Positions, concat, row_counts
-from arrowgraph.batching.wrappers import unwrap
+from arrowgraph.batching.tensors import CategoricalTensor, unwrap
 from arrowgraph.exceptions import UnsupportedError
 
 
-def batch_to_arrow(batch: Batch[Any]) -> pa.RecordBatch:
+def batch_to_arrow(batch: Any) -> pa.RecordBatch:
     """See `Batch.to_arrow`."""
     return pa.RecordBatch.from_struct_array(_column("", batch, len(batch)))
 
 
 def _column(path: str, value: Any, length: int) -> pa.Array:
-    if isinstance(value, Batch):
-        return _struct(path, _fields(value), length)
+    if _is_batch(value):
+        return _struct(path, value._arrow_fields(), length)
     if isinstance(value, dict):
         return _struct(path, value, length)
     if isinstance(value, tuple | Positions):
@@ -38,7 +35,7 @@ def _column(path: str, value: Any, length: int) -> pa.Array:
         values = _column(path, value.values, int(value.offsets[-1]))
         kind = pa.LargeListArray if value.offsets.dtype == torch.int64 else pa.ListArray
         return kind.from_arrays(array_of(value.offsets), values)
-    if isinstance(value, list) and value and all(isinstance(row, Tensor | Batch) for row in value):
+    if isinstance(value, list) and value and all(torch.is_tensor(r) or _is_batch(r) for r in value):
         offsets = torch.from_numpy(offsets_of([len(row) for row in value]))
         return _column(path, Ragged(concat(value), offsets), length)
     try:
@@ -51,25 +48,8 @@ def _column(path: str, value: Any, length: int) -> pa.Array:
         raise UnsupportedError(f"Field {path!r} cannot become an Arrow column: {error}") from error
 
 
-def _fields(batch: Batch[Any]) -> dict[str, Any]:
-    fields = dict(vars(batch))
-    if isinstance(batch, GraphBatch):
-        nodes, edges = batch._node_offsets, batch._edge_offsets
-        local = shifted(batch.edge_index.clone(), -nodes[:-1], np.diff(edges))
-        fields = {
-            "ndata": Ragged(batch.ndata, torch.from_numpy(nodes)),
-            "edges": Ragged(local.T, torch.from_numpy(edges)),
-        }
-        if batch.edata is not None:
-            fields["edata"] = Ragged(batch.edata, torch.from_numpy(edges))
-        fields |= batch._graph_fields()
-    for name in fields.keys() & vars(batch).keys():
-        if field_hook(batch._item_type, "index", name):
-            rows = [batch._value_at(name, position) for position in range(len(batch))]
-            fields[name] = [each.item() if getattr(each, "ndim", 1) == 0 else each for each in rows]
-        else:
-            batch._check_indexable(name)
-    return fields
+def _is_batch(value: Any) -> bool:
+    return isinstance(value, BATCH_TYPES["eager"])
 
 
 def _struct(path: str, fields: dict[Any, Any], length: int) -> pa.Array:

@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 Change = Callable[[Any], Any]
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 class TensorTree:
@@ -157,7 +157,7 @@ def _pickled_form(leaf: Any) -> Any:
         return leaf
     if leaf.untyped_storage().nbytes() > leaf.nbytes:
         leaf = leaf.detach().clone().requires_grad_(leaf.requires_grad)
-    return _Unsigned(leaf) if leaf.dtype in _SIGNED else leaf
+    return _Unsigned(leaf) if leaf.dtype in SIGNED else leaf
 
 
 class _Unsigned:
@@ -167,7 +167,7 @@ class _Unsigned:
         self._tensor = tensor
 
     def __reduce__(self) -> Any:
-        signed = self._tensor.view(_SIGNED[self._tensor.dtype])
+        signed = self._tensor.view(SIGNED[self._tensor.dtype])
         return torch.Tensor.view, (signed, self._tensor.dtype)
 
 

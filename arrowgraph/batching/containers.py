@@ -1,4 +1,4 @@
-"""Counting, picking and joining the rows of a batched value, whatever its structure.
+"""Counting, picking, joining and printing the rows of a batched value, whatever its structure.
 
 Tuples, dicts and `Positions` hold batched values. Tensors, arrays, plain lists and `Rows` have one
 row an item. Anything else (None, a number, text, a 0-d tensor) is shared by all items.
@@ -6,7 +6,8 @@ row an item. Anything else (None, a number, text, a 0-d tensor) is shared by all
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from operator import itemgetter
 from typing import Any, Self
@@ -15,14 +16,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arrowgraph.batching.errors import CollateError
-from arrowgraph.batching.transfer import TensorHolder, like_dict, like_sequence
-from arrowgraph.exceptions import ArgumentTypeError, OutOfRangeError
+from arrowgraph.batching.transfer import SIGNED, TensorHolder, like_dict, like_sequence
+from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, OutOfRangeError
 
 # A slice (of step 1, within bounds) shares memory; an int64 array of valid positions copies.
 Selection = slice | np.ndarray
-# Older versions of torch cannot index these.
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+class CollateError(ArgumentError, RuntimeError):
+    """Values differ in a way that one batch cannot hold. Torch raises a RuntimeError."""
 
 
 class Positions(list[Any]):
@@ -118,7 +120,7 @@ def take(value: Any, selection: Selection) -> Any:
         index = torch.from_numpy(selection)
         if value.layout is not torch.strided:
             return value.index_select(0, index.to(value.device))
-        if signed := _SIGNED.get(value.dtype):
+        if signed := SIGNED.get(value.dtype):  # older versions of torch cannot index these
             return value.view(signed)[index].view(value.dtype)
         return value[index]
     return [value[position] for position in selection.tolist()]
@@ -185,3 +187,15 @@ def _each_part(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
         return like_dict(value, {key: change(part) for key, part in value.items()})
     return like_sequence(value, [change(part) for part in value])
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"Tensor(shape={value.shape}, dtype={value.dtype})"
+    return repr(value)
+
+
+def block(title: str, fields: Mapping[str, Any]) -> str:
+    """`title(`, an indented line for each field, and `)`."""
+    lines = "".join(f"{name}={describe(value)}\n" for name, value in fields.items())
+    return f"{title}(\n{textwrap.indent(lines, ' ' * 3)})"

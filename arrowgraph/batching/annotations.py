@@ -8,12 +8,11 @@ import typing
 from dataclasses import dataclass
 from typing import Any
 
-from arrowgraph.batching.batchable import Batchable, declared_fields
-from arrowgraph.batching.dataframe import DFRow
+from arrowgraph.batching.batchable import Batchable, DFRow, declared_fields
 
 
 @dataclass(frozen=True)
-class Wanted:
+class Annotation:
     """An annotation, taken apart. The default asks for nothing."""
 
     kind: type = object
@@ -21,7 +20,7 @@ class Wanted:
     optional: bool = False
 
     @classmethod
-    def of(cls, annotation: Any) -> Wanted:
+    def of(cls, annotation: Any) -> Annotation:
         origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
         if origin is typing.Annotated:
             return cls.of(arguments[0])
@@ -35,18 +34,22 @@ class Wanted:
     def is_a(self, kind: Any) -> bool:
         return issubclass(self.kind, kind)
 
-    def argument(self, position: int) -> Wanted:
+    def argument(self, position: int) -> Annotation:
         """What `list[X]`, `Batch[X]` or `Graph[X, Y]` asks of its contents."""
-        return Wanted.of(self.arguments[position]) if position < len(self.arguments) else Wanted()
+        return (
+            Annotation.of(self.arguments[position])
+            if position < len(self.arguments)
+            else Annotation()
+        )
 
     def item_type(self) -> type[Batchable]:
         return self.kind if issubclass(self.kind, Batchable) else DFRow
 
 
-def wanted_fields(cls: type) -> dict[str, Wanted]:
+def field_annotations(cls: type) -> dict[str, Annotation]:
     """Each annotated field of `cls`, in order."""
     return {
-        field.name: Wanted.of(_evaluated(cls, field.name, field.type))
+        field.name: Annotation.of(_evaluated(cls, field.name, field.type))
         for field in declared_fields(cls)
     }
 
