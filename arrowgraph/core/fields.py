@@ -22,12 +22,15 @@ from arrowgraph.index.columns import (
     NODES,
     Column,
     OwnColumns,
+)
+from arrowgraph.inspection.wording import is_untyped
+from arrowgraph.storage.columns import (
+    as_names,
+    inputs_and_labels,
     label_column,
     matrix_column,
     value_column,
 )
-from arrowgraph.inspection.wording import is_untyped
-from arrowgraph.storage.features import features_named
 from arrowgraph.storage.meta import Meta
 
 _ALWAYS = ("edge_src", "edge_dst", "edge_time")
@@ -57,19 +60,7 @@ def choose_fields(
 ) -> Fields:
     """The stored features and labels, unless others are named. A label is never a feature."""
     own, edges, nodes = OwnColumns(meta), meta.tables[EDGES], meta.tables[NODES]
-    labels = edges.labels if label is None else features_named(edges, _names(label))
-    label_names = {each.column for each in labels}
-    if features is None:
-        inputs = tuple(each for each in edges.features if each.column not in label_names)
-    else:
-        inputs = features_named(edges, _names(features))
-        if label is None:
-            labels = tuple(each for each in labels if each.column not in _names(features))
-        elif leaked := label_names.intersection(_names(features)):
-            raise ArgumentError(
-                f"{min(leaked)!r} is both the label and a feature, so a model would be shown its "
-                "answer. Take it out of features=."
-            )
+    inputs, labels = inputs_and_labels(edges, features, label)
     events = {
         "edge_src": own.src,
         "edge_dst": own.dst,
@@ -84,7 +75,7 @@ def choose_fields(
             events[f"{name}_time"], events[f"{name}_nids"] = own.time[table], own.id[table]
             events[name] = matrix_column(meta, table, meta.tables[table].features)
     # Every batch has these already, under the same names.
-    extra = tuple(name for name in _names(columns) if name not in ("eid", "src", "dst", "time"))
+    extra = tuple(name for name in as_names(columns) if name not in ("eid", "src", "dst", "time"))
     for name in extra:
         if hasattr(DGBatch, name) or name in events:
             raise ArgumentError(
@@ -134,7 +125,3 @@ class BatchReader:
         if self._device is not None:
             tensors = {name: tensor.to(self._device) for name, tensor in tensors.items()}
         return DGBatch(**tensors)
-
-
-def _names(names: str | Sequence[str]) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names

@@ -6,15 +6,19 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from fractions import Fraction
 from itertools import pairwise
-from math import floor
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from arrowgraph.core import cuts
 from arrowgraph.core.view import EventView
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, EmptyGraphError
 from arrowgraph.index.columns import EARLIEST, EDGES, EVENT_TABLES, LATEST
+from arrowgraph.storage.split_rules import (
+    DEFAULT_RATIOS,
+    are_ratios,
+    count_boundaries,
+    span_boundaries,
+)
 from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks
 
 if TYPE_CHECKING:
@@ -79,12 +83,12 @@ class TemporalSplit(_ViewSplit):
 
 @dataclass
 class _RatioSplit(_ViewSplit):
-    train_ratio: float = 0.7
-    val_ratio: float = 0.15
-    test_ratio: float = 0.15
+    train_ratio: float = DEFAULT_RATIOS[0]
+    val_ratio: float = DEFAULT_RATIOS[1]
+    test_ratio: float = DEFAULT_RATIOS[2]
 
     def __post_init__(self) -> None:
-        if min(self._ratios) < 0 or not abs(sum(self._ratios) - 1) <= 1e-6:
+        if not are_ratios(self._ratios):
             raise ArgumentError(f"The ratios {self._ratios} must not be negative, and sum to 1.")
 
     @property
@@ -92,19 +96,11 @@ class _RatioSplit(_ViewSplit):
         return self.train_ratio, self.val_ratio, self.test_ratio
 
     @abstractmethod
-    def _boundaries(self, graph: DGraph, train: Fraction, val: Fraction) -> list[int]:
+    def _boundaries(self, graph: DGraph) -> tuple[int, int]:
         """The first times of the validation and test parts."""
 
     def _parts(self, graph: DGraph) -> list[DGraph]:
-        # As the user meant them: the float 0.7 is a little less than seven tenths.
-        train, val = (Fraction(float(each)).limit_denominator(10**9) for each in self._ratios[:2])
-        val_time, test_time = self._boundaries(graph, train, val)
-        if not self.train_ratio:
-            val_time = EARLIEST
-        if not self.test_ratio:
-            test_time = LATEST + 1
-        if not self.val_ratio:
-            val_time = test_time = test_time if self.train_ratio else val_time
+        val_time, test_time = self._boundaries(graph)
         parts = _cut(graph, val_time, test_time)
         for name, ratio, part in zip(_PARTS, self._ratios, parts, strict=True):
             if ratio and not part.num_edge_events:
@@ -119,10 +115,9 @@ class _RatioSplit(_ViewSplit):
 class TemporalRatioSplit(_RatioSplit):
     """Parts by their share of the time span. Only a part with ratio 0 is left out."""
 
-    def _boundaries(self, graph: DGraph, train: Fraction, val: Fraction) -> list[int]:
+    def _boundaries(self, graph: DGraph) -> tuple[int, int]:
         first, last = cuts.time_span(graph._engine, graph._start, graph._stop) or (0, 0)
-        val_time = first + floor((last - first + 1) * train)
-        return [val_time, val_time + floor((last - first + 1) * val)]
+        return span_boundaries(self._ratios, first, last)
 
 
 class EventRatioSplit(_RatioSplit):
@@ -132,13 +127,12 @@ class EventRatioSplit(_RatioSplit):
     together. Only a part with ratio 0 is left out.
     """
 
-    def _boundaries(self, graph: DGraph, train: Fraction, val: Fraction) -> list[int]:
-        # An interpolated quantile lies below the next edge's time, so the lower edge decides.
-        rows = (
-            floor((graph.num_edge_events - 1) * min(share, Fraction(1)))
-            for share in (train, train + val)
+    def _boundaries(self, graph: DGraph) -> tuple[int, int]:
+        return count_boundaries(
+            self._ratios,
+            graph.num_edge_events,
+            lambda row: graph._engine.key(EDGES, graph._start[0] + row)[0],
         )
-        return [graph._engine.key(EDGES, graph._start[0] + row)[0] + 1 for row in rows]
 
 
 @dataclass

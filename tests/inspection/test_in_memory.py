@@ -106,3 +106,13 @@ def test_refusals(tmp_path, monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=10_000))
     with pytest.raises(ArgumentError, match="120 edges would take.*where="):
         ds.to_networkx()
+
+
+@pytest.mark.parametrize("label", ["amount", "weight", ["amount", "weight"]])
+def test_features_and_labels_are_those_of_the_graph(tmp_path, label):
+    ds = convert(random_rows(3), tmp_path, features=["amount"])
+    events, batch = ds.to_pyg(label=label), ds.graph(label=label, engine="sql").materialize()
+    torch.testing.assert_close(events.y, batch.edge_y, equal_nan=True)
+    assert events.msg.shape[1] == (0 if batch.edge_x is None else batch.edge_x.shape[1])
+    with pytest.raises(ArgumentError, match="both the label and a feature"):
+        ds.to_pyg(features=["amount", "weight"], label=label)

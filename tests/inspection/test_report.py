@@ -120,6 +120,16 @@ def test_a_saved_split_comes_first(tmp_path, strategy):
     assert [first.train_edges, first.val_edges, first.test_edges] == sizes != [28, 6, 6]
 
 
+def test_the_span_of_a_split_takes_in_late_node_events(tmp_path):
+    edges = ag.Edges({"src": range(40), "dst": range(40), "time": range(40)})
+    events = ag.Nodes({"id": [0], "time": [49], "x": [1.0]}, key="id", time="time", features="x")
+    ds = convert([edges, events], tmp_path)
+    first = facts_of(ds).splits[0]
+    assert [first.train_edges, first.val_edges, first.test_edges] == [35, 5, 0]
+    with pytest.warns(UserWarning, match="test part without edges"):
+        assert [part.num_edge_events for part in ds.graph(engine="sql").split()] == [35, 5, 0]
+
+
 def test_feature_statistics_equal_numpys(tmp_path):
     vectors = np.random.default_rng(0).normal(5, 2, (50, 3))
     vectors[:, 1] = 7

@@ -13,15 +13,13 @@ from arrowgraph._optional import require
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.inspection.in_memory.loading import load
 from arrowgraph.inspection.selection import Selection
+from arrowgraph.storage.columns import inputs_and_labels, label_column
 from arrowgraph.storage.features import (
-    category_codes,
     feature_matrix,
     feature_width,
     features_by_type,
-    features_named,
-    single_array,
 )
-from arrowgraph.storage.meta import Feature, Meta, TableMeta
+from arrowgraph.storage.meta import Feature, Meta
 from arrowgraph.storage.snapshot import Snapshot
 
 _KINDS = {"data": "Data", "hetero": "HeteroData", "heterodata": "HeteroData"}
@@ -36,7 +34,8 @@ Arrays = dict[str, np.ndarray]
 @dataclass(frozen=True)
 class _Rows:
     table: pa.Table
-    stored: TableMeta
+    meta: Meta
+    name: str
     features: Sequence[Feature]
     labels: Sequence[Feature]
 
@@ -49,26 +48,25 @@ class _Rows:
             by_type.get(number, by_type[None])
             for by_type in map(features_by_type, (self.features, self.labels))
         )
-        return _Rows(self.table.take(positions), self.stored, features, labels)
+        return _Rows(self.table.take(positions), self.meta, self.name, features, labels)
 
     def arrays(self, features_name: str, labels_name: str) -> Arrays:
         found = {}
         if feature_width(self.features):
-            found[features_name] = feature_matrix(self.table, self.features, self.stored.categories)
+            categories = self.meta.tables[self.name].categories
+            found[features_name] = feature_matrix(self.table, self.features, categories)
         if feature_width(self.labels):
             found[labels_name] = self._label_array()
         return found
 
     def _label_array(self) -> np.ndarray:
-        if len(self.labels) == 1:
-            name = self.labels[0].column
-            column = single_array(self.table[name])
-            if name in self.stored.categories:
-                column = category_codes(column, self.stored.categories[name])
-            if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
-                return np.asarray(column.cast(pa.int64()).fill_null(_NO_LABEL))
-        matrix = feature_matrix(self.table, self.labels, self.stored.categories)
-        return matrix[:, 0] if matrix.shape[1] == 1 else matrix
+        column = label_column(self.meta, self.name, self.labels)
+        assert column is not None
+        values = column.extract(self.table)
+        if values.ndim == 1:
+            return values
+        width = feature_width(self.labels)  # a type's own may be below the column's
+        return values[:, :width] if width > 1 else values[:, 0]
 
 
 def to_pyg(
@@ -130,17 +128,13 @@ def _load(
     features: Sequence[str] | str | None,
     label: str | None,
 ) -> tuple[_Rows, _Rows]:
-    edges, nodes = snapshot.meta.tables["edges"], snapshot.meta.tables["nodes"]
-    labels = edges.labels if label is None else features_named(edges, [label])
-    if features is None:  # a label among the features would give the answer away
-        chosen = tuple(each for each in edges.features if each.column != label)
-    else:
-        chosen = features_named(edges, [features] if isinstance(features, str) else features)
+    meta, nodes = snapshot.meta, snapshot.meta.tables["nodes"]
+    chosen, labels = inputs_and_labels(meta.tables["edges"], features, label)
 
     def names(*features: Feature) -> list[str]:
         return [feature.column for feature in features if feature.width]
 
-    times = ["time"] * snapshot.meta.temporal
+    times = ["time"] * meta.temporal
     edge_table, node_table = load(
         snapshot,
         selection,
@@ -148,9 +142,8 @@ def _load(
         ["id", "type", *names(*nodes.features, *nodes.labels)],
         bytes_an_edge=_BYTES_AN_EDGE + _BYTES_A_VALUE * feature_width(chosen),
     )
-    return _Rows(edge_table, edges, chosen, labels), _Rows(
-        node_table, nodes, nodes.features, nodes.labels
-    )
+    edges = _Rows(edge_table, meta, "edges", chosen, labels)
+    return edges, _Rows(node_table, meta, "nodes", nodes.features, nodes.labels)
 
 
 def _with_gaps(arrays: Arrays) -> Arrays:

@@ -58,7 +58,7 @@ def measure(
     meta = snapshot.meta
     on_step("Counting edges over time")
     timeline = measure_timeline(connection, meta)
-    splits = measure_splits(connection, timeline, ratios, meta.split) if timeline else []
+    splits = measure_splits(connection, timeline, ratios, meta) if timeline else []
     on_step("Looking for duplicates")
     duplicates = count_duplicates(connection, timeline)
     on_step("Counting pairs of nodes")

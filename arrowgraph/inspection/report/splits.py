@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from functools import cache, partial
 
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.inspection.queries import Connection
 from arrowgraph.inspection.report.timeline import Run, Timeline
+from arrowgraph.storage.meta import Meta
+from arrowgraph.storage.split_rules import (
+    DEFAULT_RATIOS,
+    are_ratios,
+    count_boundaries,
+    last_rows,
+    span_boundaries,
+)
 
 _BY_SPAN = "TemporalRatioSplit"
 
@@ -39,8 +46,7 @@ class Split:
 
 
 def check_ratios(ratios: Sequence[float]) -> None:
-    fits = len(ratios) == 3 and min(ratios) >= 0 and abs(sum(ratios) - 1) <= 1e-6
-    if not (fits and ratios[0] and ratios[2]):
+    if not (are_ratios(ratios) and ratios[0] and ratios[2]):
         raise ArgumentError(
             "split must be the shares of training, validation and test, like (0.7, 0.15, 0.15): "
             f"they add up to 1, and only the second may be 0. It is {tuple(ratios)}."
@@ -51,18 +57,20 @@ def measure_splits(
     connection: Connection,
     timeline: Timeline,
     ratios: Sequence[float] | None,
-    saved: Mapping[str, Any] | None,
+    meta: Meta,
 ) -> list[Split]:
-    """The splits by time span and by edge count, and the `saved` one unless `ratios` are given.
+    """The splits by time span and by edge count, and the saved one unless `ratios` are given.
 
     The first is the one that `split()` makes.
     """
+    saved = meta.split
     strategy, arguments = (
         (saved["strategy"], saved["arguments"]) if saved and not ratios else (_BY_SPAN, {})
     )
-    shares = ratios or (arguments.get("train_ratio", 0.7), arguments.get("val_ratio", 0.15))
-    train, val = (Fraction(float(share)).limit_denominator(10**9) for share in shares[:2])
+    names = ("train_ratio", "val_ratio", "test_ratio")
+    shares = ratios or list(map(arguments.get, names, DEFAULT_RATIOS))
     total = sum(timeline.edges)
+    first, last = meta.time_span or (0, 0)  # node events and labels count, as in `split()`
 
     def split(name: str, call: str, train_end: int, test_start: int) -> Split:
         trained, untested = (timeline.count_before(connection, t) for t in (train_end, test_start))
@@ -70,18 +78,19 @@ def measure_splits(
             name, call, train_end, test_start, trained, untested - trained, total - untested
         )
 
-    first, span = timeline.buckets.first, timeline.buckets.last - timeline.buckets.first + 1
-    val_time = first + math.floor(span * train)
-    ends, ties = [], []
-    for share in (train, min(train + val, Fraction(1))):
-        last = math.floor((total - 1) * share)
-        run = timeline.run_at(connection, last)
-        ends.append(run.time + 1)
-        if last + 1 < run.start + run.length:
-            ties.append(Tie(share, run, last + 1 - run.start))
+    def within_span(boundaries: tuple[int, int]) -> list[int]:
+        return [min(max(time, first), last + 1) for time in boundaries]
+
+    run_at = cache(partial(timeline.run_at, connection))
+    by_count = count_boundaries(shares, total, lambda row: run_at(row).time)
+    ties = dict.fromkeys(
+        Tie(share, run, row + 1 - run.start)
+        for share, row in last_rows(shares, total)
+        if row + 1 < (run := run_at(row)).start + run.length
+    )
     splits = [
-        split("by time span", _BY_SPAN, val_time, val_time + math.floor(span * val)),
-        replace(split("by edge count", "EventRatioSplit", *ends), ties=list(dict.fromkeys(ties))),
+        split("by time span", _BY_SPAN, *within_span(span_boundaries(shares, first, last))),
+        replace(split("by edge count", "EventRatioSplit", *within_span(by_count)), ties=list(ties)),
     ]
     if bounds := arguments.get("split_bounds"):
         splits.append(split("as saved", strategy, bounds["train"][1] + 1, bounds["test"][0]))
