@@ -23,7 +23,7 @@ def load_tgb(cls: type[DGData], name: str, **kwargs: Any) -> DGData:
     """The dataset, with TGB's split attached. `kwargs` go to py-tgb's dataset class."""
     if name not in TGB_TIME_DELTAS:
         raise ArgumentError(
-            f"{name!r} is not a TGB dataset. These are: {', '.join(sorted(TGB_TIME_DELTAS))}."
+            f"{name!r} is not a TGB dataset. py-tgb has: {', '.join(sorted(TGB_TIME_DELTAS))}."
         )
     dataset = _open(name, kwargs)
     edges = dataset.full_data

@@ -13,7 +13,7 @@ from tests.support import peer
 FIELDS = ("edge_src", "edge_dst", "edge_time", "edge_x", "edge_type", "node_y_nids", "node_y_time")
 
 
-@pytest.mark.parametrize("name", ["tgbl-wiki", "thgl-software", "tkgl-smallpedia"])
+@pytest.mark.parametrize("name", ["tgbl-wiki", "thgl-software", "tkgl-smallpedia", "tkgl-yago"])
 def test_the_parts_are_py_tgbs_masks(tmp_path, name):
     dataset = link_dataset(tmp_path, name)
     data = DGData.from_tgb(name, root=tmp_path, download=False)
@@ -64,7 +64,23 @@ def test_units_are_tgms():
         (TGB_TIME_DELTAS, theirs.TGB_TIME_DELTAS),
         (TGB_SEQ_TIME_DELTAS, theirs.TGB_SEQ_TIME_DELTAS),
     ):
-        assert all(table[name].unit == delta.unit for name, delta in expected.items())
+        differing = {name for name, delta in expected.items() if table[name].unit != delta.unit}
+        assert differing <= {"tkgl-polecat", "tkgl-icews"}
+
+
+def test_the_names_are_py_tgbs():
+    assert set(TGB_TIME_DELTAS) == set(peer("tgb.utils.info").DATA_URL_DICT)
+    with pytest.raises(ValueError, match="'tgbl-mooc' is not a TGB dataset(?!.*mooc)"):
+        DGData.from_tgb("tgbl-mooc", download=False)
+
+
+@pytest.mark.parametrize("name", ["tkgl-polecat", "tkgl-icews"])
+def test_daily_knowledge_graphs_count_unix_seconds(tmp_path, name):
+    peer("tgb.utils.info")
+    write_dataset(tmp_path, name)
+    data = DGData.from_tgb(name, root=tmp_path, download=False)
+    days = DGraph(data.discretize("D")).edge_time
+    assert set(days.tolist()) == set((DGraph(data).edge_time // 86_400).tolist())
 
 
 def test_an_unknown_name_lists_the_known_ones():

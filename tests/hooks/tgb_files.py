@@ -42,6 +42,10 @@ def write_dataset(root, name):
         edges = [(1900 + t, f"Q{s}", f"Q{d}", f"P{r}") for t, s, d, r, _ in rows]
         write_table(folder / f"{name}_edgelist.csv", edges)
         write_table(folder / f"{name}_static_edgelist.csv", [("Q0", "Q1", "P9")])
+    elif name in ("tkgl-polecat", "tkgl-icews", "tkgl-yago"):
+        origin, tick = (0, 1) if name == "tkgl-yago" else (1_514_764_800, 86_400)
+        edges = [(origin + t * tick, s, d, r) for t, s, d, r, _ in rows]
+        write_table(folder / f"{name}_edgelist.csv", edges)
     elif name == "tgbn-trade":
         edges = [(1986 + t // 6, f"c{s}", f"c{d}", v / 8) for t, s, d, _, v in rows]
         write_table(folder / f"{name}_edgelist.csv", edges)
