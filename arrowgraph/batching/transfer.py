@@ -56,7 +56,7 @@ class TensorHolder(TensorTree):
         return self.to("cuda" if device is None else device, **options)
 
     def pin_memory(self) -> Self:
-        """The same in page-locked memory. Without an accelerator the tensors stay as they are."""
+        """The same in page-locked memory. Without an accelerator, or on MPS, nothing changes."""
         return pin_memory(self)
 
 
@@ -123,14 +123,43 @@ def to(value: Value, *args: Any, **kwargs: Any) -> Value:
     return map_leaves(value, move, moves_itself)
 
 
+def can_pin(device: torch.device | None = None) -> bool:
+    """Whether copies to `device` may come from pinned memory, and need not block.
+
+    Left out, it is this machine's accelerator. Torch cannot pin for MPS, where a copy that does
+    not block goes wrong if its source is freed. One to the CPU could be read before it arrives.
+    """
+    if device is None:
+        if not torch.accelerator.is_available():
+            return False
+        device = torch.accelerator.current_accelerator()
+    return getattr(device, "type", None) not in ("cpu", "mps")
+
+
 def pin_memory(value: Value) -> Value:
-    """`value` with every dense CPU tensor page-locked, if there is an accelerator to copy to."""
-    useful = torch.accelerator.is_available()
+    """`value` with every dense CPU tensor page-locked, if the accelerator can use that."""
+    useful = can_pin()
 
     def pin(leaf: Any) -> Any:
         return leaf.pin_memory() if useful and _is_dense(leaf) and leaf.is_cpu else leaf
 
     return map_leaves(value, pin)
+
+
+def record_stream(value: Any, stream: torch.cuda.Stream) -> None:
+    """Keep all CUDA memory in `value` from being reused while kernels on `stream` may read it."""
+
+    def record(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            for part in _dense_parts(leaf) if leaf.is_cuda else ():
+                part.record_stream(stream)
+        elif hasattr(type(leaf), "stores"):  # PyG's own method fails on sparse and CPU tensors
+            record_stream([store.to_dict() for store in leaf.stores], stream)
+        elif hasattr(type(leaf), "record_stream") and _is_on_cuda(leaf):  # such as a DGL graph
+            leaf.record_stream(stream)
+        return leaf
+
+    map_leaves(value, record)
 
 
 def for_pickle(value: Any) -> Any:
@@ -171,6 +200,23 @@ class _Unsigned:
         return torch.Tensor.view, (signed, self._tensor.dtype)
 
 
+def _dense_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    if tensor.layout is torch.sparse_coo:
+        return tensor._indices(), tensor._values()  # the public ones need it coalesced
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return tensor.crow_indices(), tensor.col_indices(), tensor.values()
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return tensor.ccol_indices(), tensor.row_indices(), tensor.values()
+    if tensor.layout is torch.jagged:
+        return tensor.values(), tensor.offsets()  # type: ignore[attr-defined]
+    return (tensor.values() if tensor.is_nested else tensor,)
+
+
+def _is_on_cuda(holder: Any) -> bool:
+    """Also true for one that does not say."""
+    return bool(getattr(getattr(holder, "device", None), "type", "cuda") == "cuda")
+
+
 def _is_dense(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor) and leaf.layout is torch.strided and not leaf.is_nested
 
@@ -191,7 +237,10 @@ def _parse_target(*args: Any, **options: Any) -> tuple[Any, torch.dtype | None, 
             f"to() converts only the floating-point fields, so it cannot take {dtype}. "
             "Convert the field that you mean by itself."
         )
-    return None if device is None else torch.device(device), dtype, options
+    target = None if device is None else torch.device(device)
+    if target is not None and target.type != "cpu" and not can_pin(target):
+        options.pop("non_blocking", None)
+    return target, dtype, options
 
 
 def _with_attributes(model: Value, change: Change) -> Value:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from arrowgraph.core import DGBatch, DGraph
@@ -16,6 +14,7 @@ from arrowgraph.data.shares import for_share
 from arrowgraph.hooks import DeviceTransferHook, DGHook
 from arrowgraph.hooks.base import built_in_attribute, is_built_in, needs_main_process
 from arrowgraph.hooks.hook_manager import run_hooks
+from arrowgraph.util.seed import seeded
 
 
 class Pipeline:
@@ -74,17 +73,8 @@ class _Seeded:
         self._seed = seed
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
-        key = draw_key(self._seed, dg)
-        states = torch.get_rng_state(), np.random.get_state(), random.getstate()
-        torch.default_generator.manual_seed(key)
-        np.random.seed(key % 2**32)
-        random.seed(key)
-        try:
+        with seeded(draw_key(self._seed, dg)):
             return run_hooks([self._hook], dg, batch)
-        finally:
-            torch.set_rng_state(states[0])
-            np.random.set_state(states[1])
-            random.setstate(states[2])
 
 
 def _is_settled(hook: DGHook) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from arrowgraph.batching.transfer import map_leaves
+from arrowgraph.batching.transfer import record_stream
 
 Value = TypeVar("Value")
 
@@ -22,6 +22,8 @@ def prefetched(items: Iterator[Value], depth: int) -> Generator[Value, None, Non
     Closing or dropping the generator ends the thread, after the item that it is making.
     """
     thread = ThreadPoolExecutor(1, _THREAD_NAME)
+    if torch.cuda.is_initialized():  # a new thread's current device is GPU 0, not the caller's
+        thread.submit(torch.cuda.set_device, torch.cuda.current_device())
     try:
         coming = deque(thread.submit(next, items, _END) for _ in range(depth))
         while (item := coming.popleft().result()) is not _END:
@@ -41,15 +43,13 @@ def on_side_stream(items: Iterator[Value], device: torch.device) -> Iterator[Val
     main, side = torch.cuda.current_stream(device), torch.cuda.Stream(device)
     side.wait_stream(main)
 
-    def hand_over(leaf: Any) -> None:
-        if isinstance(leaf, torch.Tensor) and leaf.is_cuda and leaf.layout is torch.strided:
-            leaf.record_stream(main)  # or its memory could be reused while a kernel reads it
-
     def make() -> Any:
+        # Leaving the block goes back to the thread's own device, which would start GPU 0.
+        torch.cuda.set_device(main.device)
         with torch.cuda.stream(side):
             item = next(items, _END)
         side.synchronize()
-        map_leaves(item, hand_over)
+        record_stream(item, main)
         return item
 
     return iter(make, _END)

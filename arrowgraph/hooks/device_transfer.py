@@ -2,6 +2,7 @@
 
 import torch
 
+from arrowgraph.batching.transfer import can_pin
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.hooks.base import Stage, StatelessHook
 from arrowgraph.hooks.registry import hook
@@ -17,7 +18,6 @@ class DeviceTransferHook(StatelessHook):
         self.device = torch.device(device)
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
-        # A copy to the CPU that does not block could be read before it has arrived.
-        moved = batch.to(self.device, non_blocking=self.device.type != "cpu")
+        moved = batch.to(self.device, non_blocking=can_pin(self.device))
         vars(batch).update(vars(moved))
         return batch

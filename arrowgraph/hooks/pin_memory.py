@@ -1,7 +1,6 @@
 """Page-locking a finished batch."""
 
-import torch
-
+from arrowgraph.batching.transfer import can_pin
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.hooks.base import Stage, StatelessHook
 from arrowgraph.hooks.registry import hook
@@ -14,6 +13,6 @@ class PinMemoryHook(StatelessHook):
     _stage = Stage.PINNING
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
-        if torch.accelerator.is_available():
+        if can_pin():
             vars(batch).update(vars(batch.pin_memory()))
         return batch

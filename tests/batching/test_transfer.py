@@ -8,8 +8,10 @@ import torch
 from torch.nn.utils.rnn import pack_sequence
 
 import arrowgraph as ag
+from arrowgraph.batching.transfer import record_stream
 from arrowgraph.core.batch import DGBatch
 from tests.batching.items import Point, points
+from tests.support import peer
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -93,3 +95,71 @@ def test_objects_with_their_own_to_move_themselves():
 def test_to_refuses_an_integer_dtype():
     with pytest.raises(TypeError, match="floating-point"):
         ag.collate(points(1)).to(torch.int32)
+
+
+@pytest.mark.parametrize(("device", "asynchronous"), [("cuda", True), ("mps", False)])
+def test_mps_gets_neither_pinning_nor_copies_that_do_not_block(monkeypatch, device, asynchronous):
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device(device))
+    batch = dg_batch(torch.zeros(2))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor + 1)
+    monkeypatch.setattr(torch.Tensor, "to", lambda t, *_, non_blocking=False: t + non_blocking)
+    for moved in (batch.pin_memory(), batch.to(device, non_blocking=True)):
+        assert [each.tolist() for each in tensors_in(moved)] == [[asynchronous] * 2] * 9
+
+
+@pytest.fixture
+def recorded(monkeypatch):
+    """The addresses that reach `record_stream`. Every tensor but those of bools is "on CUDA"."""
+    addresses = set()
+
+    def record(tensor, stream):
+        assert stream == "main" and tensor.is_cuda and tensor.layout is torch.strided
+        addresses.add(tensor.data_ptr())
+
+    on_cuda = property(lambda tensor: tensor.dtype != torch.bool)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", on_cuda, raising=False)
+    monkeypatch.setattr(torch.Tensor, "record_stream", record, raising=False)
+    return addresses
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_record_stream_reaches_sparse_tensors_and_category_codes(recorded):
+    coo, csr, csc = (
+        torch.eye(2).to_sparse(),
+        torch.eye(2).to_sparse_csr(),
+        torch.eye(2).to_sparse_csc(),
+    )
+    codes, batch = torch.arange(2), dg_batch(torch.zeros(2))
+    batch.more = [coo, csr, csc, ag.CategoricalTensor(codes, 2), torch.tensor([True])]
+    record_stream(batch, "main")
+    parts = [batch.edge_src, *tensors_in(batch), batch.graph.edge_index, codes]
+    parts += [coo.indices(), csr.crow_indices(), csr.col_indices(), csc.ccol_indices()]
+    parts += [csc.row_indices(), coo.values(), csr.values(), csc.values()]
+    assert recorded == {part.data_ptr() for part in parts}
+
+
+def test_record_stream_reaches_into_pyg_graphs(recorded):
+    pyg = peer("torch_geometric.data")
+    data = pyg.Data(x=torch.ones(2), mask=torch.tensor([True]), adj=torch.eye(2).to_sparse())
+    hetero = pyg.HeteroData(user={"x": torch.ones(3)})
+    events = pyg.TemporalData(t=torch.ones(4))
+    record_stream([data, hetero, events], "main")
+    parts = data.x, data.adj.indices(), data.adj.values(), hetero["user"].x, events.t
+    assert recorded == {part.data_ptr() for part in parts}
+
+
+def test_pickles_of_the_first_release_find_their_classes():
+    former = {
+        "categorical": ["CategoricalTensor", "NoStackCatTensor"],
+        "dataframe": ["DFRow"],
+        "graph_batch": ["GraphBatch", "GraphBatchView"],
+        "rows": ["Positions"],
+        "view": ["BatchView"],
+        "wrappers": ["NoStackTensor"],
+    }
+    for module, names in former.items():
+        for name in names:
+            assert (
+                pickle.loads(f"carrowgraph.batching.{module}\n{name}\n.".encode()).__name__ == name
+            )

@@ -102,7 +102,25 @@ def test_an_item_is_made_on_the_side_stream_and_waited_for(monkeypatch):
     ready = prefetched(on_side_stream(items, torch.device("cuda")), 1)
     assert [number for number, _ in ready] == [0, 1]
     calls = [name for name, *_ in cuda.mock_calls if "bool" not in name]
-    assert calls[:8] == [
+    assert calls[:12] == [
         *("current_stream", "Stream", "Stream().wait_stream"),
+        *("is_initialized", "current_device", "set_device", "set_device"),
         *("stream", "stream().__enter__", "make", "stream().__exit__", "Stream().synchronize"),
     ]
+    cuda.set_device.assert_called_with(cuda.current_stream().device)
+
+
+def test_the_thread_takes_the_callers_device(monkeypatch):
+    current = threading.local()
+    current.device = 3
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: getattr(current, "device", 0))
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: setattr(current, "device", index))
+    assert list(prefetched((torch.cuda.current_device() for _ in range(2)), 1)) == [3, 3]
+
+
+def test_category_codes_pass_the_side_stream(monkeypatch):
+    monkeypatch.setattr(torch, "cuda", MagicMock())
+    batch = ag.Batch(ag.DFRow, kind=ag.CategoricalTensor(torch.arange(2), 2))
+    (handed,) = on_side_stream(iter([batch]), torch.device("cuda"))
+    assert handed is batch
