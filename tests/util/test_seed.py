@@ -18,19 +18,19 @@ def test_one_seed_fixes_all_three_generators():
     assert (draws(1) != draws(2)).all()
 
 
-def draws():
+def unseeded_draws():
     return random.random(), np.random.rand(), torch.rand(1).item()
 
 
 def test_the_key_decides_the_block_and_nothing_after_it():
     with seeded(1):
-        expected = draws(), draws()
+        expected = unseeded_draws(), unseeded_draws()
     with seeded(1):
-        first = draws()
+        first = unseeded_draws()
         with pytest.raises(KeyError), seeded(2**63):
-            assert draws() != first
+            assert unseeded_draws() != first
             raise KeyError
-        assert (first, draws()) == expected
+        assert (first, unseeded_draws()) == expected
 
 
 @pytest.mark.parametrize("started", [True, False])
