@@ -346,7 +346,7 @@ class Dataset:
         A node is its key, or `(type, key)` if several types have their own keys. An edge's key is
         its `eid`, and `columns` (left out: all of your own) are among its attributes.
         """
-        from arrowgraph.inspection.in_memory import to_networkx
+        from arrowgraph.inspection.interop import to_networkx
 
         return to_networkx(self._current(), where=where, limit=limit, columns=columns)
 
@@ -365,7 +365,7 @@ class Dataset:
         several node types, `TemporalData` for other graphs with times, and else `Data`. `features`
         and `label` name edge columns, as in `graph`.
         """
-        from arrowgraph.inspection.in_memory import to_pyg
+        from arrowgraph.inspection.pyg import to_pyg
 
         return to_pyg(
             self._current(), kind, where=where, limit=limit, features=features, label=label
@@ -373,7 +373,7 @@ class Dataset:
 
     def to_dask(self) -> Any:
         """The `edges` view as a lazy Dask DataFrame, with one partition a Parquet file."""
-        from arrowgraph.inspection.dask_frame import to_dask
+        from arrowgraph.inspection.interop import to_dask
 
         return to_dask(self._current())
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from arrowgraph.cli import commands
 from arrowgraph.constants import VERSION
 from arrowgraph.exceptions import ArrowGraphError
 
@@ -16,9 +17,10 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return (
-            import_module(f"arrowgraph.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
-        )
+        if cmd_name not in _COMMANDS:
+            return None
+        own = getattr(commands, cmd_name, None)
+        return own or import_module(f"arrowgraph.cli.{cmd_name}").command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

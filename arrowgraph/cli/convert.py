@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from arrowgraph.cli.options import comma_list
+from arrowgraph.cli.commands import comma_list
 
 _OPTIONAL_ROLES = ("time", "type", "weight", "removed_at")
 

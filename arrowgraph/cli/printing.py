@@ -11,7 +11,7 @@ from pathlib import Path
 
 import duckdb
 
-from arrowgraph.inspection.results import is_numeric, write_rows
+from arrowgraph.inspection.output import is_numeric, write_rows
 from arrowgraph.inspection.wording import printable
 
 _TERMINAL_ROWS = 40

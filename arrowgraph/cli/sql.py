@@ -1,15 +1,23 @@
-"""`arrowgraph sql`."""
+"""`arrowgraph sql`, and handing over to DuckDB's own shell."""
 
 from __future__ import annotations
 
 import os
+import shutil
+import signal
+import subprocess
 import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from arrowgraph.exceptions import ArgumentError, InputError, WriteError
+from arrowgraph.exceptions import ArgumentError, InputError, MissingDependencyError, WriteError
+from arrowgraph.storage.sizes import parse_size
+from arrowgraph.storage.sql import quote_text, with_plain_uris
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -56,7 +64,6 @@ def command(
     Macros:  neighbors(node), recent_neighbors(node, before, k), k_hop(node, hops),
              snapshot(t), activity(width)
     """
-    from arrowgraph.cli.shell import run_shell, script
     from arrowgraph.inspection.queries import connected
     from arrowgraph.storage.macros import all_statements
     from arrowgraph.storage.snapshot import Snapshot
@@ -84,7 +91,7 @@ def command(
 
 
 def _chosen_format(format: str | None, output: str | None) -> str:
-    from arrowgraph.inspection.results import check_compression, format_of
+    from arrowgraph.inspection.output import check_compression, format_of
 
     if output is None:
         if format == "parquet":
@@ -131,8 +138,7 @@ def _without_ending(statement: str) -> str:
 
 
 def _write(results: Iterator[DuckDBPyRelation], output: str, format: str, overwrite: bool) -> None:
-    from arrowgraph.inspection.new_file import new_file
-    from arrowgraph.inspection.results import compression_of, write_rows
+    from arrowgraph.inspection.output import compression_of, new_file, write_rows
 
     with new_file(output, overwrite=overwrite) as scratch:
         if (rows := next(results, None)) is None:
@@ -157,3 +163,36 @@ def _print(results: Iterator[DuckDBPyRelation], format: str, max_rows: int | Non
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):  # a reader such as `head` has had enough
             raise WriteError(f"Could not write the result: {error.strerror}.") from error
+
+
+def script(statements: Sequence[str]) -> str:
+    """The statements for any DuckDB client."""
+    return "".join(f"{with_plain_uris(statement)};\n" for statement in statements)
+
+
+def run_shell(statements: Sequence[str], memory_limit: str | None) -> int:
+    """Start the shell with `statements` run, and give its exit status."""
+    folders = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+    shell = shutil.which("duckdb", path=folders)
+    if shell is None:
+        raise MissingDependencyError(
+            "Without a query, `arrowgraph sql` starts DuckDB's shell, and there is no `duckdb` on "
+            "the PATH. Install it with: pip install duckdb-cli"
+        )
+    with tempfile.TemporaryDirectory(prefix="arrowgraph-") as folder:
+        settings = [
+            "SET autoinstall_known_extensions = false",
+            "SET TimeZone = 'UTC'",
+            f"SET temp_directory = {quote_text(str(Path(folder, 'spill')))}",
+        ]
+        if memory_limit:
+            settings.append(f"SET memory_limit = '{parse_size(memory_limit)}B'")
+        start = Path(folder, "start.sql")
+        start.write_text(script([*settings, *statements]), encoding="utf-8")
+        # -init would take the place of the user's own ~/.duckdbrc.
+        with subprocess.Popen([shell, "-cmd", f".read {quote_text(str(start))}"]) as process:
+            previous = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the shell's
+            try:
+                return process.wait()
+            finally:
+                signal.signal(signal.SIGINT, previous)

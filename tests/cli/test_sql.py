@@ -14,7 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 from arrowgraph.cli import main
-from arrowgraph.cli.shell import run_shell
+from arrowgraph.cli.sql import run_shell
 from arrowgraph.exceptions import MissingDependencyError
 from tests.inspection.graphs import NASTY, convert
 from tests.support import need

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from arrowgraph.exceptions import ArgumentError
-from arrowgraph.inspection.export.avro_file import write_avro
+from arrowgraph.inspection.avro import write_avro
 from tests.support import peer
 
 MOMENTS = st.datetimes(datetime(1800, 1, 1), datetime(2200, 1, 1))

@@ -9,7 +9,7 @@ import pytest
 
 import arrowgraph as ag
 from arrowgraph.exceptions import ArgumentError, DestinationError, QueryError, WriteError
-from arrowgraph.inspection.new_file import new_file
+from arrowgraph.inspection.output import new_file
 from tests.inspection.graphs import (
     NASTY,
     START,

@@ -17,7 +17,8 @@ from arrowgraph.exceptions import (
     UnknownKeyError,
 )
 from arrowgraph.inspection.queries import connected
-from arrowgraph.inspection.report import structure, write_report
+from arrowgraph.inspection.report import facts as measuring
+from arrowgraph.inspection.report import write_report
 from arrowgraph.inspection.report.facts import measure
 from arrowgraph.inspection.report.findings import find
 from arrowgraph.storage.snapshot import Snapshot
@@ -58,7 +59,7 @@ def pair(row):
 
 @pytest.mark.parametrize("times", [(START, START + 12), (-5000, 5000), (-(2**62) - 5, 2**62 + 5)])
 def test_the_counts_equal_brute_force(tmp_path, monkeypatch, times):
-    monkeypatch.setattr(structure, "_SLICE_EDGES", 25)
+    monkeypatch.setattr(measuring, "_SLICE_EDGES", 25)
     source = random_rows(times[0], edges=150, nodes=40, times=times)
     ds = convert_in_parts(source + source[:7], tmp_path)
     rows, facts = in_event_order(source + source[:7]), facts_of(ds)

@@ -1,9 +1,43 @@
-"""HTML in which text is escaped unless it is marked as markup."""
+"""The page's HTML and style. Text is escaped unless it is `Markup` already."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
 
 from arrowgraph.inspection.wording import printable
+
+STYLE = """
+* { box-sizing: border-box }
+body { margin: 0; background: #f4f6f8; color: #1d2530; font: 15px/1.45 system-ui, sans-serif }
+main { max-width: 1180px; margin: 0 auto; padding: 24px 20px 48px; overflow-wrap: anywhere }
+h1 { margin: 0; font-size: 26px }
+h2 { margin: 0 0 2px; font-size: 16px }
+p { margin: 0 0 10px; color: #566170; font-size: 13.5px }
+code { font: 12px/1.4 ui-monospace, monospace; color: #3a4350; user-select: all }
+svg { display: block; width: 100%; height: auto }
+.grid { display: grid; grid-template-columns: repeat(2, minmax(0, 1fr)); gap: 14px }
+@media (max-width: 760px) { .grid { grid-template-columns: minmax(0, 1fr) } }
+section, .tile { background: #fff; border: 1px solid #e0e5eb; border-radius: 8px }
+section { padding: 14px 16px; break-inside: avoid }
+.wide { grid-column: 1 / -1 }
+.tiles { display: flex; flex-wrap: wrap; gap: 14px; margin: 14px 0 }
+.tile { flex: 1 1 130px; padding: 10px 16px; color: #566170; font-size: 13.5px }
+.tile b { display: block; color: #1d2530; font-size: 22px }
+ul { margin: 8px 0 0; padding: 0; list-style: none; columns: 2 420px; column-gap: 28px }
+li { position: relative; padding: 0 0 9px 26px; break-inside: avoid }
+li p { margin: 0 }
+li::before { position: absolute; left: 0; top: 2px; width: 18px; height: 18px; border-radius: 50%;
+  color: #fff; font: bold 12px/18px sans-serif; text-align: center }
+.warning::before { content: "!"; background: #d9701c }
+.passed::before { content: "\\2713"; background: #3d9970 }
+summary { color: #2a6fb0; font-size: 13px; cursor: pointer }
+.scrolls { overflow: auto; max-height: 560px }
+table { width: 100%; border-collapse: collapse; font-size: 13.5px }
+th, td { padding: 5px 16px 5px 0; border-bottom: 1px solid #edf0f3; vertical-align: top }
+th { position: sticky; top: 0; background: #fff; color: #566170; overflow-wrap: normal }
+.text { text-align: left; min-width: 9em }
+.number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
+.bar { display: block; height: 10px; margin-top: 5px; min-width: 1px; background: #2a6fb0 }
+"""
 
 
 class Markup(str):

@@ -11,8 +11,7 @@ from arrowgraph.inspection.report import charts
 from arrowgraph.inspection.report.columns import Column
 from arrowgraph.inspection.report.facts import Facts
 from arrowgraph.inspection.report.findings import Finding
-from arrowgraph.inspection.report.markup import Markup, table, tag
-from arrowgraph.inspection.report.style import STYLE
+from arrowgraph.inspection.report.markup import STYLE, Markup, table, tag
 from arrowgraph.inspection.summary import Summary
 from arrowgraph.inspection.wording import counted, share, time_text
 

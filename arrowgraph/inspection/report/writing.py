@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from arrowgraph._optional import require
-from arrowgraph.inspection.new_file import new_file
+from arrowgraph.inspection.output import new_file
 from arrowgraph.inspection.queries import connected
 from arrowgraph.inspection.report.facts import measure
 from arrowgraph.inspection.report.findings import find
 from arrowgraph.inspection.report.neighborhood import node_with_key
-from arrowgraph.inspection.report.splits import check_ratios
+from arrowgraph.inspection.report.timeline import check_ratios
 from arrowgraph.inspection.summary import summarize
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.snapshot import Snapshot

@@ -1,4 +1,4 @@
-"""`to_pyg`."""
+"""The edges as one of PyG's graphs, in memory."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from arrowgraph._optional import require
 from arrowgraph.exceptions import ArgumentError
-from arrowgraph.inspection.in_memory.loading import load
-from arrowgraph.inspection.selection import Selection
+from arrowgraph.inspection.interop import load
+from arrowgraph.inspection.queries import Selection
 from arrowgraph.storage.columns import inputs_and_labels, label_column
 from arrowgraph.storage.features import (
     feature_matrix,

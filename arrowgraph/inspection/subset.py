@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgraph.exceptions import ArgumentError, DestinationError
-from arrowgraph.inspection.queries import Connection, connected
-from arrowgraph.inspection.selection import Selection
+from arrowgraph.inspection.queries import Connection, Selection, connected
 from arrowgraph.storage.location import Location, absolute
 from arrowgraph.storage.meta import Meta, TableMeta
 from arrowgraph.storage.meta_file import is_dataset
