@@ -17,8 +17,8 @@ import pyarrow as pa
 import arrowgraph as ag
 from arrowgraph.binary import MemoryGraph
 from arrowgraph.decoders import Decoder
-from arrowgraph.reading.avro import AvroSource
-from arrowgraph.reading.base import ReadOptions, Wanted
+from arrowgraph.reading.avro.source import AvroSource
+from arrowgraph.reading.source import ColumnRequest, ReadOptions
 from benchmarks.harness import median_seconds, print_table, seconds, skewed_ids
 
 WIDTH = 16
@@ -57,7 +57,9 @@ def write_graph(path: Path, count: int, codec: str) -> None:
 
 
 def to_arrow(path: Path) -> pa.Table:
-    return pa.concat_tables(c.table for c in AvroSource([path], ReadOptions()).chunks(Wanted()))
+    return pa.concat_tables(
+        c.table for c in AvroSource([path], ReadOptions()).chunks(ColumnRequest())
+    )
 
 
 def fastavro_sum(path: Path) -> int:

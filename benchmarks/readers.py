@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.json
 
-from arrowgraph.reading.base import ReadOptions, Wanted
 from arrowgraph.reading.opening import open_source
-from arrowgraph.reading.times import TimeParser
+from arrowgraph.reading.source import ColumnRequest, ReadOptions
+from arrowgraph.reading.times.parser import TimeParser
 from benchmarks.harness import median_seconds, print_table, skewed_ids
 
 Case = tuple[str, str, Callable[[], int], Callable[[], int]]
@@ -32,7 +32,7 @@ def edges(count: int) -> pd.DataFrame:
 
 
 def our_total(path: Path) -> int:
-    chunks = open_source(path, ReadOptions()).chunks(Wanted(verbatim=["src", "dst", "time"]))
+    chunks = open_source(path, ReadOptions()).chunks(ColumnRequest(verbatim=["src", "dst", "time"]))
     return sum(pc.sum(chunk.table["rank"]).as_py() for chunk in chunks)
 
 

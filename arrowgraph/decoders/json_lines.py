@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from arrowgraph.decoders.base import MAX_FEATURES, Decoder, Feature, Record
+from arrowgraph.decoders.base import MAX_FEATURES, Decoder, Feature, Record, VersionedFeature
 from arrowgraph.decoders.values import INT64, brief, check_destination, is_whole, text_of, to_array
-from arrowgraph.decoders.versioned import VersionedFeature
 from arrowgraph.exceptions import ArgumentError, DecoderError
 
 _KINDS = {dict: "an object", list: "a list", str: "a string", int: "an integer", float: "a number"}

@@ -16,7 +16,7 @@ from arrowgraph.inspection.wording import (
     shortened,
     unit_text,
 )
-from arrowgraph.reading.unit_hints import unix_unit
+from arrowgraph.reading.times.units import unix_unit
 from arrowgraph.storage.location import absolute, locate
 from arrowgraph.storage.meta import Feature, Meta, TableMeta
 from arrowgraph.storage.meta_file import is_dataset

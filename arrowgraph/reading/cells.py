@@ -1,4 +1,8 @@
-"""The type of a text column, settled over all its cells so that nothing is lost."""
+"""The type of a text column, settled over all its cells so that nothing is lost.
+
+A cell's shape is its text with the digits blurred, and a million numbers or dates have only a few.
+Python examines each shape once, and Arrow or NumPy then treat all cells of that shape.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgraph.exceptions import InputError
-from arrowgraph.reading.shapes import shapes_of
 
 MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N"})
 
@@ -24,6 +27,8 @@ _ITEM = rf"[+-]?(?:(?:\d+\.\d*|\.\d+|\d{{1,15}}){_EXPONENT}|{_NOT_FINITE})"
 _LIST = rf"^\[\s*(?:{_ITEM}(?:(?:\s*,\s*|\s+){_ITEM})*)?\s*\]$"
 _LONG_RUN = 100
 _INTEGER_LIMITS = [str(2**63 - 1), str(-(2**63)), str(2**64 - 1)]
+
+_BLUR = bytes.maketrans(b"0123456789", b"1111111111")
 
 
 @dataclass(frozen=True)
@@ -236,3 +241,27 @@ def _cast(cells: pa.StringArray, reading: Reading) -> pa.Array:
     if reading.decimal == ",":
         cells = pc.replace_substring(cells, ",", ".")
     return cells.cast(reading.type)
+
+
+def text_buffers(values: pa.StringArray) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets (int32, from 0, one more than values) and the bytes of a string array."""
+    _, offsets, data = values.buffers()
+    offsets = np.frombuffer(offsets, np.int32)[values.offset : values.offset + len(values) + 1]
+    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def shapes_of(values: pa.StringArray) -> pa.StringArray:
+    """Each value with its digits as `1`, but for a zero that leads it, after any sign."""
+    offsets, data = text_buffers(values)
+    blurred = np.frombuffer(bytearray(data.data).translate(_BLUR), np.uint8)
+    if len(data):
+        first = offsets[:-1][offsets[1:] > offsets[:-1]]
+        leading = data.take(first)
+        signed = first[(leading == ord("-")) | (leading == ord("+"))]
+        second = np.minimum(signed + 1, len(data) - 1)
+        blurred[first[leading == ord("0")]] = ord("0")
+        blurred[second[data[second] == ord("0")]] = ord("0")
+    valid = values.is_valid().buffers()[1] if values.null_count else None
+    return pa.StringArray.from_buffers(
+        len(values), pa.py_buffer(offsets), pa.py_buffer(blurred), valid
+    )

@@ -1,4 +1,7 @@
-"""Parquet and Arrow IPC files."""
+"""Parquet and Arrow IPC files.
+
+Spark's and Impala's INT96 timestamps need care: pyarrow would wrap far dates round in silence.
+"""
 
 from __future__ import annotations
 
@@ -10,14 +13,24 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from arrowgraph.exceptions import ArrowGraphError, InputError
-from arrowgraph.reading.base import Chunk, ReadOptions, Wanted
-from arrowgraph.reading.int96 import has_far_dates, int96_paths, with_signs
-from arrowgraph.reading.names import Spellings, given_names, merged_schema, unique_names
+from arrowgraph.reading.source import (
+    Chunk,
+    ColumnRequest,
+    ReadOptions,
+    Spellings,
+    given_names,
+    merged_schema,
+    unique_names,
+)
 
 _PROBE_ROWS = 256
+
+_NANOSECOND_RANGE_IN_MICROSECONDS = 2**63 // 1000
+_DAY = 86_400
 
 
 class _ColumnarSource:
@@ -38,9 +51,9 @@ class _ColumnarSource:
             self._schemas.append(tidy_schema(stored, options, str(path), spellings))
         self.schema = merged_schema(self._schemas)
 
-    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+    def chunks(self, request: ColumnRequest) -> Iterator[Chunk]:
         for done, (path, schema) in enumerate(zip(self.files, self._schemas, strict=True)):
-            places = wanted_places(schema, wanted)
+            places = requested_places(schema, request)
             schema = pa.schema([schema.field(place) for place in places])
             with self._reporting_damage(path):
                 total, batches = self._read(path, places)
@@ -48,7 +61,7 @@ class _ColumnarSource:
                     share = int(rows[-1]) / total if total else 0
                     yield Chunk(table, str(path), rows, progress=(done + share) / len(self.files))
 
-    def split(self, wanted: Wanted) -> list[Self]:
+    def split(self, request: ColumnRequest) -> list[Self]:
         parts = [copy(self) for _ in self.files]
         for part, path, schema in zip(parts, self.files, self._schemas, strict=True):
             part.files, part.name, part._schemas = [path], str(path), [schema]
@@ -148,10 +161,10 @@ def tidy_schema(
     return pa.schema(zip(names, map(_without_views, stored.types), strict=True))
 
 
-def wanted_places(schema: pa.Schema, wanted: Wanted) -> list[int]:
+def requested_places(schema: pa.Schema, request: ColumnRequest) -> list[int]:
     """The positions of the columns to read; at least one, so that rows are still counted."""
     names = schema.names
-    places = [at for at, name in enumerate(names) if wanted.only is None or name in wanted.only]
+    places = [at for at, name in enumerate(names) if request.only is None or name in request.only]
     return places or list(range(len(names)))[:1]
 
 
@@ -224,3 +237,39 @@ def _open_ipc(file: pa.NativeFile) -> pa.ipc.RecordBatchFileReader | pa.RecordBa
     is_stream = file.read(6) != b"ARROW1"
     file.seek(0)
     return pa.ipc.open_stream(file) if is_stream else pa.ipc.open_file(file)
+
+
+def int96_paths(file: pq.ParquetFile) -> list[str]:
+    return [column.path for column in file.schema if column.physical_type == "INT96"]
+
+
+def has_far_dates(in_microseconds: pq.ParquetFile) -> bool:
+    """Whether a timestamp lies outside the years 1677 to 2262, which nanoseconds can hold."""
+    paths = int96_paths(in_microseconds)
+    batches = in_microseconds.iter_batches(columns=paths) if paths else ()
+    return any(_is_far(column) for batch in batches for column in batch)
+
+
+def with_signs(microseconds: pa.TimestampArray, seconds: pa.TimestampArray) -> pa.TimestampArray:
+    """The true values of a column that pyarrow has read in both units.
+
+    At the ends of its range Spark writes a negative day and time of day, and pyarrow takes both as
+    unsigned. Seconds show where, as they do not overflow; the sum is right modulo 2**64.
+    """
+    micros, secs = (a.cast(pa.int64()).fill_null(0).to_numpy() for a in (microseconds, seconds))
+    is_midnight = (secs % _DAY == 0) & (micros == secs * 10**6)
+    excess = np.uint64(2**32 * _DAY * 10**6 % 2**64) + ~is_midnight * np.uint64(2**64 // 1000)
+    true = np.where(secs > 2**30 * _DAY, micros - excess.view(np.int64), micros)
+    missing = microseconds.is_null().to_numpy(zero_copy_only=False)
+    return pa.array(true, microseconds.type, mask=missing)
+
+
+def _is_far(values: pa.Array) -> bool:
+    if isinstance(values, pa.StructArray):
+        return any(map(_is_far, values.flatten()))
+    if pa.types.is_nested(values.type):
+        return _is_far(values.values)
+    if not pa.types.is_timestamp(values.type):
+        return False
+    ends = pc.min_max(values.cast(pa.int64())).as_py().values()
+    return any(abs(end or 0) >= _NANOSECOND_RANGE_IN_MICROSECONDS for end in ends)

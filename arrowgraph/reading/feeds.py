@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from arrowgraph.reading.base import Source, Wanted
 from arrowgraph.reading.files import expand
+from arrowgraph.reading.source import ColumnRequest, Source
 
 Notify = Callable[[str], None]
 Stream = Callable[[Notify], Iterable[Any]]
@@ -25,11 +25,11 @@ class Feed:
     by_file: Callable[[], Sequence[Stream]] = tuple
 
 
-def table_feed(source: Source, wanted: Wanted) -> Feed:
-    def stream(part: Source, plain: Wanted, notify: Notify) -> Iterable[Any]:
+def table_feed(source: Source, wanted: ColumnRequest) -> Feed:
+    def stream(part: Source, plain: ColumnRequest, notify: Notify) -> Iterable[Any]:
         return part.chunks(replace(plain, notify=notify))
 
-    plain = Wanted(wanted.verbatim, wanted.numeric)
+    plain = ColumnRequest(wanted.verbatim, wanted.numeric)
     return Feed(
         partial(stream, source, plain),
         lambda: [partial(stream, part, plain) for part in source.split(wanted)],
@@ -37,19 +37,20 @@ def table_feed(source: Source, wanted: Wanted) -> Feed:
 
 
 def graph_record_feed(source: Source) -> Feed:
-    from arrowgraph.reading.decoding import graph_records
+    from arrowgraph.reading.decoding.graph_records import graph_records
 
     def stream(part: Source, notify: Notify) -> Iterable[Any]:
         return graph_records(part)
 
     return Feed(
-        partial(stream, source), lambda: [partial(stream, part) for part in source.split(Wanted())]
+        partial(stream, source),
+        lambda: [partial(stream, part) for part in source.split(ColumnRequest())],
     )
 
 
 def decoder_feed(source: Any, files: Sequence[Path], decoder: Any, **options: Any) -> Feed:
     """`files` are those of `source`, if it is files; `options` go to `decode_records`."""
-    from arrowgraph.reading.decoding import decode_records
+    from arrowgraph.reading.decoding.driver import decode_records
 
     def stream(records: Any, own: dict[str, Any], notify: Notify) -> Iterable[Any]:
         return decode_records(records, decoder, notify=notify, **options | own)

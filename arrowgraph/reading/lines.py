@@ -1,22 +1,36 @@
-"""A text file in blocks of whole lines."""
+"""A text file of any encoding, in blocks of whole UTF-8 lines."""
 
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
-from arrowgraph.exceptions import InputError
+from arrowgraph.exceptions import ArgumentError, InputError
 from arrowgraph.reading import limits
-from arrowgraph.reading.encodings import utf8_pieces
 from arrowgraph.reading.files import open_bytes
 
 Rejects = list[tuple[int, str]]
+
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_NOT_ASCII = re.compile(rb"[\x80-\xff]+")
+_UTF8_LETTER = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
+# Windows-1252, with Latin-1's meaning for the five bytes that it leaves out.
+_WESTERN = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
+_HEAD_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -104,3 +118,95 @@ def _is_utf8(data: bytes) -> bool:
         return data.isascii() or bool(data.decode())
     except UnicodeDecodeError:
         return False
+
+
+def check_encoding(encoding: str) -> str:
+    """Python's own name for a text encoding."""
+    try:
+        "".encode(encoding)
+        return codecs.lookup(encoding).name.removesuffix("-sig")
+    except LookupError:
+        raise ArgumentError(
+            f"Unknown encoding {encoding!r}. Use a name such as 'utf-8', 'cp1252' or 'shift_jis'."
+        ) from None
+
+
+def evident_encoding(head: bytes) -> str | None:
+    """The encoding that a byte-order mark, or UTF-16's zero bytes, gives away."""
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 40:
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return None
+
+
+def utf8_pieces(
+    stream: BinaryIO, origin: str, encoding: str | None, size: int, notify: Callable[[str], None]
+) -> Iterator[bytes]:
+    """The text in pieces of about `size` bytes, cut anywhere, with every line end as `\\n`.
+
+    Damaged bytes of a UTF-8 file pass through, so that the caller can name their line.
+    """
+    head = stream.read(max(size, _HEAD_BYTES))
+    encoding = check_encoding(encoding) if encoding else evident_encoding(head[:_HEAD_BYTES])
+    pieces: Iterator[bytes] = chain([head], iter(lambda: stream.read(size), b""))
+    if encoding is None:
+        pieces = _utf8_or_western(pieces, origin, notify)
+    elif encoding != "utf-8":
+        pieces = _transcoded(pieces, origin, encoding)
+    pieces = chain([next(pieces).removeprefix(codecs.BOM_UTF8)], pieces)
+    after_return = False
+    for piece in filter(None, pieces):
+        rest = piece.removeprefix(b"\n") if after_return else piece
+        after_return = piece.endswith(b"\r")
+        yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in rest else rest
+
+
+def _transcoded(pieces: Iterator[bytes], origin: str, encoding: str) -> Iterator[bytes]:
+    decoder = codecs.getincrementaldecoder(encoding)()
+    try:
+        for piece in pieces:
+            yield decoder.decode(piece).encode()
+        yield decoder.decode(b"", final=True).encode()
+    except UnicodeError as error:
+        raise InputError(
+            f"{origin} is not valid {encoding} ({error}). Give its encoding with encoding=."
+        ) from None
+
+
+def _utf8_or_western(
+    pieces: Iterator[bytes], origin: str, notify: Callable[[str], None]
+) -> Iterator[bytes]:
+    """The first text that is not ASCII decides."""
+    for piece in pieces:
+        if not piece.isascii():
+            break
+        yield piece
+    else:
+        return
+    piece += next(pieces, b"")  # the first letter may be cut in two
+    pieces = chain([piece], pieces)
+    runs = [run[0] for run, _ in zip(_NOT_ASCII.finditer(piece), range(200), strict=False)]
+    if 2 * sum(map(_is_whole, runs)) >= len(runs):
+        yield from pieces
+        return
+    # Western text has accents among ASCII letters; other scripts have whole words of high bytes.
+    if 2 * sum(len(run) for run in runs if len(run) > 2) > sum(map(len, runs)):
+        raise InputError(
+            f"{origin} is neither UTF-8 nor Western European text. Give its encoding, such as "
+            "encoding='cp1251', 'gbk' or 'shift_jis'."
+        )
+    notify(f"{origin} is not UTF-8 and is read as Latin-1 (cp1252); encoding= changes that.")
+    for piece in pieces:
+        if mixed := _UTF8_LETTER.search(piece):
+            raise InputError(
+                f"{origin} mixes Latin-1 with UTF-8 ({mixed[0].decode()!r}). Save it in one "
+                "encoding, or choose one with encoding=."
+            )
+        yield codecs.charmap_decode(piece, "strict", _WESTERN)[0].encode()
+
+
+def _is_whole(run: bytes) -> bool:
+    return run.decode(errors="ignore").encode() == run

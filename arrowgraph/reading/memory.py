@@ -12,9 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgraph.exceptions import ArgumentTypeError, InputError, UsageError
-from arrowgraph.reading.base import Chunk, ReadOptions, Source, Wanted
-from arrowgraph.reading.columnar import in_chunks, tidy_schema, wanted_places
-from arrowgraph.reading.names import Spellings
+from arrowgraph.reading.columnar import in_chunks, requested_places, tidy_schema
+from arrowgraph.reading.source import Chunk, ColumnRequest, ReadOptions, Source, Spellings
 
 
 class MemorySource:
@@ -49,13 +48,13 @@ class MemorySource:
         self._rest: Iterator[tuple[pa.Table, np.ndarray]] | None = self._cut(reader)
         self._first: list[tuple[pa.Table, np.ndarray]] = []
 
-    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
-        places = wanted_places(self.schema, wanted)
+    def chunks(self, request: ColumnRequest) -> Iterator[Chunk]:
+        places = requested_places(self.schema, request)
         for table, rows in self._cut(self._open()) if self._open else self._once():
             progress = int(rows[-1]) / self._rows if self._rows else None
             yield Chunk(table.select(places), self.name, rows, progress=progress)
 
-    def split(self, wanted: Wanted) -> Sequence[Source]:
+    def split(self, request: ColumnRequest) -> Sequence[Source]:
         return []
 
     def _cut(self, reader: pa.RecordBatchReader) -> Iterator[tuple[pa.Table, np.ndarray]]:

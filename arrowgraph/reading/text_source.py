@@ -11,19 +11,70 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from arrowgraph.reading.base import Chunk, ReadOptions, Wanted
-from arrowgraph.reading.cells import TEXT, ColumnType, Reading
-from arrowgraph.reading.columnar import wanted_places
+from arrowgraph.reading.cells import TEXT, ColumnType, Reading, text_buffers
+from arrowgraph.reading.columnar import requested_places
 from arrowgraph.reading.files import is_compressed
-from arrowgraph.reading.leaves import Leaf, leaves_of, with_leaves
-from arrowgraph.reading.names import merged_schema
-from arrowgraph.reading.shapes import text_buffers
+from arrowgraph.reading.source import Chunk, ColumnRequest, ReadOptions, merged_schema
 
 Form = TypeVar("Form")
 
 _SCHEMA_BYTES = 1 << 16
 # Text grows by an offset a cell, and is held beside its parsed form.
 _CHUNK_TO_BLOCK = 4
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """`path` is dotted through structs; `row_of` gives the table's row for a place in `cells`."""
+
+    path: str
+    cells: pa.Array
+    row_of: Callable[[int], int]
+
+
+def leaf_columns(table: pa.Table) -> list[Leaf]:
+    leaves = []
+
+    def collect(leaf: Leaf) -> pa.Array:
+        leaves.append(leaf)
+        return leaf.cells
+
+    map_leaf_columns(table, collect)
+    return leaves
+
+
+def map_leaf_columns(table: pa.Table, change: Callable[[Leaf], pa.Array]) -> pa.Table:
+    """The table with each leaf replaced by `change(leaf)`, which has the same length."""
+    columns = [
+        _changed(Leaf(name, column.combine_chunks(), int), change)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    ]
+    return pa.table(columns, table.column_names)
+
+
+def _changed(node: Leaf, change: Callable[[Leaf], pa.Array]) -> pa.Array:
+    array = node.cells
+    if not pa.types.is_nested(array.type):
+        return change(node)
+    mask = array.is_null() if array.null_count else None
+    if pa.types.is_struct(array.type):
+        names = array.type.names
+        children = [
+            _changed(Leaf(f"{node.path}.{name}", child, node.row_of), change)
+            for name, child in zip(names, array.flatten(), strict=True)
+        ]
+        return pa.StructArray.from_arrays(children, names, mask=mask) if names else array
+    if pa.types.is_fixed_size_list(array.type):
+        size = array.type.list_size
+        items = Leaf(node.path, array.flatten(), lambda at: node.row_of(at // size))
+        return pa.FixedSizeListArray.from_arrays(_changed(items, change), size)
+    offsets = array.offsets.to_numpy() if len(array) else np.zeros(1, np.int32)
+    items = Leaf(
+        node.path,
+        array.values[offsets[0] : offsets[-1]],
+        lambda at: node.row_of(int(np.searchsorted(offsets, at + offsets[0], "right")) - 1),
+    )
+    return pa.ListArray.from_arrays(offsets - offsets[0], _changed(items, change), mask=mask)
 
 
 @dataclass(frozen=True)
@@ -49,16 +100,16 @@ class TextSource(Generic[Form]):
         self._block_bytes = max(options.chunk_bytes // _CHUNK_TO_BLOCK, 1)
         self._settled: dict[tuple[str, bool], _Settled] = {}
         if self.columns_come_late:
-            text, settled = self._survey(self._all_chunks(Wanted()), Wanted())
+            text, settled = self._survey(self._all_chunks(ColumnRequest()), ColumnRequest())
             self._settled = {(path, False): each for path, each in settled.items()}
         else:
-            text, settled = self._survey(map(self._first_chunk, forms), Wanted())
+            text, settled = self._survey(map(self._first_chunk, forms), ColumnRequest())
         self._text = text.empty_table()
 
         def typed(leaf: Leaf) -> pa.Array:
             return pa.array([], settled[leaf.path].reading.type if leaf.path in settled else None)
 
-        self.schema = with_leaves(self._text, typed).schema
+        self.schema = map_leaf_columns(self._text, typed).schema
 
     def _text_chunks(
         self, path: Path, block_bytes: int, notify: Callable[[str], None]
@@ -73,14 +124,14 @@ class TextSource(Generic[Form]):
         """Whether the file itself says that some of the cells are text."""
         return False
 
-    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
-        self._settle(wanted)
-        for chunk in self._all_chunks(wanted):
+    def chunks(self, request: ColumnRequest) -> Iterator[Chunk]:
+        self._settle(request)
+        for chunk in self._all_chunks(request):
             if len(chunk.table) or chunk.rejects:
-                yield self._typed(chunk, wanted)
+                yield self._typed(chunk, request)
 
-    def split(self, wanted: Wanted) -> list[Self]:
-        self._settle(wanted)
+    def split(self, request: ColumnRequest) -> list[Self]:
+        self._settle(request)
         told = {key: replace(each, notice=None) for key, each in self._settled.items()}
         return [self._part(path, told) for path in self.files]
 
@@ -90,13 +141,13 @@ class TextSource(Generic[Form]):
         part._forms = {path: self._forms[path]}
         return part
 
-    def _all_chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+    def _all_chunks(self, request: ColumnRequest) -> Iterator[Chunk]:
         for done, path in enumerate(self.files):
             blocks = None if is_compressed(path) else path.stat().st_size / self._block_bytes
-            chunks = self._text_chunks(path, self._block_bytes, wanted.notify)
+            chunks = self._text_chunks(path, self._block_bytes, request.notify)
             for count, chunk in enumerate(chunks, 1):
                 progress = (done + (min(count / blocks, 1) if blocks else 0)) / len(self.files)
-                table = chunk.table.select(wanted_places(chunk.table.schema, wanted))
+                table = chunk.table.select(requested_places(chunk.table.schema, request))
                 yield replace(chunk, table=table, progress=progress)
 
     def _first_chunk(self, path: Path) -> Chunk:
@@ -105,30 +156,30 @@ class TextSource(Generic[Form]):
                 break
         return chunk
 
-    def _settle(self, wanted: Wanted) -> None:
-        leaves = leaves_of(self._text.select(wanted_places(self._text.schema, wanted)))
+    def _settle(self, request: ColumnRequest) -> None:
+        leaves = leaf_columns(self._text.select(requested_places(self._text.schema, request)))
         paths = [leaf.path for leaf in leaves if leaf.cells.type != pa.null()]
-        if any(self._is_open(path, wanted) for path in paths):
-            chunks = self._all_chunks(replace(wanted, notify=lambda notice: None))
-            for path, found in self._survey(chunks, wanted)[1].items():
-                self._settled[path, _within(path, wanted.numeric)] = found
+        if any(self._is_open(path, request) for path in paths):
+            chunks = self._all_chunks(replace(request, notify=lambda notice: None))
+            for path, found in self._survey(chunks, request)[1].items():
+                self._settled[path, _within(path, request.numeric)] = found
         for path in paths:
-            if (settled := self._outcome(path, wanted)) and settled.notice:
-                wanted.notify(settled.notice)
+            if (settled := self._outcome(path, request)) and settled.notice:
+                request.notify(settled.notice)
 
-    def _outcome(self, path: str, wanted: Wanted) -> _Settled | None:
-        if _within(path, wanted.verbatim):
+    def _outcome(self, path: str, request: ColumnRequest) -> _Settled | None:
+        if _within(path, request.verbatim):
             return None
         lossless = self._settled.get((path, False))
-        if _within(path, wanted.numeric) and not (lossless and lossless.reading != TEXT):
+        if _within(path, request.numeric) and not (lossless and lossless.reading != TEXT):
             return self._settled.get((path, True))
         return lossless
 
-    def _is_open(self, path: str, wanted: Wanted) -> bool:
-        return not _within(path, wanted.verbatim) and self._outcome(path, wanted) is None
+    def _is_open(self, path: str, request: ColumnRequest) -> bool:
+        return not _within(path, request.verbatim) and self._outcome(path, request) is None
 
     def _survey(
-        self, chunks: Iterator[Chunk], wanted: Wanted
+        self, chunks: Iterator[Chunk], request: ColumnRequest
     ) -> tuple[pa.Schema, dict[str, _Settled]]:
         """The chunks' columns, and the type of each leaf that has none yet."""
         schema, notices = pa.schema([]), {}
@@ -136,11 +187,11 @@ class TextSource(Generic[Form]):
         for chunk in chunks:
             if chunk.table.schema != schema:
                 schema = merged_schema([schema, chunk.table.schema])
-            for leaf in leaves_of(chunk.table):
-                if leaf.cells.type == pa.null() or not self._is_open(leaf.path, wanted):
+            for leaf in leaf_columns(chunk.table):
+                if leaf.cells.type == pa.null() or not self._is_open(leaf.path, request):
                     continue
                 if leaf.path not in columns:
-                    numeric, is_given = _within(leaf.path, wanted.numeric), self._options.decimal
+                    numeric, is_given = _within(leaf.path, request.numeric), self._options.decimal
                     columns[leaf.path] = ColumnType(
                         leaf.path, numeric, self._known_decimal, only_decimal=bool(is_given)
                     )
@@ -164,20 +215,20 @@ class TextSource(Generic[Form]):
             f"{line} of {chunk.origin} has {cell[:60]!r}."
         )
 
-    def _typed(self, chunk: Chunk, wanted: Wanted) -> Chunk:
+    def _typed(self, chunk: Chunk, request: ColumnRequest) -> Chunk:
         reasons: dict[int, str] = {}
 
         def typed(leaf: Leaf) -> pa.Array:
-            if _within(leaf.path, wanted.verbatim):
+            if _within(leaf.path, request.verbatim):
                 cells = self._cells(leaf)
                 if _has_loose_accents(cells):
-                    wanted.notify(
+                    request.notify(
                         f"Column {leaf.path!r} of {chunk.origin} has accents as separate "
                         "characters (Unicode NFD). Such a key differs from the same word in NFC."
                     )
                 return cells
             if (
-                settled := self._outcome(leaf.path, wanted)
+                settled := self._outcome(leaf.path, request)
             ) is None or leaf.cells.type == pa.null():
                 return leaf.cells
             cells, noun = self._cells(leaf), settled.reading.noun
@@ -189,7 +240,7 @@ class TextSource(Generic[Form]):
                 reasons.setdefault(leaf.row_of(at), reason)
             return values
 
-        table = with_leaves(chunk.table, typed)
+        table = map_leaf_columns(chunk.table, typed)
         if not reasons:
             return replace(chunk, table=table)
         kept = np.ones(len(table), bool)

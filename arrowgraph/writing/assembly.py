@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from arrowgraph.exceptions import InputError
-from arrowgraph.reading.rows.rejects import Screen
+from arrowgraph.reading.rows.checked import Screen
 from arrowgraph.reading.rows.ticks import column_to_unit
 from arrowgraph.storage.features import single_array
 from arrowgraph.storage.snapshot import conform

@@ -12,12 +12,11 @@ import duckdb
 import pyarrow as pa
 
 from arrowgraph.exceptions import ArgumentError, ArrowGraphError, InputError, WriteError
-from arrowgraph.reading.base import Chunk
 from arrowgraph.reading.columnar import in_chunks
 from arrowgraph.reading.feeds import Feed
-from arrowgraph.reading.rows.from_raw import RawRules
-from arrowgraph.reading.spec_file import read_spec_file
-from arrowgraph.reading.specs import SHARED_ARGUMENTS, Edges, Nodes, TableSpec
+from arrowgraph.reading.rows.rules import RawRules
+from arrowgraph.reading.source import Chunk
+from arrowgraph.reading.specs import SHARED_ARGUMENTS, Edges, Nodes, TableSpec, read_spec_file
 from arrowgraph.storage.commit import transaction
 from arrowgraph.storage.location import Remote, locate
 from arrowgraph.storage.meta_file import META_NAME, is_dataset

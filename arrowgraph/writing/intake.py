@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 
 from arrowgraph.exceptions import ArgumentError
-from arrowgraph.reading.base import Source, Wanted
 from arrowgraph.reading.feeds import (
     Feed,
     Stream,
@@ -21,16 +20,14 @@ from arrowgraph.reading.feeds import (
 from arrowgraph.reading.files import expand
 from arrowgraph.reading.mirror import Mirror
 from arrowgraph.reading.opening import open_source
-from arrowgraph.reading.rows.columns import read_column
-from arrowgraph.reading.rows.from_records import RecordRules
-from arrowgraph.reading.rows.from_table import TableRules
-from arrowgraph.reading.rows.keys import doubt_about_key
-from arrowgraph.reading.rows.model import CheckedChunk, TypeLabel
-from arrowgraph.reading.rows.roles import EDGE_ROLES, resolve_roles
+from arrowgraph.reading.rows.checked import CheckedChunk, TypeLabel
+from arrowgraph.reading.rows.roles import EDGE_ROLES, read_column, resolve_roles
+from arrowgraph.reading.rows.rules import RecordRules, TableRules
 from arrowgraph.reading.rows.ticks import ORDER_ONLY, TimeColumn, never_as_null
-from arrowgraph.reading.rows.unions import union_as_text
+from arrowgraph.reading.rows.values import doubt_about_key, union_as_text
+from arrowgraph.reading.source import ColumnRequest, Source
 from arrowgraph.reading.specs import Edges, Nodes
-from arrowgraph.reading.unit_hints import doubt_about_unit
+from arrowgraph.reading.times.units import doubt_about_unit
 from arrowgraph.storage.feature_types import is_text
 from arrowgraph.storage.meta import Meta, span_of
 from arrowgraph.storage.meta_file import is_dataset
@@ -193,7 +190,7 @@ class Reading:
     def _read_if_records(self, spec: Edges | Nodes, source: Source) -> bool:
         if not {"src", "dst", "type", "weight"} <= set(source.schema.names):
             return False  # spares most conversions the import
-        from arrowgraph.reading.decoding import is_graph_records
+        from arrowgraph.reading.decoding.graph_records import is_graph_records
 
         if not is_graph_records(source.schema):
             return False
@@ -241,7 +238,7 @@ class Reading:
             return spec.node_type or self.intake.node_types.default()
         return spec.edge_type or "edge"
 
-    def _wanted(self, spec: Edges | Nodes, source: Source) -> Wanted:
+    def _wanted(self, spec: Edges | Nodes, source: Source) -> ColumnRequest:
         roles = [getattr(spec, role, False) for role in ("src", "dst", "key", "time", "removed_at")]
         verbatim = {str(name) for name in (*roles, *spec.categorical) if name}
         if self._base is not None:
@@ -258,12 +255,12 @@ class Reading:
             ):
                 verbatim.add(str(spec.type))
         numeric = {str(name) for name in (*spec.features, spec.weight) if name} - verbatim
-        return Wanted(verbatim, numeric, notify=self._notify)
+        return ColumnRequest(verbatim, numeric, notify=self._notify)
 
 
 def _times(source: Source, name: str, role: str) -> Iterator[pa.Array]:
     top = [name] if name in source.schema.names else None  # a nested one needs its parent
-    for chunk in source.chunks(Wanted(verbatim=[name], only=top)):
+    for chunk in source.chunks(ColumnRequest(verbatim=[name], only=top)):
         column = union_as_text(read_column(chunk, name, required=False))
         yield never_as_null(column) if role == "removed_at" else column
 

@@ -17,9 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from arrowgraph.reading.rows.keys import as_integers
-from arrowgraph.reading.rows.model import CheckedChunk, Rows, TypeLabel
-from arrowgraph.reading.rows.rejects import is_null, settle
+from arrowgraph.reading.rows.checked import CheckedChunk, Rows, TypeLabel, is_null, settle
+from arrowgraph.reading.rows.values import as_integers
 from arrowgraph.storage.feature_types import is_number_list, kind_of
 from arrowgraph.storage.features import single_array
 from arrowgraph.storage.spill import spill, unspill

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from arrowgraph.exceptions import InputError
-from arrowgraph.reading.rows.model import TypeLabel
+from arrowgraph.reading.rows.checked import TypeLabel
 from arrowgraph.storage.meta import MAX_TYPES
 
 

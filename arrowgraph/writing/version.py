@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgraph.exceptions import InputError
-from arrowgraph.reading.rows.rejects import REJECTS
+from arrowgraph.reading.rows.checked import REJECTS
 from arrowgraph.reading.rows.ticks import ORDER_ONLY, finest
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.meta import Meta, TableMeta

@@ -8,8 +8,8 @@ import pytest
 import arrowgraph as ag
 from arrowgraph import decoders
 from arrowgraph.binary import BinaryWriter, MemoryGraph
-from arrowgraph.reading.base import ReadOptions
-from arrowgraph.reading.decoding import decode_records
+from arrowgraph.reading.decoding.driver import decode_records
+from arrowgraph.reading.source import ReadOptions
 from tests.binary import golden
 from tests.binary.answers import assert_same, sorted_rows
 from tests.binary.test_golden_answers import as_arrays

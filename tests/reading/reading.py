@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from arrowgraph.reading.base import ReadOptions, Wanted
 from arrowgraph.reading.opening import open_source
+from arrowgraph.reading.source import ColumnRequest, ReadOptions
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Read:
 def read(source, *, verbatim=(), numeric=(), only=None, mentioned=(), **options):
     opened, notices = open_source(source, ReadOptions(**options), mentioned), []
     return Read(
-        opened, list(opened.chunks(Wanted(verbatim, numeric, only, notices.append))), notices
+        opened, list(opened.chunks(ColumnRequest(verbatim, numeric, only, notices.append))), notices
     )
 
 

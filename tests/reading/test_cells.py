@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from arrowgraph.exceptions import InputError
-from arrowgraph.reading.shapes import shapes_of
+from arrowgraph.reading.cells import shapes_of
 from tests.reading.reading import read, write
 
 

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from arrowgraph.exceptions import ArgumentTypeError, InputError, UsageError
-from arrowgraph.reading.base import ReadOptions, Wanted
 from arrowgraph.reading.opening import open_source
+from arrowgraph.reading.source import ColumnRequest, ReadOptions
 from tests.reading.reading import read
 from tests.support import peer, shared
 
@@ -105,10 +105,10 @@ def test_numbered_columns_have_no_names():
 def test_a_stream_can_be_looked_at_but_read_only_once():
     table = pa.table({"n": range(1000)})
     source = open_source(table.to_reader(100), ReadOptions(chunk_bytes=1000))
-    assert next(source.chunks(Wanted())).rows[0] == 1
-    assert pa.concat_tables(chunk.table for chunk in source.chunks(Wanted())) == table
+    assert next(source.chunks(ColumnRequest())).rows[0] == 1
+    assert pa.concat_tables(chunk.table for chunk in source.chunks(ColumnRequest())) == table
     with pytest.raises(UsageError, match="a second time"):
-        next(source.chunks(Wanted()))
+        next(source.chunks(ColumnRequest()))
 
 
 def test_objects_that_are_no_table():

@@ -7,7 +7,7 @@ import pytest
 
 from arrowgraph.exceptions import ArgumentError, InputError
 from arrowgraph.reading import limits
-from arrowgraph.reading.delimited import rows as rows_module
+from arrowgraph.reading.delimited import source as rows_module
 from tests.reading.reading import read, write
 
 CLEAN = "src,dst,time,amount\nann,José,10,1.5\nJosé,bob,20,-2.25\nbob,ann,30,1234.5\n"

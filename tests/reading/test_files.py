@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from arrowgraph.exceptions import InputError, NotFoundError
-from arrowgraph.reading.base import ReadOptions, Wanted
 from arrowgraph.reading.files import expand
 from arrowgraph.reading.lines import read_lines
 from arrowgraph.reading.opening import open_source
+from arrowgraph.reading.source import ColumnRequest, ReadOptions
 from tests.reading.reading import read, write
 
 TABLE = pa.table({"src": [1, 2], "dst": [3, 4]})
@@ -97,7 +97,7 @@ def test_a_pipe_is_read_through_a_copy(tmp_path, form):
     result = read(pipe)
     writer.join()
     assert (result.table, result.chunks[0].origin) == (TABLE, str(pipe))
-    assert result.source.split(Wanted()) == []
+    assert result.source.split(ColumnRequest()) == []
     (copy,) = result.source.files
     del result
     gc.collect()
@@ -143,7 +143,7 @@ def test_pickled_parts_give_the_chunks_of_the_whole(tmp_path, form):
             write(path, json.dumps(row))
         else:
             write(path, "{},{},{}\n{},{},{}\n".format(*row, *row.values()))
-    wanted = Wanted(verbatim=["src"], numeric=["w"])
+    wanted = ColumnRequest(verbatim=["src"], numeric=["w"])
     parts = [pickle.dumps(part) for part in open_source(tmp_path, ReadOptions()).split(wanted)]
     chunks = [chunk for part in parts for chunk in pickle.loads(part).chunks(wanted)]
     whole = open_source(tmp_path, ReadOptions()).chunks(wanted)

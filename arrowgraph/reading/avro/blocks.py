@@ -11,12 +11,12 @@ from arrowgraph.exceptions import InputError
 from arrowgraph.reading.avro import program as op
 from arrowgraph.reading.avro.columns import ColumnError, Columns, slot_size
 from arrowgraph.reading.avro.container import AvroFile, Block
-from arrowgraph.reading.avro.limits import (
+from arrowgraph.reading.avro.schema import Node, columns_of
+from arrowgraph.reading.limits import (
     MAX_COLUMN_BYTES,
     MAX_EMPTY_VALUES,
     MAX_VALUE_DEPTH,
 )
-from arrowgraph.reading.avro.schema import Node, columns_of
 
 _ALIGNMENT = 64
 _HEADROOM = 1.15

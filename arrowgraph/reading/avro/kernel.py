@@ -7,7 +7,7 @@ import numpy as np
 from arrowgraph._jit import inline, kernel
 from arrowgraph._memory import borrow, copy_bytes
 from arrowgraph.reading.avro import program as op
-from arrowgraph.reading.avro.limits import MAX_EMPTY_VALUES, MAX_VALUE_DEPTH
+from arrowgraph.reading.limits import MAX_EMPTY_VALUES, MAX_VALUE_DEPTH
 
 _at = np.uint64  # an unsigned index spares the test for negative ones
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrowgraph.reading.avro.limits import MAX_SCHEMA_DEPTH, MAX_SCHEMA_TYPES
+from arrowgraph.reading.limits import MAX_SCHEMA_DEPTH, MAX_SCHEMA_TYPES
 
 NO_DEFAULT = ...  # stays itself through a pickle
 

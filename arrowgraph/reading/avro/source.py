@@ -18,7 +18,7 @@ from arrowgraph.reading.avro.blocks import BlockDecoder
 from arrowgraph.reading.avro.container import AvroFile, Block
 from arrowgraph.reading.avro.evolution import align
 from arrowgraph.reading.avro.schema import arrow_type, columns_of
-from arrowgraph.reading.base import Chunk, ReadOptions, Wanted
+from arrowgraph.reading.source import Chunk, ColumnRequest, ReadOptions
 
 _MAX_THREADS = 8
 _MAX_TASK_BYTES = 8 << 20  # small enough to stay in the processor's cache
@@ -54,11 +54,11 @@ class AvroSource:
         self._task_bytes = min(options.chunk_bytes * 2 // max(self._threads, 2), _MAX_TASK_BYTES)
         self._inflation = 4.0  # decompressed bytes for each stored byte, as last seen
 
-    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+    def chunks(self, request: ColumnRequest) -> Iterator[Chunk]:
         # A task usually gives one chunk, which a thread fetches. If its blocks inflate more than
         # was expected, the rest waits until it is asked for, and so memory stays bounded.
         pending: deque[tuple[Future[list[Chunk]], Iterator[Chunk]]] = deque()
-        tasks = self._tasks(wanted)
+        tasks = self._tasks(request)
         with ThreadPoolExecutor(self._threads, thread_name_prefix="arrowgraph-avro") as pool:
             while True:
                 for task in islice(tasks, self._threads + 1 - len(pending)):
@@ -69,7 +69,7 @@ class AvroSource:
                 yield from first.result()
                 yield from rest
 
-    def split(self, wanted: Wanted) -> Sequence[AvroSource]:
+    def split(self, request: ColumnRequest) -> Sequence[AvroSource]:
         return [self._part(file) for file in self._files]
 
     def _part(self, file: AvroFile) -> AvroSource:
@@ -78,7 +78,7 @@ class AvroSource:
         part._decoders = {file.schema_text: self._decoders[file.schema_text]}
         return part
 
-    def _tasks(self, wanted: Wanted) -> Iterator[Iterator[Chunk]]:
+    def _tasks(self, request: ColumnRequest) -> Iterator[Iterator[Chunk]]:
         sizes = [file.path.stat().st_size for file in self._files]
         done, total = 0, sum(sizes)
         for file, file_size in zip(self._files, sizes, strict=True):
@@ -90,17 +90,17 @@ class AvroSource:
                 size += len(block.data) * self._inflation + block.count * row_bytes + 256
                 if size >= self._task_bytes:
                     progress = (done + min(block.offset + len(block.data), file_size)) / total
-                    yield self._decode(file, blocks, wanted, progress)
+                    yield self._decode(file, blocks, request, progress)
                     blocks, size = [], 0.0
             done += file_size
             if blocks:
-                yield self._decode(file, blocks, wanted, done / total)
+                yield self._decode(file, blocks, request, done / total)
 
     def _decode(
-        self, file: AvroFile, stored: Sequence[Block], wanted: Wanted, progress: float
+        self, file: AvroFile, stored: Sequence[Block], request: ColumnRequest, progress: float
     ) -> Iterator[Chunk]:
         decoder = self._decoders[file.schema_text]
-        names = [name for name in self.schema.names if wanted.only is None or name in wanted.only]
+        names = [name for name in self.schema.names if request.only is None or name in request.only]
         blocks: list[Block] = []
         size = stored_size = 0
         for block in stored:

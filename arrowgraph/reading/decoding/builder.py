@@ -15,8 +15,7 @@ from arrowgraph.binary.layout import NEVER, NODE
 from arrowgraph.decoders.base import MAX_FEATURES
 from arrowgraph.decoders.values import brief
 from arrowgraph.exceptions import DecoderError
-from arrowgraph.reading.decoding.arrays import numbers, spread
-from arrowgraph.reading.decoding.features import Key, check_key, freeze, to_arrow
+from arrowgraph.reading.decoding.features import Key, check_key, freeze, numbers, spread, to_arrow
 from arrowgraph.reading.records import EDGE_FIELDS, NODE_FIELDS, slot_field
 from arrowgraph.storage.meta import MAX_TYPES
 

@@ -1,4 +1,4 @@
-"""Runs a decoder over a source: in this process at first, and on several if that pays."""
+"""Runs a decoder over a source in small batches, so that errors show early, and joins them."""
 
 from __future__ import annotations
 
@@ -7,25 +7,29 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
+import pyarrow as pa
+
 from arrowgraph.decoders.values import brief
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
-from arrowgraph.reading.base import ReadOptions
 from arrowgraph.reading.decoding.batches import Batch, decode_batch
-from arrowgraph.reading.decoding.joining import joined, size_of
-from arrowgraph.reading.decoding.pickling import pickled
-from arrowgraph.reading.decoding.pool import Pool
+from arrowgraph.reading.decoding.pool import KEEPS_STATE, Decoded, Pool, Refusal, pickled
 from arrowgraph.reading.decoding.sources import read_batches
-from arrowgraph.reading.decoding.worker import KEEPS_STATE, Decoded, Refusal
-from arrowgraph.reading.records import RecordChunk
+from arrowgraph.reading.records import RecordChunk, slot_of
+from arrowgraph.reading.source import ReadOptions
 
 _FIRST_BATCH = 64
 _BATCH_SECONDS = 0.1
 _POOL_SECONDS = 1.0  # less work than this does not repay starting the processes
 _MAX_DEFAULT_WORKERS = 8
 _MAX_WATCHED_BYTES = 1 << 20  # a larger decoder is watched for changes only before the pool starts
+
+_OBJECT_BYTES = 4096
+
+_Identity = tuple[int, str, pa.DataType]
 
 
 def decode_records(
@@ -163,3 +167,49 @@ class _Run:
 
     def _stay_here(self, refusal: Refusal) -> None:
         self._notify(f"{type(self._decoder).__name__} runs in one process: {refusal.reason}.")
+
+
+def size_of(chunk: RecordChunk) -> int:
+    tables = chunk.nodes.get_total_buffer_size() + chunk.edges.get_total_buffer_size()
+    return int(tables) + 256 * len(chunk.rejects)
+
+
+def joined(chunks: Iterator[RecordChunk], size: int) -> Iterator[RecordChunk]:
+    """The same records, in chunks of about `size` bytes of one file each."""
+    held: list[RecordChunk] = []
+    held_size = 0
+    for chunk in chunks:
+        if held and (held_size >= size or chunk.origin != held[0].origin):
+            yield _join(held)
+            held, held_size = [], 0
+        held.append(chunk)
+        held_size += size_of(chunk) + _OBJECT_BYTES
+    if held:
+        yield _join(held)
+
+
+def _join(chunks: list[RecordChunk]) -> RecordChunk:
+    return replace(
+        chunks[-1],
+        nodes=_concatenate([chunk.nodes for chunk in chunks]),
+        edges=_concatenate([chunk.edges for chunk in chunks]),
+        rejects=[reject for chunk in chunks for reject in chunk.rejects],
+    )
+
+
+def _concatenate(tables: list[pa.Table]) -> pa.Table:
+    fields = {_identity(field): field for table in tables for field in table.schema}
+    ordered = [fields[key] for key in sorted(fields, key=lambda key: key[0])]
+    parts: dict[_Identity, list[pa.Array]] = {key: [] for key in fields}
+    for table in tables:
+        own = dict(zip(map(_identity, table.schema), table.columns, strict=True))
+        for key, arrays in parts.items():
+            arrays += own[key].chunks if key in own else [pa.nulls(len(table), fields[key].type)]
+    columns = [pa.chunked_array(parts[_identity(f)], f.type).combine_chunks() for f in ordered]
+    return pa.Table.from_arrays(columns, schema=pa.schema(ordered))
+
+
+def _identity(field: pa.Field) -> _Identity:
+    """A name is not enough: a slot's columns share theirs, and a feature may be called `src`."""
+    slot = slot_of(field)
+    return -1 if slot is None else slot, field.name, field.type

@@ -1,4 +1,7 @@
-"""The features that a decoder yields: checked, copied, and gathered into Arrow columns."""
+"""The features that a decoder yields: checked, copied, and gathered into Arrow columns.
+
+Arrays are built from their parts: `pa.array` would import pandas, which doubles a worker's start.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from arrowgraph.decoders.base import VersionedFeature
 from arrowgraph.decoders.values import INT64, brief
-from arrowgraph.decoders.versioned import VersionedFeature
-from arrowgraph.exceptions import DecoderError
-from arrowgraph.reading.decoding.arrays import nest, numbers, strings
+from arrowgraph.exceptions import DecoderError, InputError
 from arrowgraph.storage.feature_types import sparse_type, versioned_type
 
 Key = Any  # what features of one column share: a dtype if dense, else (kind, dtype or None)
@@ -103,3 +105,41 @@ def _lists(parts: Sequence[bytes], dtype: np.dtype) -> pa.Array:
 
 def _lengths(parts: Sequence[Any]) -> np.ndarray:
     return np.fromiter(map(len, parts), np.int64, len(parts))
+
+
+def numbers(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
+    """A one-dimensional array, sharing its memory if it is contiguous and not boolean."""
+    data = _bits(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))
+    validity = None if valid is None or valid.all() else _bits(valid)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def strings(arrow_type: pa.DataType, data: bytes, lengths: np.ndarray) -> pa.Array:
+    """Text or bytes of these lengths."""
+    buffers = [None, _offsets(lengths).buffers()[1], pa.py_buffer(data)]
+    return pa.Array.from_buffers(arrow_type, len(lengths), buffers)
+
+
+def nest(items: pa.Array, lengths: np.ndarray) -> pa.Array:
+    """Lists of these lengths."""
+    return pa.ListArray.from_arrays(_offsets(lengths), items)
+
+
+def spread(values: pa.Array, rows: np.ndarray, length: int) -> pa.Array:
+    """`values` at the ascending positions `rows` of a column that is otherwise null."""
+    if len(rows) == length:
+        return values
+    sources = np.full(length, -1)
+    sources[rows] = np.arange(len(rows))
+    return values.take(numbers(sources, sources >= 0))
+
+
+def _offsets(lengths: np.ndarray) -> pa.Array:
+    offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
+    if offsets[-1] >= 1 << 31:
+        raise InputError("A feature has over 2^31 values in a few records, which is the limit.")
+    return numbers(offsets.astype(np.int32))
+
+
+def _bits(flags: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))

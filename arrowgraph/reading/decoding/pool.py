@@ -6,26 +6,103 @@ They are new interpreters. A fork could inherit a lock that a DuckDB or Arrow th
 
 from __future__ import annotations
 
+import io
 import json
+import linecache
 import multiprocessing
+import os
 import pickle
 import signal
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from queue import SimpleQueue
+from types import CodeType
+from typing import Any
 
 import cloudpickle
 
-from arrowgraph.exceptions import DecoderError
-from arrowgraph.reading.decoding.batches import Batch
-from arrowgraph.reading.decoding.worker import Decoded, Refusal
+from arrowgraph.exceptions import DecoderError, InputError
+from arrowgraph.reading.decoding.batches import Batch, decode_batch
+from arrowgraph.reading.records import RecordChunk
 
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[2]); "
-    "from arrowgraph.reading.decoding.worker import serve; serve(int(sys.argv[1]))"
+    "from arrowgraph.reading.decoding.pool import serve; serve(int(sys.argv[1]))"
 )
 _LIFE_CHECK_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Decoded:
+    chunk: RecordChunk
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why this batch, and all after it, must be decoded in the main process."""
+
+    reason: str
+
+
+KEEPS_STATE = Refusal(
+    "it changes as it runs, and each process would see only some of the records "
+    "(if that does no harm, set workers)"
+)
+
+
+def serve(descriptor: int) -> None:
+    """The first message is the job. Each later one is a batch, and gets one reply."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process hears it, and ends this one
+    connection = Connection(descriptor)
+    try:
+        job = _Job(connection.recv_bytes())
+        while True:
+            reply = job.run(connection.recv_bytes())
+            sys.stdout.flush()
+            connection.send_bytes(pickle.dumps(reply, pickle.HIGHEST_PROTOCOL))
+    except (EOFError, ConnectionError):
+        pass
+
+
+class _Job:
+    def __init__(self, message: bytes) -> None:
+        self._refusal: Refusal | None = None
+        self._state: bytes | None = None
+        try:
+            decoder, self._skip_errors, watch_state = pickle.loads(message)
+            self._decoder = pickle.loads(decoder)
+            self._state = pickled(self._decoder) if watch_state else None
+        except Exception as error:
+            self._refusal = Refusal(f"another process could not load it ({error!r})")
+
+    def run(self, message: bytes) -> Decoded | Refusal | InputError:
+        if self._refusal:
+            return self._refusal
+        try:
+            batch: Batch = pickle.loads(message)
+        except Exception as error:
+            return Refusal(f"another process could not load its records ({error!r})")
+        start = time.perf_counter()
+        try:
+            chunk = decode_batch(self._decoder, batch, self._skip_errors)
+        except InputError as error:
+            return error
+        seconds = time.perf_counter() - start
+        return KEEPS_STATE if self._has_changed() else Decoded(chunk, seconds)
+
+    def _has_changed(self) -> bool:
+        if self._state is None:
+            return False
+        try:
+            return pickled(self._decoder) != self._state
+        except Exception:
+            return True
 
 
 class Pool:
@@ -108,3 +185,30 @@ class _Worker:
             return f"exited with status {status}"
         hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
         return f"was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
+
+
+def pickled(decoder: Any) -> bytes:
+    """The same bytes for as long as the decoder does not change."""
+    stream = io.BytesIO()
+    _Pickler(stream).dump(decoder)
+    return stream.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    """cloudpickle drops the name of a function's file, which a worker's traceback needs."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, CodeType):
+            return super().reducer_override(value)
+        name = value.co_filename
+        cell = None if os.path.exists(name) else "".join(linecache.getlines(name))
+        return _rebuild_code, (*self.dispatch_table[CodeType](value), name, cell)
+
+
+def _rebuild_code(
+    make: Callable[..., CodeType], arguments: tuple[Any, ...], name: str, cell: str | None
+) -> CodeType:
+    """`cell` is the source of code that has no file, as in a notebook."""
+    if cell:
+        linecache.cache[name] = (len(cell), None, cell.splitlines(keepends=True), name)
+    return make(*arguments).replace(co_filename=name)

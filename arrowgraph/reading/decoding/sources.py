@@ -13,15 +13,15 @@ import pyarrow as pa
 
 from arrowgraph.decoders.values import brief
 from arrowgraph.exceptions import ArgumentTypeError
-from arrowgraph.reading.avro import AvroSource
 from arrowgraph.reading.avro.blocks import BlockDecoder
 from arrowgraph.reading.avro.container import MAGIC, AvroFile, Block
 from arrowgraph.reading.avro.schema import Node
-from arrowgraph.reading.base import ReadOptions, Source, Wanted
+from arrowgraph.reading.avro.source import AvroSource
 from arrowgraph.reading.decoding.batches import AvroRecords, Batch, TableRows
 from arrowgraph.reading.files import expand, is_compressed, open_bytes
 from arrowgraph.reading.lines import read_lines
 from arrowgraph.reading.opening import open_source
+from arrowgraph.reading.source import ColumnRequest, ReadOptions, Source
 
 _MAX_BATCH_BYTES = 1 << 20
 _COLUMNAR = (b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff")
@@ -105,7 +105,7 @@ def _take_blocks(blocks: Iterator[Block], count: int) -> list[Block]:
 
 def _table(source: Source, size: BatchSize) -> Iterator[Batch]:
     before = 0.0
-    for chunk in source.chunks(Wanted()):
+    for chunk in source.chunks(ColumnRequest()):
         start, length = 0, len(chunk.table)
         while start < length:
             rows: pa.Table = chunk.table.slice(start, size())

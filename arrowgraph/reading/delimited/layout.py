@@ -11,7 +11,6 @@ from pathlib import Path
 import pyarrow as pa
 
 from arrowgraph.exceptions import InputError
-from arrowgraph.reading.base import ReadOptions
 from arrowgraph.reading.cells import decimal_mark_of, is_number
 from arrowgraph.reading.delimited.fields import WHITESPACE, Grammar
 from arrowgraph.reading.delimited.header import (
@@ -22,6 +21,7 @@ from arrowgraph.reading.delimited.header import (
     usual_names,
 )
 from arrowgraph.reading.delimited.sample import TITLE_ROWS, Row, Sample, take_sample
+from arrowgraph.reading.source import ReadOptions
 
 _SPACED_TIME = re.compile(
     r"^\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\n\d\d?:\d\d\S*(\n[AP]M)?(\n(UTC|GMT|[+-]\d\d:?\d\d))?$",

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from arrowgraph.exceptions import ArgumentError, InputError
 from arrowgraph.reading import limits
-from arrowgraph.reading.base import ReadOptions
 from arrowgraph.reading.cells import is_number
 from arrowgraph.reading.delimited.fields import WHITESPACE, Grammar
 from arrowgraph.reading.lines import Block, Rejects, read_blocks, without_damage
+from arrowgraph.reading.source import ReadOptions
 
 # `# text` and `%%` are never data; `#python` and `##ing` may be keys.
 PLAIN_COMMENT = r"^[ \t]*(?:(?:[#%]+|//)[ \t\n]|%%|```)"

@@ -14,8 +14,7 @@ import pyarrow.json
 
 from arrowgraph.exceptions import InputError
 from arrowgraph.reading import limits
-from arrowgraph.reading.json.documents import FILLER
-from arrowgraph.reading.json.scanning import STRING_MARK, Scan
+from arrowgraph.reading.json.documents import FILLER, STRING_MARK, Scan
 from arrowgraph.reading.lines import Block, Rejects, cut
 
 _OBJECT, _LIST, _SCALAR = "an object", "a list", "a single value"

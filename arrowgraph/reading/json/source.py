@@ -10,15 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgraph.exceptions import ArgumentError, InputError
-from arrowgraph.reading.base import Chunk, ReadOptions
 from arrowgraph.reading.cells import tidy
-from arrowgraph.reading.json.documents import Document, document_blocks, find_document
+from arrowgraph.reading.json.documents import STRING_MARK, Document, document_blocks, find_document
 from arrowgraph.reading.json.records import Parsed, RecordParser
-from arrowgraph.reading.json.scanning import STRING_MARK
-from arrowgraph.reading.leaves import Leaf
 from arrowgraph.reading.lines import read_blocks
-from arrowgraph.reading.names import Spellings, given_names, unique_names
-from arrowgraph.reading.text_source import TextSource
+from arrowgraph.reading.source import Chunk, ReadOptions, Spellings, given_names, unique_names
+from arrowgraph.reading.text_source import Leaf, TextSource
 
 
 class JsonSource(TextSource[Document | None]):

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from arrowgraph.exceptions import ArrowGraphError, InputError
 from arrowgraph.reading.cells import MISSING
-from arrowgraph.reading.rows.model import Rows
-from arrowgraph.reading.rows.rejects import Screen, is_null
+from arrowgraph.reading.rows.checked import Rows, Screen, is_null
 from arrowgraph.reading.specs import TableSpec
-from arrowgraph.reading.times import TimeParser, finest_unit, rescale
+from arrowgraph.reading.times.parser import TimeParser
+from arrowgraph.reading.times.units import finest_unit, rescale
 from arrowgraph.storage.feature_types import is_number, is_text
 from arrowgraph.timedelta import TimeDeltaDG, as_time_delta
 

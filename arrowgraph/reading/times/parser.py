@@ -1,25 +1,28 @@
-"""One time column, chunk by chunk."""
+"""A time column of any type as exact ticks in UTC, whatever the machine's own zone."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrowgraph.exceptions import InputError
-from arrowgraph.reading.cells import tidy
-from arrowgraph.reading.shapes import text_buffers
-from arrowgraph.reading.times.dates import DateSpelling
-from arrowgraph.reading.times.digits import groups_of
-from arrowgraph.reading.times.numbers import TOO_LARGE, NumberSpelling
-from arrowgraph.reading.times.parsed import BILLION, ParsedTimes, Times
-from arrowgraph.reading.times.spellings import Spelling, detect_spelling, read_text
-from arrowgraph.reading.times.zones import find_zone, localize
+from arrowgraph.exceptions import ArgumentError, InputError
+from arrowgraph.reading.cells import text_buffers, tidy
+from arrowgraph.reading.times.detection import Spelling, detect_spelling, read_text
+from arrowgraph.reading.times.formats import TOO_LARGE, DateSpelling, NumberSpelling
+from arrowgraph.reading.times.parsed import BILLION, ParsedTimes, Times, groups_of
 from arrowgraph.timedelta import TimeDeltaDG
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": BILLION}
+
+_DAY = 86_400
+_EPOCH = datetime(1970, 1, 1)
+_FIRST, _LAST = -62_135_510_400, 253_402_128_000  # within the years 1 to 9999
 
 
 class TimeParser:
@@ -183,3 +186,44 @@ def _from_spelled(values: pa.Array, skip: np.ndarray | None = None) -> Times:
     if skip is not None:
         text = pc.if_else(skip, "0", text)
     return read_text(groups_of(text), len(text), NumberSpelling("."))
+
+
+def find_zone(name: str | None) -> tzinfo:
+    """An IANA zone, or a fixed offset such as `+02:00`."""
+    if name is None or name.upper() in ("UTC", "Z"):
+        return UTC
+    if fixed := re.fullmatch(r"(?:UTC)?([+-])([01]?\d|2[0-3])(?::?([0-5]\d))?", name):
+        offset = timedelta(hours=int(fixed[2]), minutes=int(fixed[3] or 0))
+        return timezone(-offset if fixed[1] == "-" else offset)
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ArgumentError(
+            f"Unknown time_zone {name!r}. Use a name such as 'Europe/Paris', or '+02:00'."
+        ) from None
+
+
+def localize(times: Times, zone: tzinfo) -> None:
+    """Move the local times, which are in seconds, to UTC. Refuses those that name no one moment."""
+    if zone is UTC:
+        return
+    places = np.flatnonzero(times.is_local & ~times.is_bad)
+    local = np.clip(times.whole[places], _FIRST, _LAST)
+    days, day_of = np.unique(local // _DAY, return_inverse=True)
+    at_start = _offsets(days * _DAY, zone, fold=0)
+    changes = at_start != _offsets((days + 1) * _DAY - 1, zone, fold=1)
+    offsets = at_start[day_of]
+
+    near = np.flatnonzero(changes[day_of])
+    seconds, second_of = np.unique(local[near], return_inverse=True)
+    before, after = (_offsets(seconds, zone, fold)[second_of] for fold in (0, 1))
+    offsets[near] = before
+    times.refuse(places[near[before > after]], f"comes twice in {zone}, as the clocks go back")
+    times.refuse(places[near[before < after]], f"does not exist in {zone}: the clocks skip it")
+    times.whole[places] -= offsets
+
+
+def _offsets(seconds: np.ndarray, zone: tzinfo, fold: int) -> np.ndarray:
+    moments = (_EPOCH + timedelta(seconds=second) for second in seconds.tolist())
+    offsets = [zone.utcoffset(moment.replace(fold=fold)) for moment in moments]
+    return np.array(offsets, "timedelta64[s]").view(np.int64)

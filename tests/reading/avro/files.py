@@ -7,8 +7,8 @@ import uuid
 import fastavro
 import pyarrow as pa
 
-from arrowgraph.reading.avro import AvroSource
-from arrowgraph.reading.base import ReadOptions, Wanted
+from arrowgraph.reading.avro.source import AvroSource
+from arrowgraph.reading.source import ColumnRequest, ReadOptions
 
 CODECS = ["null", "deflate", "snappy", "bzip2", "xz", "zstandard"]
 SYNC = b"0123456789abcdef"
@@ -50,7 +50,7 @@ def container(schema, *blocks, codec="null"):
 
 
 def chunks(*paths, wanted=None, **options):
-    return list(AvroSource(paths, ReadOptions(**options)).chunks(wanted or Wanted()))
+    return list(AvroSource(paths, ReadOptions(**options)).chunks(wanted or ColumnRequest()))
 
 
 def read(*paths, **options):

@@ -8,7 +8,8 @@ import cramjam
 import pytest
 
 from arrowgraph.exceptions import InputError
-from arrowgraph.reading.avro import blocks, compression
+from arrowgraph.reading.avro import blocks
+from arrowgraph.reading.avro import container as framing
 from tests.reading.avro.files import (
     CODECS,
     SYNC,
@@ -134,11 +135,11 @@ def test_the_deepest_allowed_schema_reads(tmp_path):
         ("snappy", lambda data: bytes(cramjam.snappy.compress_raw(data)) + bytes(4)),
         ("bzip2", bz2.compress),
         ("xz", lzma.compress),
-        ("zstandard", lambda data: compression.zstd.compress(data[:60_000]) * 2),
+        ("zstandard", lambda data: framing.zstd.compress(data[:60_000]) * 2),
     ],
 )
 def test_decompression_stops_at_the_block_limit(codec, compress, tmp_path, monkeypatch):
-    monkeypatch.setattr(compression, "MAX_BLOCK_BYTES", 100_000)
+    monkeypatch.setattr(framing, "MAX_BLOCK_BYTES", 100_000)
     data = container("int", (100_001, compress(bytes(100_001))), codec=codec)
     assert "the limit for a block" in refusal(tmp_path, data)
 

@@ -11,8 +11,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from arrowgraph.reading.avro import AvroSource
-from arrowgraph.reading.base import ReadOptions, Wanted
+from arrowgraph.reading.avro.source import AvroSource
+from arrowgraph.reading.source import ColumnRequest, ReadOptions
 from tests.reading.avro.files import (
     CODECS,
     array,
@@ -161,7 +161,7 @@ def test_chunks_come_in_order_with_their_places(tmp_path):
     rows = [{"x": number, "y": "y"} for number in range(3000)]
     paths = [write(tmp_path / f"{name}.avro", schema, rows, sync_interval=100) for name in "ab"]
     empty = write(tmp_path / "empty.avro", schema, [])
-    found = chunks(paths[0], empty, paths[1], chunk_bytes=8000, wanted=Wanted(only=["x"]))
+    found = chunks(paths[0], empty, paths[1], chunk_bytes=8000, wanted=ColumnRequest(only=["x"]))
     assert len(found) > 10
     assert [chunk.progress for chunk in found] == sorted(chunk.progress for chunk in found)
     assert found[-1].progress == 1
@@ -192,14 +192,14 @@ def test_files_share_renamed_and_added_fields(tmp_path):
     second = write(tmp_path / "2.avro", new, [newer])
     source = AvroSource([first, second], ReadOptions())
     assert source.schema.field("source").type == pa.int64()
-    assert [row for chunk in source.chunks(Wanted()) for row in chunk.table.to_pylist()] == [
+    assert [row for chunk in source.chunks(ColumnRequest()) for row in chunk.table.to_pylist()] == [
         {"source": 1, "user": {"name": "a", "age": -1}, "gone": 9, "tags": ["none"]},
         {**newer, "gone": None},
     ]
-    parts = [pickle.loads(pickle.dumps(part)) for part in source.split(Wanted())]
+    parts = [pickle.loads(pickle.dumps(part)) for part in source.split(ColumnRequest())]
     assert [part.files for part in parts] == [[first], [second]]
-    assert [chunk.table for part in parts for chunk in part.chunks(Wanted())] == [
-        chunk.table for chunk in source.chunks(Wanted())
+    assert [chunk.table for part in parts for chunk in part.chunks(ColumnRequest())] == [
+        chunk.table for chunk in source.chunks(ColumnRequest())
     ]
 
 
@@ -231,7 +231,7 @@ def test_a_missing_field_takes_its_default(avro_type, default, value, tmp_path):
 def test_opening_a_file_does_not_import_numba(tmp_path):
     path = write(tmp_path / "a.avro", record(x="int"), [{"x": 1}])
     code = (
-        "import json, sys; from arrowgraph.reading import base;"
+        "import json, sys; from arrowgraph.reading import source as base;"
         "from arrowgraph.reading.opening import open_source;"
         "source = open_source(sys.argv[1], base.ReadOptions());"
         "print(json.dumps([source.schema.names, 'numba' in sys.modules]))"

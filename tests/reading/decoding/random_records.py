@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgraph.decoders import VersionedFeature
-from arrowgraph.reading.decoding.vectors import DTYPES
+from arrowgraph.reading.decoding.graph_records import DTYPES
 from arrowgraph.storage.feature_types import sparse_type, versioned_type
 
 

@@ -3,9 +3,9 @@
 from inspect import isroutine
 
 from arrowgraph.decoders import Decoder
-from arrowgraph.reading.base import ReadOptions
-from arrowgraph.reading.decoding import decode_records
+from arrowgraph.reading.decoding.driver import decode_records
 from arrowgraph.reading.records import slot_of
+from arrowgraph.reading.source import ReadOptions
 
 
 class Calling(Decoder):

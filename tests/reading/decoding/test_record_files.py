@@ -11,10 +11,9 @@ import arrowgraph as ag
 from arrowgraph.binary import MemoryGraph
 from arrowgraph.decoders import VersionedFeature
 from arrowgraph.exceptions import InputError
-from arrowgraph.reading.avro import AvroSource
-from arrowgraph.reading.base import ReadOptions
-from arrowgraph.reading.decoding import graph_records, is_graph_records
-from arrowgraph.reading.decoding.vectors import DTYPES
+from arrowgraph.reading.avro.source import AvroSource
+from arrowgraph.reading.decoding.graph_records import DTYPES, graph_records, is_graph_records
+from arrowgraph.reading.source import ReadOptions
 from tests.reading.avro.files import write
 from tests.reading.decoding.random_records import expected_rows, random_records
 from tests.reading.decoding.running import rows_of

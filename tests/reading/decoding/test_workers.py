@@ -14,8 +14,9 @@ import pytest
 
 from arrowgraph.decoders import Decoder
 from arrowgraph.exceptions import DecoderError
-from arrowgraph.reading.base import ReadOptions
-from arrowgraph.reading.decoding import decode_records, driver
+from arrowgraph.reading.decoding import driver
+from arrowgraph.reading.decoding.driver import decode_records
+from arrowgraph.reading.source import ReadOptions
 from tests.reading.avro import files as avro
 from tests.reading.decoding.random_records import expected_rows, random_records
 from tests.reading.decoding.running import Calling, node, rows_of, run

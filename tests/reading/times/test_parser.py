@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from arrowgraph.exceptions import ArgumentError, InputError
-from arrowgraph.reading.times import TimeParser
+from arrowgraph.reading.times.parser import TimeParser
 from arrowgraph.timedelta import TimeDeltaDG
 
 MOMENT = int(datetime(2024, 1, 31, 14, 5, tzinfo=UTC).timestamp())

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from arrowgraph.exceptions import InputError
-from arrowgraph.reading.times import finest_unit, rescale
+from arrowgraph.reading.times.units import finest_unit, rescale
 from arrowgraph.timedelta import UNIT_NANOSECONDS, TimeDeltaDG
 
 SECOND, ORDER = TimeDeltaDG("s"), TimeDeltaDG("r")

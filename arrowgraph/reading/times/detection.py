@@ -9,10 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgraph.exceptions import InputError
-from arrowgraph.reading.times.dates import ISO, DateSpelling
-from arrowgraph.reading.times.digits import Group, groups_of
-from arrowgraph.reading.times.numbers import NumberSpelling
-from arrowgraph.reading.times.parsed import Times
+from arrowgraph.reading.times.formats import ISO, DateSpelling, NumberSpelling
+from arrowgraph.reading.times.parsed import Group, Times, groups_of
 
 Spelling = NumberSpelling | DateSpelling
 

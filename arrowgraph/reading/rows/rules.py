@@ -1,4 +1,6 @@
-"""Rows from a table that `Edges` or `Nodes` describes."""
+"""How chunks become checked rows: a user's table, DeepGNN's records, or a dataset's own columns."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,13 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrowgraph.reading.base import Chunk
-from arrowgraph.reading.rows.columns import read_column
-from arrowgraph.reading.rows.features import as_categories, as_feature
-from arrowgraph.reading.rows.keys import clean_keys
-from arrowgraph.reading.rows.measures import read_types, read_weights
-from arrowgraph.reading.rows.model import CheckedChunk, Rows, TypeLabel
-from arrowgraph.reading.rows.rejects import Screen, is_null
+from arrowgraph.reading.records import RecordChunk, slot_of
+from arrowgraph.reading.rows.checked import CheckedChunk, Rows, Screen, TypeLabel, is_null
+from arrowgraph.reading.rows.roles import read_column
 from arrowgraph.reading.rows.ticks import (
     TimeColumn,
     column_to_unit,
@@ -21,10 +19,20 @@ from arrowgraph.reading.rows.ticks import (
     lifetime_notices,
     never_as_null,
 )
-from arrowgraph.reading.rows.unions import union_as_text
-from arrowgraph.reading.rows.values import check_storable
+from arrowgraph.reading.rows.values import (
+    as_categories,
+    as_feature,
+    check_storable,
+    clean_keys,
+    plain,
+    read_types,
+    read_weights,
+    union_as_text,
+)
+from arrowgraph.reading.source import Chunk
 from arrowgraph.reading.specs import Edges, Nodes
 from arrowgraph.storage.feature_types import is_text
+from arrowgraph.storage.views import OWN_COLUMNS
 from arrowgraph.timedelta import TimeDeltaDG
 
 
@@ -192,3 +200,73 @@ class TableRules:
 def _names(columns: object) -> list[str]:
     assert isinstance(columns, tuple)
     return list(map(str, columns))
+
+
+@dataclass(frozen=True)
+class RecordRules:
+    """How chunks of records, whose times are ticks of `time_unit`, become rows."""
+
+    time_unit: TimeDeltaDG
+
+    def __call__(self, chunk: RecordChunk) -> CheckedChunk:
+        rows, rejects, notices = [], [], list[str]()
+        for table, records, unread in (
+            ("nodes", chunk.nodes, chunk.rejects),
+            ("edges", chunk.edges, ()),
+        ):
+            screen = Screen(chunk.origin, chunk.unit, records["row"].to_numpy(), unread)
+            rows.append(self._rows(table, records, screen, notices).only(screen.good))
+            rejects.append(screen.rejects)
+        notices += lifetime_notices(rows[-1])
+        return CheckedChunk(
+            rows, chunk.origin, chunk.unit, pa.concat_tables(rejects), True, notices, chunk.progress
+        )
+
+    def _rows(self, table: str, records: pa.Table, screen: Screen, notices: list[str]) -> Rows:
+        types, labels = read_types(plain(records["type"]), "type", screen)
+        weights = read_weights(plain(records["weight"]), "weight", screen, notices)
+        own = {"row": screen.places, "type": types, "weight": weights}
+        slots = [index for index, each in enumerate(records.schema) if slot_of(each) is not None]
+        ends = ("src", "dst") if table == "edges" else ("src",)
+        keys = [(0, plain(records[end])) for end in ends]
+        if table == "nodes":
+            for name in ("created_at", "removed_at"):
+                if records[name].null_count < records.num_rows:
+                    slots.append(records.schema.names.index(name))
+            return Rows(table, pa.table(own), keys, labels, records.select(slots))
+        own["time"] = records["created_at"].fill_null(0)
+        own["removed_at"] = records["removed_at"]
+        values = records.select(slots)
+        return Rows(table, pa.table(own), keys, labels, values, self.time_unit, time_optional=True)
+
+
+@dataclass(frozen=True)
+class RawRules:
+    """How chunks of the dataset's table `table` become rows. A static graph has no `time_unit`."""
+
+    table: str
+    features: Sequence[str]
+    time_unit: TimeDeltaDG | None
+
+    def __call__(self, chunk: Chunk) -> CheckedChunk:
+        columns = {name: plain(chunk.table[name]) for name in chunk.table.schema.names}
+        screen = Screen(chunk.origin, chunk.unit, chunk.rows)
+        types = columns.get("type", pa.array(np.zeros(len(screen.places), np.int32)))
+        codes, labels = read_types(types, "type", screen)
+        own = {"row": screen.places, "type": codes}
+        timed = ["time", "removed_at"] if self.time_unit else []
+        for name in {"weight", *timed} & columns.keys() & {*OWN_COLUMNS[self.table]}:
+            own[name] = columns[name].cast(pa.float64() if name == "weight" else pa.int64())
+        ends = ("src", "dst") if self.table == "edges" else ("id",)
+        rows = Rows(
+            self.table,
+            pa.table(own),
+            [(0, columns[end].cast(pa.int64())) for end in ends],
+            labels,
+            pa.table(
+                {name: columns[name] for name in columns if name not in OWN_COLUMNS[self.table]}
+            ),
+            self.time_unit,
+            features=self.features,
+        )
+        return CheckedChunk([rows.only(screen.good)], screen.origin, screen.unit, screen.rejects)
