@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from arrowgraph.exceptions import ArgumentTypeError
 from arrowgraph.inspection.summary import summarize
+from arrowgraph.reading.specs import NOT_GIVEN, Edges
 from arrowgraph.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -48,8 +49,8 @@ def convert(
     type: OptionalColumn = None,
     weight: OptionalColumn = None,
     removed_at: OptionalColumn = None,
-    features: Sequence[Column] = (),
-    categorical: Sequence[Column] = (),
+    features: Sequence[Column] = NOT_GIVEN,
+    categorical: Sequence[Column] = NOT_GIVEN,
     time_unit: TimeDeltaDG | str | None = None,
     time_format: str | None = None,
     time_zone: str | None = None,
@@ -85,7 +86,6 @@ def convert(
     given = locals()
     from dataclasses import fields
 
-    from arrowgraph.reading.specs import Edges
     from arrowgraph.writing.conversion import convert_source
     from arrowgraph.writing.settings import Settings
 

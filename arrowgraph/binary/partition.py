@@ -15,7 +15,7 @@ from arrowgraph.binary.alias import finish_alias_file
 from arrowgraph.binary.layout import KINDS, Kind, PartitionFiles
 from arrowgraph.binary.ragged import Ragged, offsets_of
 from arrowgraph.exceptions import InputError, WriteError
-from arrowgraph.storage.features import single_array
+from arrowgraph.storage.features import single_array, take
 from arrowgraph.storage.meta import MAX_TYPES
 
 
@@ -56,14 +56,18 @@ class PartitionWriter:
         self._bytes = dict.fromkeys(KINDS, 0)
         self._last_src, self._last_edge_type = -1, -1
         with self._reporting():
-            for path in (files.node_map, files.node_index, files.neighbors, files.edge_index):
+            for path in self.appended_files:
                 _create(path)
-            for kind in KINDS:
-                _create(files.feature_index(kind))
-                _create(files.feature_data(kind))
             if watermark is not None:
-                _create(files.timestamps)
                 _append(files.timestamps, np.int64(watermark))
+
+    @property
+    def appended_files(self) -> list[Path]:
+        """The files whose bytes are never changed once written: all but the alias tables."""
+        files = self._files
+        paths = [files.node_map, files.node_index, files.neighbors, files.edge_index]
+        paths += [*map(files.feature_index, KINDS), *map(files.feature_data, KINDS)]
+        return paths + [files.timestamps] * self._temporal
 
     def write(self, table: pa.Table | pa.RecordBatch) -> None:
         if not table.num_rows:
@@ -154,11 +158,11 @@ class PartitionWriter:
         if not most_slots:
             return
         self.stats[kind].slots = max(self.stats[kind].slots, most_slots)
-        sizes = columns["slot_sizes"].take(rows).flatten().to_numpy()
+        sizes = take(columns["slot_sizes"], rows).flatten().to_numpy()
         offsets = offsets_of(sizes)
         payload = Ragged.from_arrow(columns["payload"])
         if payload.sizes.sum() != offsets[-1]:  # the other kind has bytes in between
-            payload = Ragged.from_arrow(columns["payload"].take(rows))
+            payload = Ragged.from_arrow(take(columns["payload"], rows))
         _append(self._files.feature_index(kind), self._bytes[kind] + offsets[:-1])
         _append(self._files.feature_data(kind), payload.data[payload.starts[0] :][: offsets[-1]])
         self._bytes[kind] += int(offsets[-1])

@@ -103,7 +103,11 @@ class _Convert(click.Command):
     show_default=True,
     help="Stop at a bad row, or set it aside.",
 )
-@click.option("--memory-limit", metavar="SIZE", help="For the whole conversion.  [default: 4GB]")
+@click.option(
+    "--memory-limit",
+    metavar="SIZE",
+    help="For the whole conversion.  [default: half the machine's]",
+)
 @click.option("--workers", type=int, metavar="N", help="Threads, or decoder processes.")
 @click.option("--scheduler", "executor", metavar="ADDRESS", help="Run on this Dask cluster.")
 @click.option("--quiet", "-q", is_flag=True, help="Show no progress and no summary.")
@@ -133,6 +137,7 @@ def command(
                     "Give --{0} or --no-{0}, not both.".format(role.replace("_", "-"))
                 )
             options[role] = False
+    options |= {name: [] for name in ("features", "categorical") if options[name] == [""]}
     options["mode"] = "append" if append else "overwrite" if overwrite else "create"
     convert(
         source[0] if len(source) == 1 else list(source),

@@ -11,8 +11,9 @@ from typing import Any
 import duckdb
 
 from arrowgraph.exceptions import ArgumentError, ArrowGraphError, DestinationError, WriteError
+from arrowgraph.storage.files import sync
 from arrowgraph.storage.location import locate
-from arrowgraph.storage.meta_file import META_NAME, is_dataset, read_meta, sync
+from arrowgraph.storage.meta_file import META_NAME, is_dataset, read_meta
 from arrowgraph.storage.sql import quote_name, quote_text
 
 _COPY_OPTIONS = {

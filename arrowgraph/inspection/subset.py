@@ -13,15 +13,12 @@ from arrowgraph.inspection.queries import Connection, Selection, connected
 from arrowgraph.storage.location import Location, absolute
 from arrowgraph.storage.meta import Meta, TableMeta
 from arrowgraph.storage.meta_file import is_dataset
-from arrowgraph.storage.parquet_files import write_parquet
 from arrowgraph.storage.snapshot import Snapshot
-from arrowgraph.writing.assembly import count_types, sort_keys
+from arrowgraph.writing.assembly import count_types, rewrite_table, sort_keys
 from arrowgraph.writing.binaries import with_binaries
-from arrowgraph.writing.conversion import writing_job
+from arrowgraph.writing.job import Job, writing_job
 from arrowgraph.writing.settings import Settings
 from arrowgraph.writing.sorting import write_runs
-from arrowgraph.writing.tables import write_table
-from arrowgraph.writing.tasks import Job
 
 
 def write_subset(
@@ -113,9 +110,8 @@ class _Copier:
     def _copy_table(self, table: str) -> TableMeta:
         job, stored = self.job, self.snapshot.meta.tables[table]
         keys = sort_keys(table, stored.schema)
-        runs = write_runs(self._rows(table), keys, job.work.scratch, job.settings.part_bytes)
-        files = write_table(job, table, stored.schema, runs)
-        files = files or [write_parquet(job.work, table, 0, stored.schema, [])]
+        runs = write_runs(self._rows(table), keys, job.scratch, job.settings.part_bytes)
+        files = rewrite_table(job, table, stored.schema, runs)
         return replace(stored, files=tuple(files))
 
     def _rows(self, table: str) -> Iterator[pa.Table]:

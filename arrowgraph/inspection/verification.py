@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgraph.exceptions import DatasetError, StoreError
-from arrowgraph.storage.checksums import checksum
 from arrowgraph.storage.connection import Database
+from arrowgraph.storage.files import checksum
 from arrowgraph.storage.meta_file import META_NAME, encode
 from arrowgraph.storage.sizes import format_size
 from arrowgraph.storage.snapshot import Snapshot
-from arrowgraph.writing.ordering import is_sorted
+from arrowgraph.writing.sorting import is_sorted
 
 _PROBLEMS_SHOWN = 50
 _CHUNK_BYTES = 32 << 20
@@ -145,7 +145,7 @@ def _binary_problems(snapshot: Snapshot, cursor: duckdb.DuckDBPyConnection) -> I
     if meta.deepgnn is None:
         return
     from arrowgraph.binary.records import read_records
-    from arrowgraph.writing.binary_records import binary_records
+    from arrowgraph.writing.binaries import binary_records
 
     try:
         partitions = range(len(meta.deepgnn["partitions"]))

@@ -31,6 +31,13 @@ OptionalColumn = Column | Literal[False] | None
 SHARED_ARGUMENTS = ("time_unit", "time_format", "time_zone", "encoding", "delimiter", "decimal")
 
 
+class _NotGiven(tuple[Column, ...]):
+    """No columns because none were named. An append then takes the dataset's, unlike for `[]`."""
+
+
+NOT_GIVEN = _NotGiven()
+
+
 @dataclass(frozen=True, eq=False)
 class TableSpec:
     """What `Edges` and `Nodes` share. docs/convert.md describes each argument."""
@@ -39,8 +46,8 @@ class TableSpec:
     _: KW_ONLY
     time: OptionalColumn = None
     weight: OptionalColumn = None
-    features: Sequence[Column] = ()
-    categorical: Sequence[Column] = ()
+    features: Sequence[Column] = NOT_GIVEN
+    categorical: Sequence[Column] = NOT_GIVEN
     time_unit: TimeDeltaDG | str | None = None
     time_format: str | None = None
     time_zone: str | None = None
@@ -77,6 +84,13 @@ class TableSpec:
         """The arguments that are set, without the source."""
         values = {item.name: getattr(self, item.name) for item in fields(self)[1:]}
         return {name: value for name, value in values.items() if value not in (None, ())}
+
+    def _emptied(self) -> set[str]:
+        """The lists of columns that were given, and given empty."""
+        lists = {
+            name: getattr(self, name, NOT_GIVEN) for name in ("features", "categorical", "label")
+        }
+        return {name for name, each in lists.items() if not (each or isinstance(each, _NotGiven))}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -115,8 +129,8 @@ _TABLES: dict[str, type[Edges] | type[Nodes]] = {"edges": Edges, "nodes": Nodes}
 
 
 def _column_list(argument: str, value: Any) -> tuple[Column, ...]:
-    if value is None:
-        return ()
+    if value is None or isinstance(value, _NotGiven):
+        return NOT_GIVEN
     if isinstance(value, str | int):
         return (value,)
     if isinstance(value, set | frozenset) or not hasattr(value, "__iter__"):

@@ -26,9 +26,10 @@ from arrowgraph.exceptions import (
     DestinationError,
     WriteError,
 )
+from arrowgraph.storage.files import sync
 from arrowgraph.storage.location import Location
 from arrowgraph.storage.meta import Meta
-from arrowgraph.storage.meta_file import META_NAME, is_dataset, read_meta, sync, write_json
+from arrowgraph.storage.meta_file import META_NAME, is_dataset, read_meta, write_json
 from arrowgraph.storage.snapshot import INDEX_FOLDER, Snapshot
 
 _LOCK = ".arrowgraph-lock"
@@ -89,8 +90,9 @@ class _LocalTransaction(Transaction):
         added = [path for path in new if path not in old]
         swapped = [path for path in new if path in old]
         shutil.rmtree(self.scratch, ignore_errors=True)
-        for path in new:
-            sync(self.staged / path)
+        for file in meta.files:
+            if file.version == meta.version and file.size:  # an empty one is only a name
+                sync(self.staged / file.path)
         sync(self.staged)
         journal = {
             "commit": [meta.dataset_id, meta.version],

@@ -41,10 +41,11 @@ class Database:
         *,
         memory_limit: int | str | None = None,
         spill_folder: Path | None = None,
+        threads: int | None = None,
     ) -> None:
         self._statements = statements
         self._memory_limit = None if memory_limit is None else parse_size(memory_limit)
-        self._spill_folder = spill_folder
+        self._spill_folder, self._threads = spill_folder, threads
         self._reset()
         _databases.add(self)
 
@@ -86,7 +87,8 @@ class Database:
         }
         if self._memory_limit is not None:
             config["memory_limit"] = f"{self._memory_limit}B"
-            config["threads"] = max(1, min(cores(), self._memory_limit // _BYTES_A_THREAD))
+            most = max(1, self._memory_limit // _BYTES_A_THREAD)
+            config["threads"] = min(self._threads or cores(), most)
         connection = duckdb.connect(config=config)
         connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
         # Otherwise a table name in a query could resolve to one of our own Python variables.

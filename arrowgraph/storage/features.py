@@ -1,6 +1,7 @@
 """Feature columns side by side, as one float32 matrix."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -103,6 +104,26 @@ def single_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def take(column: pa.Array | pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
+    """`column.take(rows)`, and several times faster for vectors.
+
+    Arrow copies a list value by value, but a cell of a fixed size at once.
+    """
+    column = single_array(column)
+    kind = column.type
+    if len(column) and not column.null_count:
+        with suppress(pa.ArrowInvalid):  # the cells differ in length
+            if isinstance(kind, pa.ListType) and (size := len(column[0])):
+                return column.cast(pa.list_(kind.value_field, size)).take(rows).cast(kind)
+            if kind == pa.large_binary() and (size := len(column[0].as_buffer())):
+                return column.cast(pa.binary(size)).take(rows).cast(kind)
+    return column.take(rows)
+
+
+def take_rows(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    return pa.Table.from_arrays([take(each, rows) for each in table.columns], schema=table.schema)
 
 
 def _block(column: pa.Array, width: int) -> np.ndarray:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from arrowgraph.exceptions import ArrowGraphError, DatasetError, FormatVersionError, NotFoundError
+from arrowgraph.storage.files import sync
 from arrowgraph.storage.location import Location
 from arrowgraph.storage.meta import FORMAT_VERSION, Meta
 
@@ -58,15 +59,6 @@ def write_json(path: Path, document: Any, *, via: Path) -> None:
         os.fsync(file.fileno())
     os.replace(via, path)
     sync(path.parent)
-
-
-def sync(path: Path) -> None:
-    """Make a file's bytes, or a folder's names, survive a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _read_document(folder: Location) -> dict[str, Any]:

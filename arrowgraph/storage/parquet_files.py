@@ -8,10 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from arrowgraph.storage.checksums import checksum
 from arrowgraph.storage.commit import Transaction
+from arrowgraph.storage.files import checksum, start_writeback
 from arrowgraph.storage.meta import DataFile
-from arrowgraph.storage.writeback import start_writeback
 
 # A time filter skips whole row groups, and a scan holds one in memory.
 ROW_GROUP_ROWS = 1 << 17

@@ -124,7 +124,8 @@ class Snapshot:
                     path.open("rb") if isinstance(path, Remote) else nullcontext(path) as source,
                     pq.ParquetFile(source, page_checksum_verification=True) as parquet,
                 ):
-                    present = [name for name in names if name in parquet.schema_arrow.names]
+                    written = set(parquet.schema_arrow.names)
+                    present = [name for name in names if name in written]
                     for group in range(parquet.num_row_groups):
                         rows = parquet.read_row_group(group, present)
                         yield from conform(rows, schema).combine_chunks().to_batches()
@@ -170,11 +171,9 @@ class Snapshot:
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """`table` with exactly the columns and types of `schema`; those that it lacks are null."""
-    present = set(table.schema.names)
-    columns = [
-        table[column.name].cast(column.type)
-        if column.name in present
-        else pa.nulls(table.num_rows, column.type)
-        for column in schema
-    ]
+    present = dict(zip(table.schema.names, table.columns, strict=True))
+    columns = []
+    for field in schema:
+        column = present[field.name] if field.name in present else pa.nulls(len(table), field.type)
+        columns.append(column if column.type == field.type else column.cast(field.type))
     return pa.Table.from_arrays(columns, schema=schema)

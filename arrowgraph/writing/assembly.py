@@ -1,24 +1,28 @@
-"""Staged rows in their final form, as sorted runs."""
+"""Staged rows in their final form: as sorted runs, and those as Parquet files."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from arrowgraph.exceptions import InputError
 from arrowgraph.reading.rows.checked import Screen
 from arrowgraph.reading.rows.ticks import column_to_unit
+from arrowgraph.storage.commit import Transaction
 from arrowgraph.storage.features import single_array
+from arrowgraph.storage.meta import DataFile
+from arrowgraph.storage.parquet_files import write_parquet
 from arrowgraph.storage.snapshot import conform
+from arrowgraph.storage.spill import Scratch, Spill
 from arrowgraph.timedelta import TimeDeltaDG
+from arrowgraph.writing.job import Job
 from arrowgraph.writing.key_map import Ids
 from arrowgraph.writing.settings import Settings
-from arrowgraph.writing.sorting import Run, write_runs
-from arrowgraph.writing.staging import StagedRows, park_rejects
+from arrowgraph.writing.sorting import Part, Run, plan_parts, remove_runs, write_runs
+from arrowgraph.writing.staging import StagedRows, stage_rejects
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,11 @@ class PlacedRows:
     first_eid: int
     ids: Ids | None
 
+    def discard(self) -> None:
+        self.staged.spill.discard()
+        if self.ids and self.ids.codes:
+            self.ids.codes.discard()
+
 
 @dataclass
 class Assembled:
@@ -38,7 +47,7 @@ class Assembled:
 
     runs: list[Run] = field(default_factory=list)
     replacing: list[Run] = field(default_factory=list)
-    rejects: list[Path] = field(default_factory=list)
+    rejects: list[Spill] = field(default_factory=list)
     counts: Counter[int] = field(default_factory=Counter)
 
     def add(self, other: "Assembled") -> None:
@@ -62,7 +71,7 @@ class Assembler:
     table: str
     schema: pa.Schema
     time_unit: TimeDeltaDG
-    scratch: Path
+    scratch: Scratch
     settings: Settings
 
     def __call__(self, chunks: Sequence[PlacedRows]) -> Assembled:
@@ -97,10 +106,14 @@ class Assembler:
 
     def _rows(self, chunk: PlacedRows, result: Assembled) -> tuple[pa.Table, np.ndarray | None]:
         staged = chunk.staged
-        own, values = staged.read()
+        keys, own, values = staged.read()
         screen = Screen(staged.origin, staged.unit, own["row"].to_numpy())
-        keys = single_array(pq.ParquetFile(staged.mentions_path).read(["key"])["key"])
-        mapped = {"id": keys.to_numpy()} if chunk.ids is None else chunk.ids.read()
+        ids = keys
+        if chunk.ids is not None:
+            mapped = chunk.ids.read()
+            ids = [np.ascontiguousarray(mapped["id"])]
+            if chunk.ids.codes is not None:
+                ids = [ids[0][codes.to_numpy()] for codes in chunk.ids.codes.read().columns]
         types = np.array(chunk.types, np.int32)[own["type"].to_numpy()]
         columns = {
             "eid": np.arange(chunk.first_eid, chunk.first_eid + staged.count),
@@ -111,11 +124,8 @@ class Assembler:
         ends = (
             [("src", "src_key"), ("dst", "dst_key")] if self.table == "edges" else [("id", "key")]
         )
-        for number, (id_name, key_name) in enumerate(ends):
-            mention = own[f"mention{number}"].to_numpy()
-            columns[id_name] = np.ascontiguousarray(mapped["id"])[mention]
-            if key_name in self.schema.names:
-                columns[key_name] = keys.take(mention)
+        for (id_name, key_name), end_ids, end_keys in zip(ends, ids, keys, strict=True):
+            columns |= {id_name: end_ids, key_name: end_keys}
         for name in {"time", "removed_at"} & {*own.schema.names} & {*self.schema.names}:
             columns[name] = column_to_unit(
                 single_array(own[name]), staged.time_unit, self.time_unit, screen
@@ -128,25 +138,22 @@ class Assembler:
                 mapped["repeated"] & mapped["known"],
                 "an append cannot change a node (to give nodes features, convert them together "
                 "with the edges), and the dataset already has the node",
-                keys,
+                keys[0],
             )
-            screen.refuse(mapped["repeated"], "an earlier row already declares the node", keys)
-            if parked := park_rejects(
+            screen.refuse(mapped["repeated"], "an earlier row already declares the node", keys[0])
+            result.rejects += stage_rejects(
                 screen.rejects, staged.unit, self.scratch, self.settings.skip_errors
-            ):
-                result.rejects.append(parked)
-            rows, types, replaces = (
-                rows.filter(screen.good),
-                types[screen.good],
-                mapped["known"][screen.good],
             )
+            replaces = mapped["known"][screen.good]
+            if not screen.good.all():
+                rows, types = rows.filter(screen.good), types[screen.good]
         result.counts += count_types(types)
         return rows, replaces
 
     def _cast(self, column: pa.ChunkedArray, name: str, origin: str) -> pa.ChunkedArray:
         wider = self.schema.field(name).type
         try:
-            return column.cast(wider)
+            return column if column.type == wider else column.cast(wider)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             raise InputError(
                 f"{origin}: column {name!r} holds {column.type} here and {wider} elsewhere, and "
@@ -154,7 +161,51 @@ class Assembler:
             ) from None
 
 
+def write_table(
+    job: Job,
+    table: str,
+    schema: pa.Schema,
+    runs: Sequence[Run],
+    *,
+    replaces: bool = False,
+    resort: Callable[[pa.Table], list[Run]] | None = None,
+) -> tuple[list[DataFile], list[Run]]:
+    """One staged file for each part of the sorted rows, in order. The runs are used up.
+
+    `resort` makes other runs of each file's rows while they are in memory, and those come back too.
+    """
+    size = job.settings.part_bytes_for(sum(run.cost for run in runs))
+    parts = plan_parts(runs, sort_keys(table, schema), size)
+    task = partial(_write_part, job.work, table, schema, replaces, resort)
+    written = job.run(f"Writing {table}", task, list(enumerate(parts)))
+    remove_runs(runs)
+    return [file for file, _ in written], [run for _, made in written for run in made]
+
+
+def rewrite_table(job: Job, table: str, schema: pa.Schema, runs: Sequence[Run]) -> list[DataFile]:
+    """All the files of a table whose rows are `runs`. There is one at least, for the columns."""
+    return write_table(job, table, schema, runs)[0] or [
+        write_parquet(job.work, table, 0, schema, [])
+    ]
+
+
+def _write_part(
+    work: Transaction,
+    table: str,
+    schema: pa.Schema,
+    replaces: bool,
+    resort: Callable[[pa.Table], list[Run]] | None,
+    numbered: tuple[int, Part],
+) -> tuple[DataFile, list[Run]]:
+    number, part = numbered
+    rows = part.read()
+    file = write_parquet(work, table, number, schema, [rows], replaces=replaces)
+    return file, resort(rows) if resort else []
+
+
 def count_types(types: np.ndarray) -> Counter[int]:
+    if len(types) and types.min() == types.max() >= 0:
+        return Counter({int(types[0]): len(types)})
     counts = np.bincount(types[types >= 0])
     return Counter({int(number): int(counts[number]) for number in np.flatnonzero(counts)})
 

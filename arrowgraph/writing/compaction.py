@@ -3,24 +3,22 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from arrowgraph.exceptions import DatasetError
-from arrowgraph.storage.checksums import checksum
+from arrowgraph.storage.files import checksum
 from arrowgraph.storage.location import Location
 from arrowgraph.storage.meta import DataFile
 from arrowgraph.storage.parquet_files import write_parquet
 from arrowgraph.storage.snapshot import Snapshot
-from arrowgraph.writing.assembly import sort_keys
+from arrowgraph.storage.spill import Scratch
+from arrowgraph.writing.assembly import rewrite_table, sort_keys
 from arrowgraph.writing.binaries import with_binaries
-from arrowgraph.writing.conversion import writing_job
+from arrowgraph.writing.job import Job, file_groups, writing_job
 from arrowgraph.writing.settings import Settings
 from arrowgraph.writing.sorting import Run, write_runs
-from arrowgraph.writing.tables import write_table
-from arrowgraph.writing.tasks import Job, file_groups
 
 
 def compact(folder: Location, settings: Settings, *, progress: bool) -> Snapshot:
@@ -63,21 +61,19 @@ def _rewrite(job: Job, old: Snapshot, table: str) -> list[DataFile]:
         if replacing
         else []
     )
-    task = partial(_runs, old, table, replaced, job.work.scratch, job.settings.part_bytes)
+    task = partial(_runs, old, table, replaced, job.scratch, job.settings.part_bytes)
     runs = [
         run for made in job.run(f"Sorting {table}", task, file_groups(stored.files)) for run in made
     ]
     # Each commit's `eid`s lie above the last one's, so the files' order settles ties in time.
-    return write_table(job, table, stored.schema, runs) or [
-        write_parquet(job.work, table, 0, stored.schema, [])
-    ]
+    return rewrite_table(job, table, stored.schema, runs)
 
 
 def _runs(
     old: Snapshot,
     table: str,
     replaced: Sequence[np.ndarray],
-    scratch: Path,
+    scratch: Scratch,
     run_bytes: int,
     files: Sequence[DataFile],
 ) -> list[Run]:

@@ -1,20 +1,31 @@
-"""From keys to ids, out of core, in DuckDB."""
+"""From keys to ids: by a flag for each key where keys are ids, else out of core, in DuckDB.
+
+A mention is one chunk's use of a key. A node table has one for each row, so that a node that is
+declared twice shows.
+"""
 
 from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from arrowgraph.exceptions import InputError
+from arrowgraph.storage.connection import Database
 from arrowgraph.storage.snapshot import Snapshot
+from arrowgraph.storage.spill import Scratch, Spill
 from arrowgraph.storage.sql import quote_text, read_parquet
+from arrowgraph.writing.job import Job
 from arrowgraph.writing.staging import StagedRows
 
 # For each mention: the node's id, whether the dataset had it before, and whether this mention
@@ -27,37 +38,105 @@ _BYTES_A_MENTION = 64  # in DuckDB's hash table, beside the key
 
 @dataclass(frozen=True)
 class Ids:
-    """Where one chunk's mentions lie in the file of `MAPPED` rows."""
+    """Where one chunk's mentions lie in the file of `MAPPED` rows.
+
+    `codes` has, for each key column, each row's place among them. A node table needs none.
+    """
 
     path: Path
     start: int
     count: int
+    codes: Spill | None = None
 
     def read(self) -> np.ndarray:
         return np.fromfile(self.path, MAPPED, self.count, offset=self.start * MAPPED.itemsize)
 
 
-class KeyMap:
+@dataclass(frozen=True)
+class _Mentions:
+    """A Parquet file of one chunk's mentions, in order of first appearance."""
+
+    path: Path
+    count: int
+    size: int
+    codes: Spill | None
+
+
+@contextmanager
+def mapped_keys(
+    job: Job,
+    chunks: Sequence[StagedRows],
+    previous: Snapshot | None,
+    ids: str | None,
+    typed_keys: bool,
+) -> Iterator[KeptKeys | KeyMap]:
     """The nodes that `chunks` mention, beside those of the `previous` version.
 
-    `ids` is the rule that the user asked for, if any. With `typed_keys`, a key space is a type.
-    `memory` is the bytes that the cursor's database may use.
+    `ids` is "keep", "dense", "if possible" or None. With `typed_keys`, a key space is a type.
     """
+    if previous is None and (flags := _key_flags(job, chunks, ids)) is not None:
+        yield KeptKeys(chunks, flags)
+        return
+    settings = job.settings
+    with Database(
+        memory_limit=settings.database_bytes,
+        spill_folder=job.work.scratch,
+        threads=settings.threads,
+    ) as database:
+        yield KeyMap(job, database.cursor(), chunks, previous, ids, typed_keys)
+
+
+class KeptKeys:
+    """A `KeyMap` for a new dataset whose keys are its ids. `flags` is true at each key."""
+
+    ids: Literal["keep"] = "keep"
+    key_type: Literal["int64"] = "int64"
+
+    def __init__(self, chunks: Sequence[StagedRows], flags: np.ndarray) -> None:
+        self._chunks, self._undeclared, self.max_id = chunks, flags, len(flags) - 1
+
+    def write_ids(self, path: Path) -> list[Ids | None]:
+        found: list[Ids | None] = [None] * len(self._chunks)
+        with path.open("wb") as file:
+            for number, chunk in enumerate(self._chunks):
+                if chunk.table == "nodes":
+                    keys = chunk.read()[0][0].to_numpy()
+                    mapped = np.zeros(len(keys), MAPPED)
+                    mapped["id"], mapped["repeated"] = keys, True
+                    distinct, first = np.unique(keys, return_index=True)
+                    mapped["repeated"][first] = ~self._undeclared[distinct]
+                    self._undeclared[distinct] = False
+                    found[number] = Ids(path, file.tell() // MAPPED.itemsize, len(keys))
+                    file.write(mapped.tobytes())
+        return found
+
+    def undeclared(self, rows: int) -> Iterator[pa.RecordBatch]:
+        for start in range(0, len(self._undeclared), rows):
+            if len(ids := start + np.flatnonzero(self._undeclared[start : start + rows])):
+                spaces = np.full(len(ids), self._chunks[0].spaces[0], np.int32)
+                yield pa.record_batch([ids, ids, spaces], ["id", "key", "space"])
+
+    def replaced_types(self) -> list[tuple[int, int]]:
+        return []
+
+
+class KeyMap:
+    """Any keys, of any number of key spaces. The arguments are as for `mapped_keys`."""
 
     def __init__(
         self,
+        job: Job,
         cursor: duckdb.DuckDBPyConnection,
         chunks: Sequence[StagedRows],
         previous: Snapshot | None,
         ids: str | None,
         typed_keys: bool,
-        scratch: Path,
-        memory: int,
     ) -> None:
         self._cursor, self._chunks, self._previous = cursor, chunks, previous
         self.key_type = _key_type(chunks, previous, ids)
+        self._mentions = list(job.map(partial(_list_mentions, job.scratch), chunks))
         key = "BIGINT" if self.key_type == "int64" else "VARCHAR"
-        files = read_parquet((chunk.mentions_path for chunk in chunks), by_name=key == "VARCHAR")
+        files = read_parquet((each.path for each in self._mentions), by_name=key == "VARCHAR")
         known = f"""
             SELECT 0 AS space, NULL::{key} AS key, 0::BIGINT AS id, 0 AS type, false AS declared
             LIMIT 0"""
@@ -71,9 +150,11 @@ class KeyMap:
             SELECT (file_index::BIGINT << {_FILE_BITS}) + file_row_number AS mention,
                 space, key::{key} AS key, declares
             FROM {files})"""
-        size = sum(_BYTES_A_MENTION * each.mentions + each.mentions_bytes for each in chunks)
-        self._folder = scratch / "buckets"
-        self._buckets = _bucketed(cursor, mentions, -(-size // memory), self._folder)
+        size = sum(_BYTES_A_MENTION * each.count + each.size for each in self._mentions)
+        self._folder = job.work.scratch / "buckets"
+        self._buckets = _bucketed(
+            cursor, mentions, -(-size // job.settings.database_bytes), self._folder
+        )
         for number, bucket in enumerate(self._buckets):
             cursor.execute(f"""
                 {"INSERT INTO seen" if number else "CREATE TABLE seen AS"}
@@ -95,7 +176,7 @@ class KeyMap:
     def write_ids(self, path: Path) -> list[Ids | None]:
         """Each chunk's ids; None where its keys are its ids and it declares no node."""
         looked_up = [self.ids == "dense" or chunk.table == "nodes" for chunk in self._chunks]
-        sizes = [chunk.mentions * each for chunk, each in zip(self._chunks, looked_up, strict=True)]
+        sizes = [each.count * used for each, used in zip(self._mentions, looked_up, strict=True)]
         starts = np.cumsum([0, *sizes])
         with path.open("wb") as file:  # a write to a map would crash on a full disk
             for done in range(0, starts[-1], _BATCH_ROWS):
@@ -107,13 +188,17 @@ class KeyMap:
             for name in MAPPED.names or ():
                 mapped[name][places] = batch[name].to_numpy(zero_copy_only=False)
         shutil.rmtree(self._folder, ignore_errors=True)
+        for each, used in zip(self._mentions, looked_up, strict=True):
+            each.path.unlink()
+            if each.codes and not used:
+                each.codes.discard()
         return [
-            Ids(path, int(start), chunk.mentions) if is_looked_up else None
-            for start, chunk, is_looked_up in zip(starts, self._chunks, looked_up, strict=False)
+            Ids(path, int(start), each.count, each.codes) if used else None
+            for start, each, used in zip(starts, self._mentions, looked_up, strict=False)
         ]
 
     def undeclared(self, rows: int) -> Iterator[pa.RecordBatch]:
-        """`id`, `key` and `space` of each new node that no row declares."""
+        """`id`, `key` and `space` of each new node that no row declares. After `write_ids`."""
         query = "SELECT id, key, space FROM mapped WHERE known_id IS NULL AND declaration IS NULL"
         yield from self._cursor.sql(query).to_arrow_reader(rows)
 
@@ -140,8 +225,7 @@ class KeyMap:
             "SELECT count(*), min(key), max(key), count(DISTINCT space) FROM seen"
         )
         if asked != "keep":
-            dense_enough = asked == "if possible" or 2 * count >= highest + 1
-            return bool(spaces == 1 and lowest >= 0 and dense_enough)
+            return bool(spaces == 1 and lowest >= 0 and _dense_enough(asked, count, highest))
         if lowest < 0:
             mention = self._row("SELECT min(first_mention) FROM seen WHERE key < 0")[0]
             origin = self._chunks[mention >> _FILE_BITS].origin
@@ -170,6 +254,63 @@ class KeyMap:
 
     def _row(self, query: str) -> tuple[Any, ...]:
         return next(iter(self._cursor.execute(query).fetchall()), ())
+
+
+def _dense_enough(asked: str | None, count: int, highest: int) -> bool:
+    """Unless asked for, keys are kept only if they fill half of 0..highest."""
+    return asked is not None or 2 * count > highest
+
+
+def _key_flags(job: Job, chunks: Sequence[StagedRows], asked: str | None) -> np.ndarray | None:
+    """Which numbers are keys, if the keys are to be kept and are small enough for that."""
+    ranges = [chunk.key_range for chunk in chunks if chunk.key_range is not None]
+    spaces = {space for chunk in chunks for space in chunk.spaces}
+    if asked == "dense" or len(ranges) < len(chunks) or len(spaces) > 1:
+        return None
+    lowest, highest = int(np.min(ranges)), int(np.max(ranges))
+    most = sum(chunk.count * len(chunk.spaces) for chunk in chunks)
+    room = min(job.settings.database_bytes, _BYTES_A_MENTION * most)
+    if lowest < 0 or highest >= room or not _dense_enough(asked, most, highest):
+        return None
+    flags = np.zeros(highest + 1, bool)
+
+    def flag(chunk: StagedRows) -> None:
+        for keys in chunk.read()[0]:
+            flags[keys.to_numpy()] = True
+
+    list(job.map_here(flag, chunks))
+    return flags if _dense_enough(asked, int(np.count_nonzero(flags)), highest) else None
+
+
+def _list_mentions(scratch: Scratch, chunk: StagedRows) -> _Mentions:
+    columns, spaces = chunk.read()[0], np.array(chunk.spaces, np.int32)
+    keys, space_of, spilled = columns[0], np.repeat(spaces[0], chunk.count), None
+    if chunk.table != "nodes":
+        apart = len(set(spaces)) > 1
+        encoded = list(map(pc.dictionary_encode, columns if apart else [pa.concat_arrays(columns)]))
+        sizes = [len(each.dictionary) for each in encoded]
+        codes = np.concatenate([each.indices.to_numpy() for each in encoded])
+        if apart:
+            codes[chunk.count :] += sizes[0]
+        # Row by row, the source before the destination.
+        places = np.arange(len(codes), dtype=np.int32).reshape(chunk.count, -1).T.ravel()
+        first = np.full(sum(sizes), len(codes), np.int32)
+        np.minimum.at(first, codes, places)
+        order = np.argsort(first)
+        rank = np.empty(len(order), np.int32)
+        rank[order] = np.arange(len(order), dtype=np.int32)
+        keys = pa.concat_arrays([each.dictionary for each in encoded]).take(order)
+        space_of = np.repeat(spaces[: len(sizes)], sizes)[order]
+        by_column = np.split(rank[codes], len(columns))
+        spilled = scratch.put(pa.table(by_column, [""] * len(columns)))
+    mentions = pa.table(
+        {"space": space_of, "key": keys, "declares": pa.repeat(spilled is None, len(keys))}
+    )
+    path = scratch.new_path(".parquet")
+    pq.write_table(
+        mentions, path, compression="none", use_dictionary=["space"], write_statistics=False
+    )
+    return _Mentions(path, len(mentions), mentions.nbytes, spilled)
 
 
 def _bucketed(

@@ -10,7 +10,7 @@ from arrowgraph.exceptions import InputError
 from arrowgraph.reading.records import slot_of
 from arrowgraph.storage.feature_types import is_number_list, kind_of
 from arrowgraph.storage.meta import MAX_FEATURE_WIDTH, Feature, TableMeta
-from arrowgraph.writing.column_names import Columns
+from arrowgraph.writing.schema import Columns
 from arrowgraph.writing.staging import StagedRows
 
 Span = tuple[int, int]  # the shortest and longest cell that is not empty
@@ -35,6 +35,7 @@ class Layout:
         self._slots: dict[str, Slots] = {"features": defaultdict(set), "labels": defaultdict(set)}
         self._spans: dict[tuple[str, int | None], Span] = defaultdict(lambda: _EMPTY)
         self._settled: dict[tuple[str, int], int] = {}
+        self._earlier_features: Slots = {}
         if previous is None:
             return
         for column in previous.schema:
@@ -49,6 +50,7 @@ class Layout:
                     self._spans[feature.column, number] = span
                     if feature.kind == "dense" and feature.width:
                         self._settled[feature.column, number] = feature.width
+        self._earlier_features = {n: set(each) for n, each in self._slots["features"].items()}
 
     def add(self, chunk: StagedRows, types: Sequence[int]) -> list[str]:
         """The final names of the chunk's columns. `types` has the number of each local type."""
@@ -70,6 +72,8 @@ class Layout:
                         f"same {use}, in the same types, or give these rows a type of their own."
                     )
                 slots[number] = chosen
+        if chunk.featureless:
+            self._check_featureless(chunk, names, types)
         return names
 
     def meta(self, own: Sequence[pa.Field], types: Collection[int]) -> TableMeta:
@@ -85,6 +89,25 @@ class Layout:
             },
             categories={name: tuple(values) for name, values in self._columns.categories.items()},
         )
+
+    def _check_featureless(
+        self, chunk: StagedRows, names: Sequence[str], types: Sequence[int]
+    ) -> None:
+        """A type has one list of features, so its rows can go without only by having no values."""
+        for slots in filter(None, (self._earlier_features.get(number) for number in types)):
+            filled = {
+                name for name, column in zip(names, chunk.columns, strict=True) if column.lengths
+            }
+            if filled & {name for _, name in slots}:
+                raise InputError(
+                    f"{chunk.origin}: it is given no features, but earlier {self._table} of the "
+                    f"same type have {_listed(slots)}, and so has it. Leave the argument out, "
+                    "leave those columns out, or give these rows a type of their own."
+                )
+            self._notify(
+                f"The new {self._table} have no features, but their type has {_listed(slots)}. "
+                "Those are missing in the new rows, and so 0 in tensors."
+            )
 
     def _widen(self, name: str, number: int, span: Span, origin: str) -> None:
         if span == _EMPTY:

@@ -8,19 +8,17 @@ from typing import Any
 
 from arrowgraph.exceptions import InputError
 from arrowgraph.reading.mirror import Mirror
-from arrowgraph.storage.checksums import checksum
+from arrowgraph.storage.files import checksum
 
 Entry = Mapping[str, Any]
 
 
 class Ledger:
-    """`entries` has the `earlier` files, then those that `admit` has let in."""
+    """`entries` has the dataset's files, and `admit` adds to it."""
 
-    def __init__(
-        self, earlier: Sequence[Entry], mirror: Mirror, notify: Callable[[str], None]
-    ) -> None:
-        self._earlier, self._mirror, self._notify = earlier, mirror, notify
-        self.entries = list(earlier)
+    def __init__(self, entries: list[Entry], mirror: Mirror, notify: Callable[[str], None]) -> None:
+        self._entries, self._mirror, self._notify = entries, mirror, notify
+        self._earlier = list(entries)
 
     def admit(self, files: Sequence[Path], use: Sequence[Any]) -> list[Path]:
         """Record `files` as read for `use`, and give back those that were, by their content."""
@@ -39,7 +37,7 @@ class Ledger:
             if any(_partition(entry) <= each for each in partitions[entry["checksum"]]):
                 repeats.append(file)
             else:
-                self.entries.append({**entry, "use": list(use)})
+                self._entries.append({**entry, "use": list(use)})
                 changed += [file] if path in by_path else []
         if changed:
             self._notify(

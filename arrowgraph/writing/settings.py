@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from arrowgraph._machine import cores
+from arrowgraph._machine import available_memory, cores, total_memory
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.sizes import format_size, parse_size
 
-DEFAULT_MEMORY_LIMIT = "4GB"
 MIN_MEMORY_LIMIT = 16 * 10**6
 MAX_PARTITIONS = 4096
+
+_LEAST_DEFAULT_MEMORY = 128 * 10**6
+_COPIES_OF_A_PART = 4  # that a task holds at most, while it sorts and encodes
+_MOST_PART_BYTES = 128 << 20
 
 _CHOICES = {
     "mode": ("create", "overwrite", "append"),
@@ -76,11 +80,19 @@ class Settings:
     def skip_errors(self) -> bool:
         return self.on_error == "skip"
 
-    # How the memory is shared out. The stages follow each other, so each may use most of it.
+    # How the memory is shared out. The stages follow each other, so each may use all that the
+    # rows held between them leave. The files depend on the memory, and never on the threads.
+
+    @cached_property
+    def memory(self) -> int:
+        if self.memory_limit is not None:
+            return parse_size(self.memory_limit)
+        return max(min(total_memory() // 2, available_memory() * 3 // 4), _LEAST_DEFAULT_MEMORY)
 
     @property
-    def memory(self) -> int:
-        return parse_size(DEFAULT_MEMORY_LIMIT if self.memory_limit is None else self.memory_limit)
+    def held_bytes(self) -> int:
+        """The rows that stay in memory from one stage to the next. The rest go to disk."""
+        return self.memory // 4
 
     @property
     def chunk_bytes(self) -> int:
@@ -89,15 +101,24 @@ class Settings:
     @property
     def part_bytes(self) -> int:
         """The rows that one task sorts, which also become one Parquet file."""
-        return min(self.memory // 20, 128 << 20)
+        return min(self.memory // 20, _MOST_PART_BYTES)
 
     def part_bytes_for(self, total: int) -> int:
-        """Smaller parts where `total` bytes would make too few to keep several cores busy."""
-        return min(self.part_bytes, max(total // 6, 16 << 20))
+        """Smaller parts where `total` bytes would make too few to keep many cores busy."""
+        return min(self.part_bytes, max(total // 16, 16 << 20))
 
-    @property
+    @cached_property
     def threads(self) -> int:
-        return min(self.workers or cores(), self.memory // (8 * self.part_bytes))
+        room = (self.memory - self.held_bytes) // (_COPIES_OF_A_PART * self.part_bytes)
+        return min(self.workers or cores(), room)
+
+    def why_fewer_threads(self) -> str:
+        gigabytes = (self.workers or 1) * _COPIES_OF_A_PART * _MOST_PART_BYTES * 4 // 3 // 10**9 + 1
+        return (
+            f"Using {self.threads} of the {self.workers} workers, as many as fit in "
+            f"{format_size(self.memory)} of memory. All would fit with --memory-limit "
+            f'{gigabytes}GB (memory_limit="{gigabytes}GB").'
+        )
 
     @property
     def database_bytes(self) -> int:

@@ -1,24 +1,20 @@
 """A stable sort of Arrow rows by integer columns, in bounded memory and independent steps.
 
-Rows are sorted in runs that fit in memory and parked on disk. A regular sample of the runs then
+Rows are sorted in runs that fit in memory and set aside. A regular sample of the runs then
 cuts them into key ranges that fit too. Every read and write is sequential, so unlike a database's
 sort or a gather by position, it does not mind rows that are kilobytes wide.
 """
 
-import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from arrowgraph.reading.gather import take
-from arrowgraph.storage.features import single_array
-from arrowgraph.storage.spill import spill, unspill
-from arrowgraph.writing.ordering import stable_order
+from arrowgraph.storage.features import single_array, take
+from arrowgraph.storage.spill import Scratch, Spill
 
 _SAMPLES_A_RUN = 1024
 _SORTING_BYTES_A_ROW = 32
@@ -26,11 +22,13 @@ _SORTING_BYTES_A_ROW = 32
 
 @dataclass(frozen=True)
 class Run:
-    """Sorted rows on disk. A row of `sample` is some row's key and then its place in the run."""
+    """Sorted rows. A row of `sample` is some row's key and then its place in the run."""
 
-    path: Path
+    spill: Spill
     cost: int
     sample: np.ndarray
+    first_key: tuple[int, ...]
+    last_key: tuple[int, ...]
 
 
 class Cut(NamedTuple):
@@ -43,9 +41,9 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class Part:
-    """The rows of `runs` from one cut up to the next. None is the very start or end."""
+    """The rows of `runs`, by their numbers, from one cut up to the next. None is the very end."""
 
-    runs: Sequence[Path]
+    runs: Mapping[int, Spill]
     keys: Sequence[str]
     start: Cut | None
     end: Cut | None
@@ -53,8 +51,8 @@ class Part:
     def read(self) -> pa.Table:
         """The rows in key order, ties in the order of the runs."""
         pieces: list[pa.Table] = []
-        for number, path in enumerate(self.runs):
-            run = unspill(path)
+        for number, spill in self.runs.items():
+            run = spill.read()
             keys = _key_arrays(run, self.keys)
             start = 0 if self.start is None else _rows_before(self.start, keys, number)
             end = run.num_rows if self.end is None else _rows_before(self.end, keys, number)
@@ -69,16 +67,16 @@ def sorting_cost(size: int, rows: int) -> int:
 
 
 def write_runs(
-    tables: Iterable[pa.Table], keys: Sequence[str], scratch: Path, run_bytes: int
+    tables: Iterable[pa.Table], keys: Sequence[str], scratch: Scratch, run_bytes: int
 ) -> list[Run]:
     runs = []
     for held in _gathered(tables, run_bytes):
         table = _sorted(held, keys)
         rows = np.arange(0, table.num_rows, -(-table.num_rows // _SAMPLES_A_RUN))
         sample = np.column_stack([*(key[rows] for key in _key_arrays(table, keys)), rows])
-        path = scratch / f"run-{uuid.uuid4().hex}.arrow"
-        spill(path, table)
-        runs.append(Run(path, sorting_cost(table.nbytes, table.num_rows), sample))
+        first, last = (tuple(table[key][row].as_py() for key in keys) for row in (0, -1))
+        cost = sorting_cost(table.nbytes, table.num_rows)
+        runs.append(Run(scratch.put(table), cost, sample, first, last))
         del table
     return runs
 
@@ -98,13 +96,72 @@ def plan_parts(
     even = costs.sum() / np.ceil(costs.sum() / part_bytes)
     starts = sample[order[1:][np.diff(before // even) > 0]].tolist()
     cuts = sorted([*(Cut(tuple(key), run, row) for *key, run, row in starts), *also_at])
-    paths = [run.path for run in runs]
-    return [Part(paths, keys, start, end) for start, end in pairwise([None, *cuts, None])]
+    parts = []
+    for start, end in pairwise([None, *cuts, None]):
+        reaching = {
+            number: run.spill
+            for number, run in enumerate(runs)
+            if (start is None or start.key <= run.last_key)
+            and (end is None or run.first_key <= end.key)
+        }
+        parts.append(Part(reaching or {0: runs[0].spill}, keys, start, end))  # for the columns
+    return parts
 
 
 def remove_runs(runs: Iterable[Run]) -> None:
     for run in runs:
-        run.path.unlink()
+        run.spill.discard()
+
+
+def stable_order(keys: Sequence[np.ndarray]) -> np.ndarray | None:
+    """The permutation that sorts by integer `keys`, the first foremost; None if it is the identity.
+
+    NumPy sorts plain integers several times faster than it or Arrow finds a stable order. So each
+    pass packs as many key bits as fit above the row number, lowest first, and sorts those.
+    """
+    rows = len(keys[0])
+    if rows < 2 or is_sorted(keys):
+        return None
+    row_bits = (rows - 1).bit_length()
+    order: np.ndarray | None = None
+    for digit in _digits(keys, 64 - row_bits):
+        packed = digit if order is None else digit[order]
+        packed <<= np.uint64(row_bits)
+        packed |= np.arange(rows, dtype=np.uint64)
+        packed.sort()
+        packed &= np.uint64((1 << row_bits) - 1)
+        order = packed.view(np.int64) if order is None else order[packed.view(np.int64)]
+    return order
+
+
+def is_sorted(keys: Sequence[np.ndarray]) -> bool:
+    tied = np.ones(len(keys[0]) - 1, bool)
+    for key in keys:
+        if (tied & (key[1:] < key[:-1])).any():
+            return False
+        tied &= key[1:] == key[:-1]
+    return True
+
+
+def _digits(keys: Sequence[np.ndarray], room: int) -> Iterator[np.ndarray]:
+    """The keys' significant bits end to end, as uint64 digits of `room` bits, lowest first."""
+    digit, used = np.zeros(len(keys[0]), np.uint64), 0
+    for key in reversed(keys):
+        lowest = key.min()
+        left = (int(key.max()) - int(lowest)).bit_length()
+        if not left:
+            continue
+        bits = np.subtract(key, lowest, dtype=np.int64).view(np.uint64)  # wraps to the true gap
+        while left:
+            taken = min(left, room - used)
+            digit |= (bits & np.uint64((1 << taken) - 1)) << np.uint64(used)
+            bits >>= np.uint64(taken)
+            left, used = left - taken, used + taken
+            if used == room:
+                yield digit
+                digit, used = np.zeros(len(key), np.uint64), 0
+    if used:
+        yield digit
 
 
 def _gathered(tables: Iterable[pa.Table], limit: int) -> Iterator[list[pa.Table]]:
@@ -130,12 +187,14 @@ def _sorted(tables: list[pa.Table], keys: Sequence[str]) -> pa.Table:
     """Empties `tables`, so that each column's unsorted copy is freed as soon as it is used."""
     table = pa.concat_tables(tables)
     tables.clear()
-    order = stable_order(_key_arrays(table, keys))
     schema, columns = table.schema, table.columns
     del table
-    for index in range(len(columns)):
+    places = [schema.get_field_index(key) for key in keys]
+    for index in places:
         columns[index] = single_array(columns[index])
-        if order is not None:
+    if (order := stable_order([columns[index].to_numpy() for index in places])) is not None:
+        for index in range(len(columns)):
+            columns[index] = single_array(columns[index])
             columns[index] = take(columns[index], order)
     return pa.Table.from_arrays(columns, schema=schema)
 

@@ -1,28 +1,31 @@
-"""Parking checked rows on disk, with all that the later stages must know about them.
+"""Setting checked rows aside, with all that the later stages must know about them.
 
 Ids, type numbers, the time unit and the final columns depend on the whole input. So each chunk is
-staged on its own, with local codes for its keys and types, and these are settled afterwards.
+staged on its own, with its keys and local codes for its types, and these are settled afterwards.
 """
 
 from __future__ import annotations
 
-import uuid
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from arrowgraph.reading.mirror import Mirror
 from arrowgraph.reading.rows.checked import CheckedChunk, Rows, TypeLabel, is_null, settle
-from arrowgraph.reading.rows.values import as_integers
+from arrowgraph.reading.rows.values import as_integers, doubt_about_key
+from arrowgraph.reading.streams import Chunks, Notify, RowStream
 from arrowgraph.storage.feature_types import is_number_list, kind_of
 from arrowgraph.storage.features import single_array
-from arrowgraph.storage.spill import spill, unspill
+from arrowgraph.storage.spill import Scratch, Spill
 from arrowgraph.timedelta import TimeDeltaDG
+from arrowgraph.writing.job import Job
+
+_PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
 
 
 @dataclass(frozen=True)
@@ -40,21 +43,20 @@ class StagedColumn:
 
 @dataclass(frozen=True)
 class StagedRows:
-    """`Rows` on disk. `timed` is None where all times are 0, which suits a static graph too.
+    """`Rows`, set aside. `timed` is None where all times are 0, which suits a static graph too.
 
-    The mentions file has each distinct (space, key) in order of first appearance; for a node
-    table, each row's. `text_key` is one of them that is not an integer.
+    `spaces` has the key space of each key column. The keys are all int64, from `key_range[0]` to
+    `key_range[1]`, or else all text, and `text_key` is the first that is not an integer.
     """
 
     table: str
-    path: Path
+    spill: Spill
     origin: str
     unit: str
     count: int
     size: int
-    mentions: int
-    mentions_bytes: int
     spaces: Sequence[int]
+    key_range: tuple[int, int] | None
     text_key: str | None
     type_labels: Sequence[TypeLabel]
     time_unit: TimeDeltaDG | None
@@ -63,136 +65,142 @@ class StagedRows:
     columns: Sequence[StagedColumn]
     features: Sequence[str]
     labels: Sequence[str]
+    featureless: bool = False
 
-    @property
-    def mentions_path(self) -> Path:
-        return self.path.with_suffix(".parquet")
-
-    def read(self) -> tuple[pa.Table, list[pa.ChunkedArray]]:
-        """`Rows.own` with a column `mention<n>` for each key, and the user's columns."""
-        table = unspill(self.path)
-        own = table.num_columns - len(self.columns)
-        return table.select(range(own)), table.columns[own:]
-
-
-@dataclass(frozen=True)
-class StagedChunk:
-    rows: Sequence[StagedRows]
-    rejects: Path | None
-    from_records: bool
-    notices: Sequence[str]
-    progress: float | None
+    def read(self) -> tuple[list[pa.Array], pa.Table, list[pa.ChunkedArray]]:
+        """The key columns, `Rows.own`, and the user's columns."""
+        table, keys = self.spill.read(), len(self.spaces)
+        columns, users = table.columns, table.num_columns - len(self.columns)
+        return (
+            [*map(single_array, columns[:keys])],
+            table.select(range(keys, users)),
+            columns[users:],
+        )
 
 
-def stage_chunk(
-    rules: Callable[[Any], CheckedChunk], scratch: Path, skip_errors: bool, chunk: Any
-) -> StagedChunk:
-    checked = rules(chunk)
-    rejects = park_rejects(checked.rejects, checked.unit, scratch, skip_errors)
-    rows = [_stage(each, checked, scratch) for each in checked.rows if each.own.num_rows]
-    return StagedChunk(rows, rejects, checked.from_records, checked.notices, checked.progress)
+@dataclass
+class Staged:
+    """Rows in the order that gives ids and `eid`s. `from_records`: some were graph records."""
+
+    rows: list[StagedRows] = field(default_factory=list)
+    rejects: list[Spill] = field(default_factory=list)
+    from_records: bool = False
+    notices: Sequence[str] = ()
+    progress: float | None = None
 
 
-def park_rejects(rejects: pa.Table, unit: str, scratch: Path, skip_errors: bool) -> Path | None:
-    if not rejects.num_rows:
-        return None
-    path = scratch / f"rejects-{uuid.uuid4().hex}.arrow"
-    spill(path, settle(rejects, unit, skip_errors))
-    return path
+def stage(job: Job, streams: Iterable[RowStream], mirror: Mirror) -> Staged:
+    """Read, check and set aside all rows. `mirror` gives downloaded files their URIs back."""
+    whole, count = Staged(), 0
+
+    def notify(notice: str) -> None:
+        job.reporter.notice(mirror.reword(notice))
+
+    for stream in streams:
+        job.reporter.stage("Reading")
+        task = partial(_stage_chunk, stream.check, mirror, job.scratch, job.settings.skip_errors)
+        found: list[StagedRows] = []
+        for chunk in _each_chunk(job, task, stream, notify):
+            found += [replace(rows, featureless=stream.featureless) for rows in chunk.rows]
+            whole.rejects += chunk.rejects
+            whole.from_records |= chunk.from_records
+            for notice in chunk.notices:
+                notify(notice)
+            count += sum(rows.count for rows in chunk.rows)
+            job.reporter.update(chunk.progress, f"{count:,} rows")
+        # Node records go first, so that dense ids do not depend on where the chunks were cut.
+        whole.rows += sorted(found, key=lambda rows: rows.table != "nodes")
+    return whole
 
 
-def _stage(rows: Rows, chunk: CheckedChunk, scratch: Path) -> StagedRows:
-    path = scratch / f"rows-{uuid.uuid4().hex}.arrow"
-    mentions, codes = _mentions(rows)
-    pq.write_table(
-        mentions,
-        path.with_suffix(".parquet"),
-        compression="none",
-        use_dictionary=["space"],
-        write_statistics=False,
-    )
-    # Types that only refused rows had must not become types of the dataset.
-    used = pc.dictionary_encode(single_array(rows.own["type"]))
-    types = used.indices.to_numpy()
-    table = rows.own.set_column(rows.own.schema.get_field_index("type"), "type", used.indices)
-    for number, column in enumerate(codes):
-        table = table.append_column(f"mention{number}", pa.array(column))
+def stage_rejects(rejects: pa.Table, unit: str, scratch: Scratch, skip_errors: bool) -> list[Spill]:
+    """Set one chunk's bad rows aside or, unless they are to be skipped, raise for the first."""
+    return [scratch.put(settle(rejects, unit, skip_errors))] if rejects.num_rows else []
+
+
+def _each_chunk(
+    job: Job, task: Callable[[Any], Staged], stream: RowStream, notify: Notify
+) -> Iterator[Staged]:
+    files = stream.by_file() if job.cluster is not None else ()
+    if not files:
+        yield from job.map_here(task, stream.chunks(notify))
+        return
+    for done, (chunks, notices) in enumerate(job.map(partial(_stage_file, task), files), 1):
+        yield Staged(notices=notices, progress=(done - 1) / len(files))
+        yield from (replace(chunk, progress=done / len(files)) for chunk in chunks)
+
+
+def _stage_file(task: Callable[[Any], Staged], chunks: Chunks) -> tuple[list[Staged], list[str]]:
+    notices: list[str] = []
+    return [task(chunk) for chunk in chunks(notices.append)], notices
+
+
+def _stage_chunk(
+    check: Callable[[Any], CheckedChunk],
+    mirror: Mirror,
+    scratch: Scratch,
+    skip_errors: bool,
+    chunk: Any,
+) -> Staged:
+    checked = check(mirror.rename(chunk))
+    rejects = stage_rejects(checked.rejects, checked.unit, scratch, skip_errors)
+    rows = [_stage_rows(each, checked, scratch) for each in checked.rows if each.own.num_rows]
+    doubts = (doubt_about_key(each.text_key or "") for each in rows)
+    notices = [*(f"{checked.origin} {doubt}" for doubt in doubts if doubt), *checked.notices]
+    return Staged(rows, rejects, checked.from_records, notices, checked.progress)
+
+
+def _stage_rows(rows: Rows, chunk: CheckedChunk, scratch: Scratch) -> StagedRows:
+    keys, key_range, text_key = [as_integers(each) for _, each in rows.keys], None, None
+    if all(each is not None for each in keys):
+        ends = [end for each in keys for end in pc.min_max(each).as_py().values()]
+        key_range = min(ends), max(ends)
+    else:
+        keys = [each.cast(pa.string()) for _, each in rows.keys]
+        text_key = _first_text(keys)
+    own, labels = rows.own, rows.type_labels
+    if len(labels) > 1:  # types that only refused rows had must not become types of the dataset
+        used = pc.dictionary_encode(single_array(own["type"]))
+        own = own.set_column(own.schema.get_field_index("type"), "type", used.indices)
+        labels = [labels[code] for code in used.dictionary.to_pylist()]
+    types = own["type"].to_numpy()
     values = list(map(single_array, rows.values.columns))
-    names = [*table.schema.names, *map(str, range(len(values)))]
-    table = pa.table([*table.columns, *values], names)
-    spill(path, table)
-    removals = "removed_at" in rows.own.schema.names and rows.own["removed_at"].null_count < len(
-        types
-    )
+    names = [*map(str, range(len(keys))), *own.schema.names, *map(str, range(len(values)))]
+    table = pa.table([*keys, *own.columns, *values], names)
+    removals = "removed_at" in own.schema.names and own["removed_at"].null_count < len(types)
+    categorical = set(rows.categorical)
     return StagedRows(
         table=rows.table,
-        path=path,
+        spill=scratch.put(table),
         origin=chunk.origin,
         unit=chunk.unit,
         count=table.num_rows,
         size=table.nbytes,
-        mentions=mentions.num_rows,
-        mentions_bytes=mentions.nbytes,
         spaces=[space for space, _ in rows.keys],
-        text_key=_text_key(mentions["key"]),
-        type_labels=[rows.type_labels[code] for code in used.dictionary.to_pylist()],
+        key_range=key_range,
+        text_key=text_key,
+        type_labels=labels,
         time_unit=rows.time_unit,
         timed=_timed(rows, removals),
         has_removals=removals,
         columns=[
-            _describe(field, column, types, field.name in rows.categorical)
-            for field, column in zip(rows.values.schema, values, strict=True)
+            _describe(each, column, types, len(labels), each.name in categorical)
+            for each, column in zip(rows.values.schema, values, strict=True)
         ],
         features=rows.features,
         labels=rows.labels,
     )
 
 
-def _mentions(rows: Rows) -> tuple[pa.Table, list[np.ndarray]]:
-    """The chunk's mentions, and for each key column each row's place among them."""
-    count, declares = rows.own.num_rows, rows.table == "nodes"
-    columns = [keys for _, keys in rows.keys]
-    if len({keys.type for keys in columns}) > 1:
-        columns = [keys.cast(pa.string()) for keys in columns]
-    keys = pa.concat_arrays(columns)
-    spaces = np.array([space for space, _ in rows.keys], np.int32)
-    if declares:  # kept apart, so that a node that is declared twice shows
-        codes, space_of = np.arange(count, dtype=np.int32), np.repeat(spaces, count)
-    else:
-        apart = len(set(spaces)) > 1
-        encoded = list(map(pc.dictionary_encode, columns if apart else [keys]))
-        sizes = [len(each.dictionary) for each in encoded]
-        keys = pa.concat_arrays([each.dictionary for each in encoded])
-        codes = np.concatenate([each.indices.to_numpy() for each in encoded])
-        if apart:
-            codes[count:] += sizes[0]
-        # Row by row, the source before the destination.
-        places = np.arange(len(codes), dtype=np.int32).reshape(count, -1).T.ravel()
-        first = np.full(len(keys), len(codes), np.int32)
-        np.minimum.at(first, codes, places)
-        order = np.argsort(first)
-        rank = np.empty(len(order), np.int32)
-        rank[order] = np.arange(len(order), dtype=np.int32)
-        keys, codes = keys.take(order), rank[codes]
-        space_of = np.repeat(spaces[: len(sizes)], sizes)[order]
-    integers = as_integers(keys)
-    mentions = {
-        "space": space_of,
-        "key": keys if integers is None else integers,
-        "declares": pa.repeat(declares, len(keys)),
-    }
-    return pa.table(mentions), np.split(codes, len(columns))
-
-
-def _text_key(keys: pa.ChunkedArray) -> str | None:
-    if keys.type == pa.int64():
-        return None
-    pieces = (keys.slice(start, 4096) for start in range(0, len(keys), 4096))
-    texts = (
-        piece.filter(pc.invert(pc.match_substring_regex(piece, r"^(0|-?[1-9]\d{0,17})$")))
-        for piece in pieces
-    )
-    return next(str(text[0].as_py()) for text in texts if len(text))
+def _first_text(columns: Sequence[pa.Array]) -> str:
+    """The first key that is not an integer, row by row. There is one."""
+    for start in range(0, len(columns[0]), 4096):
+        pieces = [column.slice(start, 4096) for column in columns]
+        plain = np.column_stack([pc.match_substring_regex(each, _PLAIN_INTEGER) for each in pieces])
+        if not plain.all():
+            break
+    row, end = divmod(int(plain.argmin()), len(columns))
+    return str(pieces[end][row].as_py())
 
 
 def _timed(rows: Rows, has_removals: bool) -> bool | None:
@@ -205,22 +213,20 @@ def _timed(rows: Rows, has_removals: bool) -> bool | None:
 
 
 def _describe(
-    field: pa.Field, column: pa.Array, types: np.ndarray, categorical: bool
+    field: pa.Field, column: pa.Array, types: np.ndarray, type_count: int, categorical: bool
 ) -> StagedColumn:
-    present = np.bincount(types[~is_null(column)] if column.null_count else types)
-    shortest, longest = (
-        np.full(len(present), np.iinfo(np.int64).max),
-        np.zeros(len(present), np.int64),
-    )
+    present = list(range(type_count))
+    if column.null_count:
+        present = np.flatnonzero(np.bincount(types[~is_null(column)])).tolist()
+    spans = dict.fromkeys(present, (0, 0))
     if is_number_list(column.type):
-        lengths = pc.list_value_length(column).fill_null(0).to_numpy().astype(np.int64)
-        filled = lengths > 0
-        np.minimum.at(shortest, types[filled], lengths[filled])
-        np.maximum.at(longest, types[filled], lengths[filled])
-    spans = {
-        int(code): (int(min(shortest[code], longest[code])), int(longest[code]))
-        for code in np.flatnonzero(present)
-    }
+        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+        if lengths.min() == lengths.max():
+            spans = dict.fromkeys(present, (int(lengths[0]), int(lengths[0])))
+        else:
+            filled = pa.table({"type": types, "n": lengths}).filter(lengths > 0).group_by("type")
+            for each in filled.aggregate([("n", "min"), ("n", "max")]).to_pylist():
+                spans[each["type"]] = each["n_min"], each["n_max"]
     categories = (
         pc.unique(column.drop_null().cast(pa.string())).to_pylist() if categorical else None
     )

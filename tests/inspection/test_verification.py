@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import arrowgraph as ag
-from arrowgraph.storage.checksums import checksum
+from arrowgraph.storage.files import checksum
 from tests.datasets import convert, random_edges
 
 

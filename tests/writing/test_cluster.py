@@ -94,7 +94,7 @@ def test_a_killed_worker_does_no_harm(client, tmp_path):
 
 
 def test_every_task_may_run_twice(tmp_path, monkeypatch):
-    from arrowgraph.writing.tasks import Job
+    from arrowgraph.writing.job import Job
 
     source, options = (
         write_files(tmp_path / "in", "parquet"),

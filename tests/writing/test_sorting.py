@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from arrowgraph.writing.ordering import stable_order
-from arrowgraph.writing.sorting import Cut, plan_parts, sorting_cost, write_runs
+from arrowgraph.storage.spill import Scratch
+from arrowgraph.writing.sorting import Cut, plan_parts, sorting_cost, stable_order, write_runs
 
 INT64 = st.integers(-(2**63), 2**63 - 1) | st.integers(-2, 2)
 
@@ -25,7 +25,7 @@ def test_parts_hold_every_row_in_order_and_stay_small(tmp_path, distinct, presor
     a, b = rng.integers(0, distinct, (2, 20_000))
     table = pa.table({"a": np.sort(a) if presorted else a, "b": b, "n": np.arange(len(a))})
     tables = (table.slice(start, 700) for start in range(0, len(a), 700))
-    runs = write_runs(tables, ["a", "b"], tmp_path, 100_000)
+    runs = write_runs(tables, ["a", "b"], Scratch(tmp_path, 200_000), 100_000)
     parts = [part.read() for part in plan_parts(runs, ["a", "b"], 100_000)]
     assert len(runs) > 10
     assert pa.concat_tables(parts).equals(table.take(np.lexsort([b, table["a"].to_numpy()])))
@@ -34,7 +34,7 @@ def test_parts_hold_every_row_in_order_and_stay_small(tmp_path, distinct, presor
 
 def test_extra_cuts_separate_the_first_key(tmp_path):
     table = pa.table({"p": [3, 0, 0, 3, 2] * 100, "n": range(500)})
-    runs = write_runs([table.slice(0, 250), table.slice(250)], ["p", "n"], tmp_path, 5_000)
+    runs = write_runs([table.slice(0, 250), table.slice(250)], ["p", "n"], Scratch(tmp_path), 5_000)
     parts = plan_parts(runs, ["p", "n"], 5_000, [Cut((1,)), Cut((2,)), Cut((3,))])
     for part in parts:
         assert set(part.read()["p"].to_pylist()) <= {part.start.key[0] if part.start else 0}

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgraph.exceptions import InputError
-from arrowgraph.reading.gather import take_rows
+from arrowgraph.storage.features import take_rows
 from arrowgraph.timedelta import TimeDeltaDG
 
 # A type as the source gives it: a name, or the very number that it must keep.

@@ -1,4 +1,4 @@
-"""How chunks become checked rows: a user's table, DeepGNN's records, or a dataset's own columns."""
+"""How chunks become checked rows: from a user's table, or from DeepGNN's records."""
 
 from __future__ import annotations
 
@@ -32,7 +32,6 @@ from arrowgraph.reading.rows.values import (
 from arrowgraph.reading.source import Chunk
 from arrowgraph.reading.specs import Edges, Nodes
 from arrowgraph.storage.feature_types import is_text
-from arrowgraph.storage.views import OWN_COLUMNS
 from arrowgraph.timedelta import TimeDeltaDG
 
 
@@ -238,35 +237,3 @@ class RecordRules:
         own["removed_at"] = records["removed_at"]
         values = records.select(slots)
         return Rows(table, pa.table(own), keys, labels, values, self.time_unit, time_optional=True)
-
-
-@dataclass(frozen=True)
-class RawRules:
-    """How chunks of the dataset's table `table` become rows. A static graph has no `time_unit`."""
-
-    table: str
-    features: Sequence[str]
-    time_unit: TimeDeltaDG | None
-
-    def __call__(self, chunk: Chunk) -> CheckedChunk:
-        columns = {name: plain(chunk.table[name]) for name in chunk.table.schema.names}
-        screen = Screen(chunk.origin, chunk.unit, chunk.rows)
-        types = columns.get("type", pa.array(np.zeros(len(screen.places), np.int32)))
-        codes, labels = read_types(types, "type", screen)
-        own = {"row": screen.places, "type": codes}
-        timed = ["time", "removed_at"] if self.time_unit else []
-        for name in {"weight", *timed} & columns.keys() & {*OWN_COLUMNS[self.table]}:
-            own[name] = columns[name].cast(pa.float64() if name == "weight" else pa.int64())
-        ends = ("src", "dst") if self.table == "edges" else ("id",)
-        rows = Rows(
-            self.table,
-            pa.table(own),
-            [(0, columns[end].cast(pa.int64())) for end in ends],
-            labels,
-            pa.table(
-                {name: columns[name] for name in columns if name not in OWN_COLUMNS[self.table]}
-            ),
-            self.time_unit,
-            features=self.features,
-        )
-        return CheckedChunk([rows.only(screen.good)], screen.origin, screen.unit, screen.rejects)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import pyarrow as pa
 
@@ -10,6 +10,7 @@ from arrowgraph.exceptions import InputError
 from arrowgraph.reading.records import slot_of
 from arrowgraph.storage.feature_types import is_list, is_number_list, is_text, kind_of
 from arrowgraph.storage.meta import TableMeta
+from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.views import OWN_COLUMNS
 from arrowgraph.writing.staging import StagedColumn, StagedRows
 
@@ -73,11 +74,18 @@ class Columns:
     def _place(self, column: StagedColumn, candidates: Iterator[str]) -> str:
         while (known := self._fields.get((name := next(candidates)).casefold())) is not None:
             same_use = (known.name in self.categories) == (column.categories is not None)
-            common = _common_type(known.type, column.field.type, slot_of(column.field) is not None)
+            new = _in_zones_of(known.type, column.field.type)
+            common = _common_type(known.type, new, slot_of(column.field) is not None)
             if column.categories is not None and common is None:
                 common = _category_type(known.type, column.field.type)
             if same_use and common is not None:
                 self._fields[name.casefold()] = known.with_type(common)
+                if new != column.field.type:
+                    self._notify(
+                        f"In {self._table}, the column {known.name!r} holds {known.type} and, in "
+                        f"later rows, {column.field.type}. It keeps its first time zone, and a "
+                        "time without one counts as UTC."
+                    )
                 return str(known.name)
         self._fields[name.casefold()] = pa.field(name, column.field.type)
         return name
@@ -91,6 +99,24 @@ class Columns:
                 f"{MAX_CATEGORIES:,} values, none with a NUL character. Keep it as an "
                 "ordinary column."
             )
+
+
+def check_widening(previous: Snapshot, tables: Mapping[str, TableMeta]) -> None:
+    """Raise unless all stored values fit their new types. Reads only the columns that widen."""
+    for table in tables.keys() & previous.meta.tables.keys():
+        for before in previous.meta.tables[table].schema:
+            wider = tables[table].schema.field(before.name).type
+            if before.type in (wider, pa.null()):
+                continue
+            try:
+                for batch in previous.scan(table, [before.name]):
+                    batch.column(0).cast(wider)
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+                raise InputError(
+                    f"The new rows need column {before.name!r} of {table} to be {wider}, and the "
+                    f"{before.type} values in the dataset do not fit in that ({error}). Give the "
+                    "new column the dataset's type, or another name."
+                ) from None
 
 
 def _candidates(base: str, column: StagedColumn) -> Iterator[str]:
@@ -118,6 +144,29 @@ def _category_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | Non
     spelled_alike = (is_text, pa.types.is_integer, pa.types.is_boolean)
     alike = all(any(is_kind(each) for is_kind in spelled_alike) for each in (first, second))
     return pa.string() if alike else None
+
+
+def _in_zones_of(first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    """`second` with the time zones of `first`. A cast to it keeps each instant."""
+    if first == second:
+        return second
+    if pa.types.is_timestamp(first) and pa.types.is_timestamp(second):
+        return pa.timestamp(second.unit, first.tz)
+    if is_list(first) and is_list(second):
+        values = second.value_field.with_type(_in_zones_of(first.value_type, second.value_type))
+        return pa.list_(values, getattr(second, "list_size", -1))
+    if pa.types.is_map(first) and pa.types.is_map(second):
+        items = second.item_field.with_type(_in_zones_of(first.item_type, second.item_type))
+        return pa.map_(second.key_field, items, second.keys_sorted)
+    if pa.types.is_struct(first) and pa.types.is_struct(second):
+        known = {child.name: child.type for child in first}
+        return pa.struct(
+            [
+                each.with_type(_in_zones_of(known.get(each.name, each.type), each.type))
+                for each in second
+            ]
+        )
+    return second
 
 
 def _common_type(first: pa.DataType, second: pa.DataType, exact: bool) -> pa.DataType | None:

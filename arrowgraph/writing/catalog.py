@@ -1,0 +1,192 @@
+"""What a dataset remembers of its sources, so that an append need not repeat their arguments."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from arrowgraph.exceptions import ArgumentError, InputError
+from arrowgraph.reading.rows.checked import TypeLabel
+from arrowgraph.reading.specs import Edges, Nodes
+from arrowgraph.storage.meta import MAX_TYPES, Meta
+from arrowgraph.timedelta import TimeDeltaDG
+
+Stored = Mapping[str, Any]
+
+_TYPE_NAMES = ("edge_type", "src_type", "dst_type", "node_type")
+_KEY_COLUMNS = ("src", "dst", "key")
+_DETECTED_DECIMAL = "detected_decimal"
+
+
+class Catalog:
+    """The types, key spaces and arguments of a version in the making, which its sources add to.
+
+    `base` is the version that an append continues, and `options` are a new dataset's. In
+    `declared_spaces`, only the nodes that a row declares count as declared.
+    """
+
+    def __init__(self, base: Meta | None, options: Mapping[str, Any]) -> None:
+        self.base = base
+        self.options = dict(base.options if base else options)
+        self.tables: list[Stored] = list(self.options.get("tables", ()))
+        self.node_types = TypeNames("node", base.node_types if base else ())
+        self.edge_types = TypeNames("edge", base.edge_types if base else ())
+        self.typed_keys = bool(base and base.typed_keys)
+        self.from_records: bool = self.options.get("from_records", False)
+        self.declared_spaces: set[int] = set(self.options.get("declared_spaces", ()))
+        self.sources = list(base.sources if base else ())
+        self.split = base.split if base else None
+
+    def stored_options(self) -> dict[str, Any]:
+        return self.options | {
+            "tables": self.tables,
+            "from_records": self.from_records,
+            "declared_spaces": sorted(self.declared_spaces),
+        }
+
+
+class TypeNames:
+    """A type's number is its place in `names`. `kind`, "node" or "edge", names the default type."""
+
+    def __init__(self, kind: str, names: Iterable[str] = ()) -> None:
+        self.kind = kind
+        self._numbers = {name: number for number, name in enumerate(names)}
+        self.names = list(self._numbers)
+
+    def number(self, label: TypeLabel, origin: str) -> int:
+        """A name gets the next free number. A number stays what it is, as DeepGNN needs."""
+        if isinstance(label, str):
+            return self._numbers[label] if label in self._numbers else self._add(label, origin)
+        while len(self.names) <= label and str(len(self.names)) not in self._numbers:
+            self._add(str(len(self.names)), origin)
+        if label >= len(self.names) or self.names[label] not in (str(label), self.kind):
+            raise InputError(
+                f"{origin}: {self.kind} type {label} is given as a number, but other types have "
+                f"names ({', '.join(map(repr, self.names[:5]))}). Use names for all, or numbers."
+            )
+        return label
+
+    def default(self) -> int:
+        """The type of rows that have none."""
+        return 0 if self.names else self._add(self.kind, "")
+
+    def _add(self, name: str, origin: str) -> int:
+        if "\0" in name:
+            raise InputError(f"{origin}: the type {name!r} has a NUL character. Remove it.")
+        if len(self.names) == MAX_TYPES:
+            raise InputError(
+                f"{origin}: there are more than {MAX_TYPES:,} {self.kind} types, which is the "
+                "limit. Keep the type column as an ordinary one with --no-type (type=False)."
+            )
+        self._numbers[name] = len(self.names)
+        self.names.append(name)
+        return self._numbers[name]
+
+
+def to_stored(spec: Edges | Nodes) -> dict[str, Any]:
+    stored = {"kind": _kind(spec), **spec._given()}
+    if isinstance(spec.time_unit, TimeDeltaDG):
+        stored["time_unit"] = asdict(spec.time_unit)
+    return stored
+
+
+def remember(tables: list[Stored], spec: Edges | Nodes, decimal: str) -> None:
+    """Add `spec` to `tables` unless it continues one. `decimal` is the mark that its files had."""
+    stored = to_stored(spec)
+    if identity(stored) not in map(identity, tables):
+        tables.append(stored | ({_DETECTED_DECIMAL: decimal} if decimal == "," else {}))
+
+
+def usual_decimal(tables: Sequence[Stored], spec: Edges | Nodes) -> str | None:
+    """After a file with `1.234,5`, the `1.234` of the next is no fraction."""
+    same = (each for each in tables if identity(each) == identity(to_stored(spec)))
+    return next((each.get(_DETECTED_DECIMAL) for each in same), None)
+
+
+def identity(stored: Stored) -> list[Any]:
+    """What makes two tables the same table of the graph."""
+    if stored["kind"] == "nodes" and stored.get("time"):
+        kind = (
+            "node_labels" if stored.get("label") and not stored.get("features") else "node_events"
+        )
+    else:
+        kind = stored["kind"]
+    return [kind, *(stored.get(name) for name in _TYPE_NAMES)]
+
+
+def use_of(stored: Stored) -> list[Any]:
+    """What a file was read as. One file may give, say, edges in both directions."""
+    return [*identity(stored), *(stored[name] for name in _KEY_COLUMNS if name in stored)]
+
+
+def with_stored(spec: Edges | Nodes, tables: Sequence[Stored], *, plain: bool) -> Edges | Nodes:
+    """`spec` with what it leaves out taken from the stored table that it continues, if any.
+
+    A `plain` source, one not given as `Edges`, always continues an edge table.
+    """
+    given = to_stored(spec)
+    same_kind = [each for each in tables if each["kind"] == given["kind"]]
+    if isinstance(spec, Nodes):
+        same_kind = [each for each in same_kind if identity(each)[0] == identity(given)[0]]
+    matching = [each for each in same_kind if _agree(each, given, _TYPE_NAMES)]
+    if len(matching) > 1:
+        matching = [each for each in matching if _agree(each, given, _KEY_COLUMNS)] or matching
+    if plain and len(matching := matching or same_kind) > 1:
+        names = ", ".join(repr(each.get("edge_type")) for each in matching)
+        raise ArgumentError(
+            f"The dataset was made from several edge tables ({names}). Say which one these rows "
+            "continue with --edge-type (edge_type=), or pass Edges(...) or a TOML file."
+        )
+    if len(matching) != 1:
+        return spec
+    own = given.keys() | spec._emptied()
+    inherited = {name: value for name, value in matching[0].items() if name not in own}
+    inherited.pop(_DETECTED_DECIMAL, None)
+    if "edge_type" in given:
+        inherited.pop("type", None)
+    elif given.get("type", False) is not False:
+        inherited.pop("edge_type", None)
+    elif not _agree(matching[0], given, ("src_type", "dst_type")):
+        inherited.pop("edge_type", None)  # edges between other node types are of another type
+    if "time_unit" in inherited:
+        inherited["time_unit"] = TimeDeltaDG(**inherited["time_unit"])
+    return replace(spec, **inherited)
+
+
+def node_types_of(spec: Edges | Nodes) -> list[str | None]:
+    return [spec.src_type, spec.dst_type] if isinstance(spec, Edges) else [spec.node_type]
+
+
+def with_node_types(specs: Sequence[Edges | Nodes], base: Meta | None) -> list[Edges | Nodes]:
+    """Either no table names a node type or all do. Where there is only one, it is filled in."""
+    if any(len({name is None for name in node_types_of(spec)}) > 1 for spec in specs):
+        raise ArgumentError("Give both src_type and dst_type, or neither.")
+    named = {name for spec in specs for name in node_types_of(spec) if name is not None}
+    if base is not None:
+        if named and not base.typed_keys:
+            raise ArgumentError(
+                "The dataset's nodes share one key space, so an append cannot name node types. "
+                "Leave them out, or convert all the tables again with --overwrite."
+            )
+        named |= set(base.node_types if base.typed_keys else ())
+    if not named or all(None not in node_types_of(spec) for spec in specs):
+        return list(specs)
+    if len(named) > 1:
+        raise ArgumentError(
+            f"There are several node types ({', '.join(map(repr, sorted(named)))}), so each Edges "
+            "needs src_type and dst_type, and each Nodes a node_type."
+        )
+    (only,) = named
+    return [
+        replace(spec, src_type=only, dst_type=only)
+        if isinstance(spec, Edges)
+        else replace(spec, node_type=only)
+        for spec in specs
+    ]
+
+
+def _kind(spec: Edges | Nodes) -> str:
+    return "edges" if isinstance(spec, Edges) else "nodes"
+
+
+def _agree(stored: Stored, given: Stored, names: Sequence[str]) -> bool:
+    return all(stored.get(name) == given[name] for name in names if name in given)

@@ -1,0 +1,256 @@
+"""A conversion's sources as streams of rows, given what the dataset has already."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from arrowgraph.exceptions import ArgumentError
+from arrowgraph.reading.files import expand
+from arrowgraph.reading.mirror import Mirror
+from arrowgraph.reading.opening import open_source
+from arrowgraph.reading.rows.checked import TypeLabel
+from arrowgraph.reading.rows.roles import EDGE_ROLES, resolve_roles
+from arrowgraph.reading.rows.rules import RecordRules, TableRules
+from arrowgraph.reading.rows.ticks import ORDER_ONLY
+from arrowgraph.reading.source import ColumnRequest, Source
+from arrowgraph.reading.specs import SHARED_ARGUMENTS, Edges, Nodes, read_spec_file
+from arrowgraph.reading.streams import (
+    RowStream,
+    decoder_stream,
+    graph_record_stream,
+    holds_graph_records,
+    names_files,
+    table_stream,
+    time_columns,
+)
+from arrowgraph.reading.times.units import doubt_about_unit
+from arrowgraph.storage.feature_types import is_text
+from arrowgraph.storage.location import locate
+from arrowgraph.storage.meta import Meta, span_of
+from arrowgraph.storage.meta_file import META_NAME, is_dataset
+from arrowgraph.timedelta import TimeDeltaDG, as_time_delta
+from arrowgraph.writing.catalog import (
+    Catalog,
+    identity,
+    node_types_of,
+    remember,
+    to_stored,
+    use_of,
+    usual_decimal,
+    with_node_types,
+    with_stored,
+)
+from arrowgraph.writing.job import Job
+from arrowgraph.writing.ledger import Ledger
+
+_RECORDS = ["records"]  # the ledger's word for files that are read as graph records
+_RECORD_ARGUMENTS = {"time_unit", "encoding"}
+
+
+class Sources:
+    """Opens sources one after the other, and notes in `catalog` what each brings."""
+
+    def __init__(self, job: Job, catalog: Catalog) -> None:
+        self._job, self._catalog, self._base = job, catalog, catalog.base
+        self.mirror = Mirror(job.work.scratch / "sources", absolute=job.cluster is not None)
+        self._ledger = Ledger(catalog.sources, self.mirror, self.notify)
+        self._number_units: set[TimeDeltaDG] = set()
+
+    def streams(
+        self, spec: Edges, tables: Sequence[Edges | Nodes], decoder: Any
+    ) -> Iterator[RowStream]:
+        """`spec` has the arguments of `convert`, and `tables` is `listed_tables(spec)`."""
+        if decoder is not None:
+            return self._decoded(spec, decoder)
+        specs = [
+            replace(each, source=self.mirror.localize(each.source)) for each in tables or [spec]
+        ]
+        if not tables and (folder := _graph_folder(specs[0].source)):
+            return self._binaries(spec, folder)
+        if self._job.settings.dtypes:
+            raise ArgumentError("dtypes describes a DeepGNN folder, and the source is none.")
+        made_by = self._catalog.options.get("decoder")
+        if made_by and not (tables or spec._given().keys() & {"src", "dst"}):
+            # A name in meta.json is never imported: opening data must not run code.
+            raise ArgumentError(
+                f"The dataset was made with the decoder {made_by}. Give it again with --decoder "
+                "(decoder=), or name the columns of a plain table with --src and --dst."
+            )
+        return self._tables(specs, plain=not tables)
+
+    def notify(self, notice: str) -> None:
+        self._job.reporter.notice(self.mirror.reword(notice))
+
+    def check_units(self, written: Meta) -> None:
+        """Give a notice if the numeric times that went into `written` cannot be in their unit."""
+        span = span_of([file for file in written.files if file.version == written.version])
+        if span is not None and len(self._number_units) == 1:
+            (unit,) = self._number_units
+            if doubt := doubt_about_unit(unit, span, written.time_unit):
+                self.notify(doubt)
+
+    def _tables(self, specs: Sequence[Edges | Nodes], *, plain: bool) -> Iterator[RowStream]:
+        """`plain` says that the user gave one source, and not `Edges` and `Nodes`."""
+        catalog = self._catalog
+        specs = [with_stored(spec, catalog.tables, plain=plain) for spec in specs]
+        specs = with_node_types(specs, self._base)
+        catalog.typed_keys = None not in node_types_of(specs[0])
+        for spec in specs:
+            source = self._open(spec)
+            if plain and spec._given().keys() <= _RECORD_ARGUMENTS and holds_graph_records(source):
+                if new := self._new_files(spec, source, _RECORDS):
+                    yield graph_record_stream(self._record_rules(spec), new)
+                continue
+            resolved = resolve_roles(spec, source, self.notify)
+            if new := self._new_files(spec, source, use_of(to_stored(resolved))):
+                rules = self._table_rules(resolved, new)
+                stream = table_stream(rules, new, self._request(resolved, new))
+                yield replace(stream, featureless="features" in spec._emptied())
+
+    def _decoded(self, spec: Edges, decoder: Any) -> Iterator[RowStream]:
+        settings, files = self._job.settings, []
+        if names_files(spec.source):
+            files = expand(self.mirror.localize(spec.source))
+            repeats = set(self._ledger.admit(files, _RECORDS))
+            if not (files := [file for file in files if file not in repeats]):
+                return
+        made_by = decoder if isinstance(decoder, type) else type(decoder)
+        self._catalog.options.setdefault("decoder", f"{made_by.__module__}:{made_by.__qualname__}")
+        yield decoder_stream(
+            self._record_rules(spec),
+            spec.source,
+            files,
+            decoder,
+            options=spec._read_options(settings.chunk_bytes),
+            workers=settings.threads,
+            insist=settings.workers is not None,
+            skip_errors=settings.skip_errors,
+        )
+
+    def _binaries(self, spec: Edges, folder: Path) -> Iterator[RowStream]:
+        from arrowgraph.reading.deepgnn_folder import read_deepgnn
+
+        if is_dataset(folder):
+            self.notify(
+                f"{folder} is a dataset, and only its binaries are read: they have no keys, no "
+                "names and no columns but the features. `arrowgraph export` copies everything."
+            )
+        settings = self._job.settings
+        chunks = read_deepgnn(folder, settings.dtypes, settings.chunk_bytes)
+        yield RowStream(self._record_rules(spec), lambda notify: chunks)
+
+    def _open(self, spec: Edges | Nodes, **leaving_out: Any) -> Source:
+        roles = [getattr(spec, role, None) for role in (*EDGE_ROLES, "key")]
+        mentioned = [
+            each
+            for each in (*roles, *spec.features)
+            if isinstance(each, str) and not each.isdigit()
+        ]
+        decimal = usual_decimal(self._catalog.tables, spec)
+        options = spec._read_options(self._job.settings.chunk_bytes, decimal)
+        return open_source(spec.source, options, mentioned, **leaving_out)
+
+    def _new_files(self, spec: Edges | Nodes, source: Source, use: Sequence[Any]) -> Source | None:
+        if not (repeats := self._ledger.admit(source.files, use)):
+            return source
+        return self._open(spec, without=repeats) if len(repeats) < len(source.files) else None
+
+    def _record_rules(self, spec: Edges | Nodes) -> RecordRules:
+        if extra := sorted(spec._given().keys() - _RECORD_ARGUMENTS):
+            raise ArgumentError(
+                f"Graph records bring their own columns, so leave out {', '.join(extra)}."
+            )
+        if self._catalog.typed_keys:
+            raise ArgumentError(
+                "The dataset has a key space for each node type, so it cannot take graph records, "
+                "whose ids share one. Append Edges and Nodes, or convert to another folder."
+            )
+        unit = spec.time_unit or (self._base.time_unit if self._base else ORDER_ONLY)
+        self._number_units.add(as_time_delta(unit))
+        return RecordRules(as_time_delta(unit))
+
+    def _table_rules(self, spec: Edges | Nodes, source: Source) -> TableRules:
+        catalog = self._catalog
+        spaces = [
+            0 if name is None else catalog.node_types.number(name, source.name)
+            for name in node_types_of(spec)
+        ]
+        if isinstance(spec, Nodes) and not spec.time:
+            catalog.declared_spaces.add(spaces[0])
+        fixed = self._base.time_unit if self._base and self._base.temporal else None
+        times = time_columns(spec, source, fixed)
+        if times and (unit := times["time"].number_unit):
+            self._number_units.add(unit)
+        settled = replace(spec, time_format=times["time"].format) if times else spec
+        remember(catalog.tables, settled, source.decimal)
+        return TableRules(spec, spaces, self._type_label(spec), times)
+
+    def _type_label(self, spec: Edges | Nodes) -> TypeLabel:
+        if isinstance(spec, Nodes):
+            return spec.node_type or self._catalog.node_types.default()
+        return spec.edge_type or "edge"
+
+    def _request(self, spec: Edges | Nodes, source: Source) -> ColumnRequest:
+        roles = [getattr(spec, role, False) for role in ("src", "dst", "key", "time", "removed_at")]
+        verbatim = {str(name) for name in (*roles, *spec.categorical) if name}
+        if self._base is not None:
+            # Digits in a column that the dataset has as text are text, whatever this file suggests.
+            stored = self._base.tables.get(identity(to_stored(spec))[0])
+            text = (
+                {each.name.casefold() for each in stored.schema if is_text(each.type)}
+                if stored
+                else ()
+            )
+            verbatim |= {name for name in source.schema.names if name.casefold() in text}
+            if isinstance(spec, Edges) and not all(
+                map(str.isdigit, set(self._base.edge_types) - {"edge"})
+            ):
+                verbatim.add(str(spec.type))
+        numeric = {str(name) for name in (*spec.features, spec.weight) if name} - verbatim
+        return ColumnRequest(verbatim, numeric, notify=self.notify)
+
+
+def listed_tables(spec: Edges) -> list[Edges | Nodes]:
+    """The `Edges` and `Nodes` that the source is or lists, if any."""
+    entries = spec.source if isinstance(spec.source, list | tuple) else [spec.source]
+    tables: list[Edges | Nodes] = []
+    for entry in entries:
+        if isinstance(entry, Edges | Nodes):
+            tables.append(entry)
+        elif isinstance(entry, str | os.PathLike) and os.fspath(entry).lower().endswith(".toml"):
+            tables += read_spec_file(locate(entry))
+        elif tables or any(isinstance(each, Edges | Nodes) for each in entries):
+            raise ArgumentError(
+                "Beside Edges, Nodes or a TOML file, each source must be one of those too."
+            )
+        else:
+            return []
+    shared = spec._given()
+    if tables and (own := sorted(shared.keys() - set(SHARED_ARGUMENTS))):
+        raise ArgumentError(
+            f"Give {', '.join(own)} to each Edges or Nodes, not to the whole conversion."
+        )
+    return [replace(table, **shared | table._given()) for table in tables]
+
+
+def _graph_folder(source: Any) -> Path | None:
+    """The source as a folder of DeepGNN binaries, if it is one."""
+    if isinstance(source, list | tuple) and len(source) == 1:
+        (source,) = source
+    if not isinstance(source, str | os.PathLike) or not os.path.isdir(
+        folder := Path(source).expanduser()
+    ):
+        return None
+    if not ((folder / META_NAME).exists() or any(folder.glob("neighbors_*.index"))):
+        return None
+    from arrowgraph.reading.deepgnn_folder import is_deepgnn_folder
+
+    if is_deepgnn_folder(folder):
+        return folder
+    if is_dataset(folder):
+        raise ArgumentError(
+            f"{folder} is a dataset already. To copy it or a part of it, use `arrowgraph export`."
+        )
+    return None
