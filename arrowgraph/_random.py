@@ -1,10 +1,20 @@
 """Random numbers as a function of a key, so that no generator has to be saved or shared."""
 
+import struct
+
 import numpy as np
+import xxhash
 
 from arrowgraph._jit import inline
 
 STEP = np.uint64(0x9E3779B97F4A7C15)
+_WORD = 2**64 - 1
+
+
+def hash_key(*numbers: int) -> int:
+    """A number in [0, 2**63) that is the same on every machine."""
+    words = struct.pack(f"<{len(numbers)}Q", *[int(number) & _WORD for number in numbers])
+    return xxhash.xxh3_64_intdigest(words) >> 1
 
 
 @inline

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,6 +35,7 @@ from arrowgraph.storage.columns import (
 from arrowgraph.storage.meta import Meta
 
 _ALWAYS = ("edge_src", "edge_dst", "edge_time")
+_NO_FIELDS: dict[str, Any] = dict.fromkeys(DGBatch.__dataclass_fields__)
 _STRUCTURE = (*_ALWAYS, "edge_type", "eid")
 
 
@@ -105,23 +107,24 @@ class BatchReader:
         features: bool = True,
     ) -> None:
         self._device = None if device.type == "cpu" else device
+        always = {*_ALWAYS, "eid", *fields.extra}
         self._readers = [
             (
                 name,
                 EVENT_TABLES.index(column.table),
                 engine.reader(column) if one_pass else partial(engine.read, column),
-                name in _ALWAYS or name == "eid" or name in fields.extra,
+                name in always,
             )
             for name, column in fields.events.items()
             if features or name in _STRUCTURE
         ]
 
-    def __call__(self, start: Cut, stop: Cut) -> DGBatch:
-        tensors = {
-            name: torch.from_numpy(read(start[kind], stop[kind]))
-            for name, kind, read, even_if_empty in self._readers
-            if even_if_empty or start[kind] < stop[kind]
-        }
-        if self._device is not None:
-            tensors = {name: tensor.to(self._device) for name, tensor in tensors.items()}
-        return DGBatch(**tensors)
+    def __call__(self, start: Cut, stop: Cut, within: tuple[Cut, Cut] | None = None) -> DGBatch:
+        """It has every field that the slice `within` has, if only empty."""
+        first, end = within or (start, stop)
+        batch = object.__new__(DGBatch)  # its constructor would cost as much as the reads
+        batch.__dict__ = tensors = _NO_FIELDS.copy()
+        for name, kind, read, even_if_empty in self._readers:
+            if even_if_empty or first[kind] < end[kind]:
+                tensors[name] = torch.from_numpy(read(start[kind], stop[kind]))
+        return batch if self._device is None else batch.to(self._device)

@@ -10,6 +10,7 @@ import duckdb
 import torch
 
 from arrowgraph.core import cuts
+from arrowgraph.core.context import BatchContext, context_of
 from arrowgraph.core.cuts import Cut
 from arrowgraph.core.engine import Engine, Strategy
 from arrowgraph.core.fields import Fields
@@ -59,6 +60,11 @@ class DGraph(NodeView):
         graph._split_strategy = stored_strategy(engine.store.meta.split)
         return graph
 
+    @property
+    def context(self) -> BatchContext[DGraph]:
+        """In a hook: the batch's epoch and position, the graph before it, and all ranks' step."""
+        return context_of(self)
+
     def slice_time(
         self, start_time: Moment | None = None, end_time: Moment | None = None
     ) -> DGraph:
@@ -104,7 +110,7 @@ class DGraph(NodeView):
         start, stop = (
             cuts.translate(cut, self._engine, engine) for cut in (self._start, self._stop)
         )
-        return self._with(_engine=engine, _start=start, _stop=stop, _step=None)
+        return self._with(_engine=engine, _start=start, _stop=stop, _context=None)
 
     def split(self, strategy: SplitStrategy | None = None) -> tuple[DGraph, ...]:
         """Train, validation and test views. Later parts see earlier ones as neighbour history.

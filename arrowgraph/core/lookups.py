@@ -71,9 +71,18 @@ def batch_fields(dg: DGraph) -> tuple[str, ...]:
     return dg._fields.extra
 
 
+def max_node_id(dg: DGraph) -> int:
+    return dg._engine.store.meta.max_node_id
+
+
+def check_current(dg: DGraph) -> None:
+    """Raise if the dataset was replaced after it was opened."""
+    dg._engine.store.check_current()
+
+
 def cursor(dg: DGraph) -> duckdb.DuckDBPyConnection:
     """A new connection with the dataset's views, unfiltered. It must not be kept across a fork."""
-    dg._engine.store.check_current()
+    check_current(dg)
     return dg._engine.store.cursor()
 
 

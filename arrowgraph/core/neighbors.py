@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from arrowgraph._random import hash_key
 from arrowgraph.batching.transfer import TensorHolder
 from arrowgraph.core import cuts
 from arrowgraph.core.engine import Hop, Sampling, Strategy
 from arrowgraph.core.moments import as_ticks
 from arrowgraph.core.static_nodes import as_int64, type_number
-from arrowgraph.core.step import hash_key
 from arrowgraph.core.view import CPU
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.index.columns import EARLIEST, LATEST

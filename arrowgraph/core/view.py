@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +18,10 @@ from arrowgraph.exceptions import UsageError
 from arrowgraph.index.columns import EDGES, EVENT_TABLES, NODE_EVENTS, NODE_LABELS, Column
 from arrowgraph.timedelta import TimeDeltaDG
 
-if TYPE_CHECKING:
-    from arrowgraph.core.step import Step
+Times = tuple[int | None, int | None]
 
 CPU = torch.device("cpu")
-NO_TIMES: tuple[int | None, int | None] = (None, None)
+NO_TIMES: Times = (None, None)
 
 
 class EventView:
@@ -34,7 +33,7 @@ class EventView:
     _stop: Cut
     _times = NO_TIMES  # the inclusive bounds that slice_time was given
     _device = CPU
-    _step: Step | None = None
+    _context: Any = None  # the BatchContext, if a loader made this view
 
     def _with(self, **changes: Any) -> Self:
         view = object.__new__(type(self))

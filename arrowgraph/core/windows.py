@@ -6,18 +6,21 @@ start. Window i has the coordinates from `i * stride` up to `i * stride + size`.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from arrowgraph.core.axes import Axis, choose_axis
+from arrowgraph.core.batch import DGBatch
+from arrowgraph.core.context import share_of, window_step
 from arrowgraph.core.cuts import Cut
+from arrowgraph.core.fields import BatchReader
+from arrowgraph.core.graph import DGraph
 from arrowgraph.exceptions import ArgumentError
-
-if TYPE_CHECKING:
-    from arrowgraph.core.graph import DGraph
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,18 @@ class Windows:
         low = number * self.stride
         return self._cut(low), self._cut(low + self.size)
 
+    def events(self, number: int) -> int:
+        start, stop = self.bounds(number)
+        return sum(stop) - sum(start)
+
     def times(self, number: int) -> tuple[int | None, int | None]:
         """The window's first and last tick, if it is a span of time."""
         return self.axis.times(number * self.stride, number * self.stride + self.size)
 
     def _cut(self, coordinate: int) -> Cut:
         if self._firsts is None:  # edges alone, by number
-            return min(self._start[0] + coordinate, self._stop[0]), *self._start[1:]
+            edges, node_events, labels = self._start
+            return min(edges + coordinate, self._stop[0]), node_events, labels
         stretch = self._firsts.searchsorted(min(coordinate, self.axis.reach))
         return tuple(self._cuts[stretch].tolist())
 
@@ -84,6 +92,41 @@ class Windows:
         firsts, lasts, self._firsts, *counts = (column.to_numpy() for column in stretches.columns)
         self._cuts = np.cumsum(np.vstack([self._start, np.column_stack(counts)]), axis=0)
         self.occupied = _union(firsts, np.minimum(lasts + 1, min(self.count, self.axis.reach)))
+
+
+class WindowReader:
+    """One epoch's reading of a view's windows, or of a rank's `share` of each. It pickles."""
+
+    def __init__(
+        self,
+        view: DGraph,
+        windows: Windows,
+        epoch: int,
+        share: Callable[[int, int], tuple[int, int]] | None,
+    ) -> None:
+        self._view = view
+        self._windows = windows
+        self._epoch = epoch
+        self._share = share
+        self._read  # noqa: B018 (builds the columns now, and not once in each worker)
+
+    @cached_property
+    def _read(self) -> BatchReader:
+        view = self._view
+        return BatchReader(view._engine, view._fields, view._device, one_pass=True)
+
+    def view(self, number: int) -> DGraph:
+        """The `dg` for a window's hooks."""
+        start, stop = self._windows.bounds(number)
+        step = window_step(self._view, self._epoch, start, stop, self._windows.times(number))
+        return step if self._share is None else share_of(step, self._share)
+
+    def batch(self, dg: DGraph) -> DGBatch:
+        """The events of such a `dg`. A share has every field that its window has."""
+        return self._read(dg._start, dg._stop, (dg._context._start, dg._context._stop))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_read"}
 
 
 def _window_count(extent: int, size: int, stride: int, drop_last: bool) -> int:

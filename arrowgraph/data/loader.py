@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-import torch
 
+from arrowgraph._random import hash_key
 from arrowgraph.core import DGBatch, DGraph
-from arrowgraph.core.fields import BatchReader
-from arrowgraph.core.step import Step, hash_key
-from arrowgraph.core.windows import Windowing, Windows
-from arrowgraph.data.passes import HookedLoader, Pass
+from arrowgraph.core.windows import Windowing, WindowReader, Windows
+from arrowgraph.data.blocks import Pass
+from arrowgraph.data.passes import HookedLoader
 from arrowgraph.data.ranks import Ranks
-from arrowgraph.data.shares import share_of
 from arrowgraph.exceptions import ArgumentError, EmptyBatchError
 from arrowgraph.hooks import DGHook, HookManager
-from arrowgraph.index.columns import EVENT_TABLES
 
 
 class DGDataLoader(HookedLoader):
@@ -92,69 +88,41 @@ class DGDataLoader(HookedLoader):
             key = hash_key(self._progress.seed, epoch)
             order = np.random.default_rng(key).permutation(len(numbers))
             numbers = order if isinstance(numbers, range) else numbers[order]
-        batches = _WindowPass(self._dg, self._windows, numbers, epoch, self._on_empty == "raise")
-        return batches if self._ranks.world_size == 1 else _SharedPass(batches, self._ranks)
+        refuse_empty = self._on_empty == "raise"
+        return _WindowPass(self._dg, self._windows, numbers, epoch, self._ranks, refuse_empty)
 
 
+@dataclass
 class _WindowPass:
-    def __init__(
-        self, dg: DGraph, windows: Windows, numbers: Sequence[int], epoch: int, refuse_empty: bool
-    ) -> None:
-        self._dg = dg
-        self._windows = windows
-        self._numbers = numbers
-        self._epoch = epoch
-        self._refuse_empty = refuse_empty
-        self._read  # noqa: B018 (builds the columns now, and not once in each worker)
+    dg: DGraph
+    windows: Windows
+    numbers: Sequence[int]
+    epoch: int
+    ranks: Ranks
+    refuse_empty: bool
 
-    @cached_property
-    def _read(self) -> BatchReader:
-        return BatchReader(self._dg._engine, self._dg._fields, self._dg._device, one_pass=True)
+    def __post_init__(self) -> None:
+        share = self.ranks.share if self.ranks.world_size > 1 else None
+        self._reader = WindowReader(self.dg, self.windows, self.epoch, share)
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return len(self.numbers)
 
     def __getitem__(self, number: int) -> tuple[DGraph, DGBatch]:
         view = self.view(number)
-        return view, self._read(view._start, view._stop)
+        return view, self._reader.batch(view)
 
     def view(self, number: int) -> DGraph:
-        window = int(self._numbers[number])
-        start, stop = self._windows.bounds(window)
-        step = Step(self._epoch, sum(start), self._dg, start)
-        view = self._dg._with(
-            _start=start, _stop=stop, _times=self._windows.times(window), _step=step
-        )
-        if self._refuse_empty and start == stop:
+        view = self._reader.view(int(self.numbers[number]))
+        if self.refuse_empty and not view.context.step:
             raise EmptyBatchError(
                 f"No event has a time from {view.start_time} to {view.end_time}. "
                 "Pass on_empty='skip' to skip such windows, or None to yield them."
             )
         return view
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_read"}
+    def rows(self, number: int) -> int:
+        return self.windows.events(int(self.numbers[number]))
 
-
-@dataclass(frozen=True)
-class _SharedPass:
-    """A rank's share of each window. It has every field that the window has, if only empty."""
-
-    windows: _WindowPass
-    ranks: Ranks
-
-    def __len__(self) -> int:
-        return len(self.windows)
-
-    def __getitem__(self, number: int) -> tuple[DGraph, DGBatch]:
-        step = self.windows.view(number)
-        view = share_of(step, self.ranks)
-        batch = self.windows._read(view._start, view._stop)
-        for name, column in view._fields.events.items():
-            kind = EVENT_TABLES.index(column.table)
-            if getattr(batch, name) is None and step._start[kind] < step._stop[kind]:
-                setattr(batch, name, torch.from_numpy(column.empty()).to(view.device))
-        return view, batch
-
-    def view(self, number: int) -> DGraph:
-        return share_of(self.windows.view(number), self.ranks)
+    def on(self, dg: DGraph) -> Pass:
+        return replace(self, dg=dg)

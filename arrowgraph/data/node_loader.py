@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from arrowgraph._random import hash_key
 from arrowgraph.batching.graph import GraphParts
 from arrowgraph.core import DGBatch, DGraph
-from arrowgraph.core.step import hash_key, node_step, step_of
+from arrowgraph.core.context import node_step
 from arrowgraph.data.node_seeds import NodeSeeds, read_seeds
 from arrowgraph.data.passes import HookedLoader
 from arrowgraph.data.ranks import Ranks
@@ -137,8 +138,11 @@ class _NodePass:
         return self.view(number), batch if device.type == "cpu" else batch.to(device)
 
     def view(self, number: int) -> DGraph:
-        position = number * self.batch_size
-        view = node_step(self.dg, epoch=self.epoch, position=position, seeds=_SEED_KEYS)
-        if self.ranks.world_size == 1:
-            return view
-        return view._with(_step=step_of(view)._replace(end=view._stop))
+        position, shared = number * self.batch_size, self.ranks.world_size > 1
+        return node_step(self.dg, self.epoch, position, _SEED_KEYS, shared=shared)
+
+    def rows(self, number: int) -> int:
+        return self.batch_size
+
+    def on(self, dg: DGraph) -> _NodePass:
+        return replace(self, dg=dg)

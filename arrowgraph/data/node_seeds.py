@@ -14,7 +14,7 @@ from torch import Tensor
 
 from arrowgraph.batching.from_arrow import column_tensor
 from arrowgraph.core import DGraph
-from arrowgraph.core.lookups import cursor, id_dtype, is_temporal
+from arrowgraph.core.lookups import cursor, id_dtype, is_temporal, max_node_id
 from arrowgraph.core.moments import as_ticks
 from arrowgraph.core.static_nodes import as_int64
 from arrowgraph.data.stream import in_fixed_order
@@ -47,6 +47,8 @@ def read_seeds(dg: DGraph, nodes: Any, times: Any, labels: Any) -> NodeSeeds:
                 f"There are {len(ids)} nodes, but labels has shape {list(labels.shape)}. It needs "
                 "a row for each of them, in their order."
             )
+        if dg.device.type != "cpu":  # they reach it with their batch; no worker may touch it
+            labels = labels.cpu()
     return NodeSeeds(ids, ticks, labels)
 
 
@@ -115,7 +117,7 @@ def _checked_ids(dg: DGraph, nodes: Any) -> np.ndarray:
     ids = as_int64(nodes, "nodes")
     if ids.ndim != 1:
         raise ArgumentError(f"nodes must be 1-D, but has shape {list(ids.shape)}.")
-    highest = dg._engine.store.meta.max_node_id
+    highest = max_node_id(dg)
     if len(outside := ids[(ids < 0) | (ids > highest)]):
         raise InvalidNodeIDError(
             f"There is no node {outside[0]}: the ids run from 0 to {highest}. If it is one of "

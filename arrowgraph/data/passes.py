@@ -5,49 +5,36 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
-from typing import Any, Protocol
+from itertools import chain
+from typing import Any
 
-import torch
 from torch.utils.data import DataLoader, Dataset
 
 from arrowgraph.core import DGBatch, DGraph
-from arrowgraph.core.lookups import batch_fields
-from arrowgraph.data.pipeline import Pipeline
+from arrowgraph.core.fingerprint import view_settings
+from arrowgraph.core.lookups import batch_fields, check_current
+from arrowgraph.data.blocks import BlockSizer, Pass, make_block
+from arrowgraph.data.pipeline import HookCall, Pipeline, run_calls
 from arrowgraph.data.prefetch import on_side_stream, prefetched
 from arrowgraph.data.ranks import Place, Ranks
+from arrowgraph.data.workers import WORKER_OPTIONS, made_in_workers
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.hooks import DGHook, HookManager
-from arrowgraph.hooks.graph_settings import view_settings
-from arrowgraph.hooks.hook_manager import run_hooks
-from arrowgraph.hooks.state import seed_of, set_seed
-from arrowgraph.hooks.visited_graphs import loaded_graphs
+from arrowgraph.hooks.checkpoints import seed_of, set_seed
+from arrowgraph.hooks.graph_state import loaded_graphs
+from arrowgraph.hooks.hook_manager import hooks_by_place
 from arrowgraph.util.settings import Settings, check_whole, default_seed, plain
 
 _Batches = Generator[DGBatch, None, None]
 
-_WORKER_OPTIONS = (
-    *("num_workers", "timeout", "worker_init_fn", "multiprocessing_context", "prefetch_factor"),
-)
 _OTHER_OPTIONS = ("pin_memory", "generator", "persistent_workers")
-
-
-class Pass(Protocol):
-    """An epoch's batches, in any order and any process. It pickles."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, number: int) -> tuple[DGraph, DGBatch]:
-        """The `dg` for the batch's hooks, and the batch before them."""
-
-    def view(self, number: int) -> DGraph:
-        """Only the `dg`."""
 
 
 class HookedLoader(DataLoader[Any]):
     """A loader of a graph's batches, which are the same with any number of workers and ranks.
 
     Workers, or a prefetching thread, run the hooks up to the first that must stay with the caller.
-    They start anew for each pass, and when other hooks become active.
+    They start anew for each pass, and when what they made ahead is void.
     """
 
     _options: dict[str, Any]  # a subclass's arguments that decide what the batches are
@@ -66,10 +53,10 @@ class HookedLoader(DataLoader[Any]):
             raise ArgumentTypeError(
                 f"A loader takes a DGraph, not {type(dg).__name__}. Use ds.graph() or DGraph(data)."
             )
-        if unknown := torch_options.keys() - {*_WORKER_OPTIONS, *_OTHER_OPTIONS}:
+        if unknown := torch_options.keys() - {*WORKER_OPTIONS, *_OTHER_OPTIONS}:
             raise ArgumentTypeError(
                 f"{type(self).__name__} has no option {min(unknown)!r}. Of torch's, it takes: "
-                f"{', '.join((*_WORKER_OPTIONS, *_OTHER_OPTIONS))}."
+                f"{', '.join((*WORKER_OPTIONS, *_OTHER_OPTIONS))}."
             )
         super().__init__(Dataset(), **torch_options)
         self._prefetch = check_whole("prefetch", prefetch, least=0)
@@ -109,7 +96,7 @@ class HookedLoader(DataLoader[Any]):
         self._progress.load(state)
 
     def __iter__(self) -> Iterator[DGBatch]:  # type: ignore[override]
-        self._dg._engine.store.check_current()
+        check_current(self._dg)
         place = self._progress.begin()
         return self._hand_out(self._pass(place.epoch), place)
 
@@ -128,72 +115,70 @@ class HookedLoader(DataLoader[Any]):
         """Check that all ranks load the same, and take rank 0's seeds. It ends a constructor."""
         if not self._ranks.in_group:
             return
-        hooks = self._hook_manager._by_place()
+        hooks = hooks_by_place(self._hook_manager)
         self._progress.seed, hook_seeds = self._ranks.agree(
             {**self._settings, "seed": seed},
             (self._progress.seed, {place: seed_of(hook) for place, hook in hooks.items()}),
         )
         for place, hook in hooks.items():
-            if seed_of(hook) is not None:
-                set_seed(hook, hook_seeds.get(place))
+            set_seed(hook, hook_seeds.get(place))
+
+    @cached_property
+    def _workers_dg(self) -> DGraph:
+        """A forked process cannot use a device, so batches go there once they have arrived."""
+        return self._dg if self._dg.device.type == "cpu" else self._dg.to("cpu")
 
     def _hand_out(self, batches: Pass, place: Place) -> Iterator[DGBatch]:
-        manager = self._hook_manager
+        manager, pin = self._hook_manager, self.pin_memory
         make = self._in_workers if self.num_workers else self._here
         make = self._in_thread if self._prefetch else make
         while numbers := range(place.step, len(batches)):
             active = manager.active_hooks
             pipeline = Pipeline(active, self._dg, self._progress.seed, self._ranks)
-            with closing(make(batches, numbers, pipeline)) as made:
+            sizer = BlockSizer(batches, numbers, makers=max(self.num_workers, 1))
+            with closing(make(batches, sizer, pipeline)) as made:
                 for batch in made:
+                    sizer.note(place.step, batch)
                     place.step += 1
-                    yield batch.pin_memory() if self.pin_memory else batch
-                    if manager.active_hooks is not active:  # what was made ahead is void
-                        break
+                    yield batch.pin_memory() if pin else batch
+                    if manager.active_hooks is not active or pipeline.has_changed():
+                        break  # what was made ahead is void
         self._progress.end(place)
 
-    def _here(self, batches: Pass, numbers: range, pipeline: Pipeline) -> _Batches:
-        for number in numbers:
-            dg, batch = batches[number]
-            yield self._finish(dg, run_hooks(pipeline.calls, dg, batch))
+    def _here(self, batches: Pass, sizer: BlockSizer, pipeline: Pipeline) -> _Batches:
+        early, late = pipeline.split(pipeline.in_blocks, self._dg)
+        for dg, batch in _begun(batches, sizer, early):
+            yield self._finish(dg, run_calls(late, dg, batch))
 
-    def _in_thread(self, batches: Pass, numbers: range, pipeline: Pipeline) -> _Batches:
-        early, late = pipeline.calls[: pipeline.in_thread], pipeline.calls[pipeline.in_thread :]
-
-        def begin(number: int) -> tuple[DGraph, DGBatch]:
-            dg, batch = batches[number]
-            batch = run_hooks(early, dg, batch)
-            return dg, batch if late else self._finish(dg, batch)
-
-        begun: Iterator[tuple[DGraph, DGBatch]] = map(begin, numbers)
+    def _in_thread(self, batches: Pass, sizer: BlockSizer, pipeline: Pipeline) -> _Batches:
+        early, late = pipeline.split(pipeline.in_thread, self._dg)
+        begun = _begun(batches, sizer, early)
+        if not late:
+            begun = ((dg, self._finish(dg, batch)) for dg, batch in begun)
         if (device := pipeline.cuda_device) is not None:
             begun = on_side_stream(begun, device)
         with closing(prefetched(begun, self._prefetch)) as ready:
             for dg, batch in ready:
-                yield self._finish(dg, run_hooks(late, dg, batch)) if late else batch
+                yield self._finish(dg, run_calls(late, dg, batch)) if late else batch
 
-    def _in_workers(self, batches: Pass, numbers: range, pipeline: Pipeline) -> _Batches:
-        early, late = pipeline.calls[: pipeline.in_workers], pipeline.calls[pipeline.in_workers :]
-        workers = DataLoader(
-            _WorkerPass(batches, early),
-            batch_size=None,
-            sampler=numbers,
-            collate_fn=_unchanged,
-            generator=torch.Generator().manual_seed(self._progress.seed),  # not the global one
-            **{name: getattr(self, name) for name in _WORKER_OPTIONS},
-        )
-        for number, batch in enumerate(workers, numbers.start):
-            dg = batches.view(number)
-            yield self._finish(dg, run_hooks(late, dg, batch))
+    def _in_workers(self, batches: Pass, sizer: BlockSizer, pipeline: Pipeline) -> _Batches:
+        early, late = pipeline.split(pipeline.in_workers, self._workers_dg)
+        moves = self._workers_dg is not self._dg
+        theirs = batches.on(self._workers_dg) if moves else batches
+        # A timeout is meant for one batch.
+        blocks = sizer.singly() if self.timeout else sizer.blocks(early)
+        options = {name: getattr(self, name) for name in WORKER_OPTIONS}
+        with closing(made_in_workers(theirs, blocks, early, self._progress.seed, options)) as made:
+            for number, batch in made:
+                dg = batches.view(number)
+                yield self._finish(dg, run_calls(late, dg, batch.to(dg.device) if moves else batch))
 
 
-class _WorkerPass(Dataset[DGBatch]):
-    def __init__(self, batches: Pass, hooks: Sequence[Any]) -> None:
-        self._batches = batches
-        self._hooks = hooks
-
-    def __getitem__(self, number: int) -> DGBatch:
-        return run_hooks(self._hooks, *self._batches[number])
+def _begun(
+    batches: Pass, sizer: BlockSizer, calls: Sequence[HookCall]
+) -> Iterator[tuple[DGraph, DGBatch]]:
+    """The batches after these calls. A block's shared work is done when its first is asked for."""
+    return chain.from_iterable(make_block(batches, block, calls) for block in sizer.blocks(calls))
 
 
 def _manager(
@@ -215,7 +200,3 @@ def _manager(
             chosen.register("default", hook)
         chosen.set_active_hooks("default")
     return chosen
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch

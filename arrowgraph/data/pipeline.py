@@ -2,48 +2,105 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 
+from arrowgraph._random import hash_key
 from arrowgraph.core import DGBatch, DGraph
-from arrowgraph.core.step import draw_key, hash_key
+from arrowgraph.core.context import drawing_apart, seed_keys
 from arrowgraph.data.ranks import Ranks
-from arrowgraph.data.shares import for_share
-from arrowgraph.hooks import DeviceTransferHook, DGHook
-from arrowgraph.hooks.base import built_in_attribute, is_built_in, needs_main_process
-from arrowgraph.hooks.hook_manager import run_hooks
+from arrowgraph.hooks.adapter import contract_of, optional_inputs, run_hook, uses_global_rng
+from arrowgraph.hooks.contract import DGHook
 from arrowgraph.util.seed import seeded
 
 
+class HookCall:
+    """A hook under its contract: on this rank's share, and with the generators seeded if need be.
+
+    With a block call, `reads` has every attribute that it may look at.
+    """
+
+    def __init__(self, hook: DGHook, seed: int, ranks: Ranks) -> None:
+        self.hook = hook
+        self.contract = contract_of(hook)
+        self.is_seeded = uses_global_rng(hook)
+        self.produces = frozenset(hook.produces)
+        self.reads = {*hook.requires, *optional_inputs(hook), *DGBatch.__dataclass_fields__}
+        self._seed = seed
+        self._ranks = ranks
+        self._division = self.contract.ranks if ranks.world_size > 1 else "share"
+
+    def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
+        if not self.is_seeded:
+            return self._run(dg, batch)
+        with seeded(dg.context.key(self._seed)):
+            return self._run(dg, batch)
+
+    def on_block(self, views: Sequence[DGraph], batches: Sequence[DGBatch]) -> Iterable[DGBatch]:
+        call_block: Any = self.contract.call_block
+        if self._division == "share":
+            return call_block(views, batches)
+        views, given = zip(*map(self._arguments, views, batches), strict=True)
+        return map(self._own_rows, batches, given, call_block(views, given))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HookCall, (self.hook, self._seed, self._ranks)  # a contract need not pickle
+
+    def _run(self, dg: DGraph, batch: DGBatch) -> DGBatch:
+        if self._division == "share":
+            return run_hook(self.hook, dg, batch)
+        dg, given = self._arguments(dg, batch)
+        return self._own_rows(batch, given, run_hook(self.hook, dg, given))
+
+    def _arguments(self, dg: DGraph, batch: DGBatch) -> tuple[DGraph, DGBatch]:
+        """What the hook is given in place of a rank's share."""
+        step = dg.context.step
+        if self._division == "step":
+            return step, batch
+        if self._division == "edges" and not seed_keys(dg) and step.num_edge_events:
+            whole = step.edge_src, step.edge_dst, step.edge_time
+            rows = slice(*self._ranks.share(0, step.num_edge_events))
+            pairs = zip(whole, (batch.edge_src, batch.edge_dst, batch.edge_time), strict=True)
+            # An earlier hook may have changed the edges, and then rows cannot be matched.
+            if all(a.device == b.device and torch.equal(a[rows], b) for a, b in pairs):
+                return step, DGBatch(*whole)
+        return drawing_apart(step, self._ranks.rank), batch
+
+    def _own_rows(self, batch: DGBatch, given: DGBatch, result: DGBatch) -> DGBatch:
+        if given is batch:
+            return result
+        edges = len(given.edge_src)
+        rows = slice(*self._ranks.share(0, edges))
+        for name in sorted(self.produces):
+            by_edge = getattr(result, name).unflatten(0, (edges, -1))
+            setattr(batch, name, by_edge[rows].flatten(0, 1).clone())
+        vars(given).clear()  # a block keeps it, but need not keep its tensors
+        return batch
+
+
 class Pipeline:
-    """`calls` has a hook, or what stands in for it, for each of `hooks`, prepared for `dg`."""
+    """The calls for one stretch of a pass, which ends when what was made ahead is void."""
 
     def __init__(self, hooks: Sequence[DGHook], dg: DGraph, seed: int, ranks: Ranks) -> None:
-        self._hooks = hooks
-        self._device = dg.device
-        self.calls: list[Any] = []
-        for place, hook in enumerate(hooks):
-            call: Any = hook
-            if built_in_attribute(hook, "_prepare"):
-                call._prepare(dg)
-            if ranks.world_size > 1:
-                call = for_share(hook, ranks)
-            if _uses_global_rng(hook):
-                call = _Seeded(call, hash_key(seed, place, ranks.rank))
-            self.calls.append(call)
+        self._dg = dg
+        self._calls = [
+            HookCall(hook, hash_key(seed, place, ranks.rank), ranks)
+            for place, hook in enumerate(hooks)
+        ]
+        self._watched: list[tuple[Callable[[], object], object]] = []
 
     @property
     def cuda_device(self) -> torch.device | None:
         """The one that batches are copied to, if any."""
-        targets = [hook.device for hook in self._hooks if isinstance(hook, DeviceTransferHook)]
-        return next((each for each in (self._device, *targets) if each.type == "cuda"), None)
+        devices = self._dg.device, *(call.contract.device for call in self._calls)
+        return next((each for each in devices if each is not None and each.type == "cuda"), None)
 
     @property
-    def in_workers(self) -> int:
-        """How many of the first calls another process may make."""
-        return self._before(lambda hook: needs_main_process(hook) and not _is_settled(hook))
+    def in_blocks(self) -> int:
+        """How many of the first calls are made for a block of batches at a time."""
+        return count_block_calls(self._calls)
 
     @property
     def in_thread(self) -> int:
@@ -53,34 +110,66 @@ class Pipeline:
         caller's own draws. Pinning needs the thread to be on the right device.
         """
         has_device = self.cuda_device is not None
+        return _count_leading(
+            not (_has_state(call) or call.is_seeded) and (has_device or not _uses_device(call))
+            for call in self._calls
+        )
 
-        def stays(hook: DGHook) -> bool:
-            if hook.has_state:
-                return not _is_settled(hook)
-            return _uses_global_rng(hook) or (needs_main_process(hook) and not has_device)
+    @property
+    def in_workers(self) -> int:
+        """How many of the first calls another process may make.
 
-        return self._before(stays)
+        It shares no state, and no pinned or device memory. So it makes a device's batches on the
+        CPU, which only a pure hook is told to expect.
+        """
+        on_cpu = self._dg.device.type == "cpu"
+        return _count_leading(
+            not (_has_state(call) or _uses_device(call)) and (on_cpu or call.contract.pure)
+            for call in self._calls
+        )
 
-    def _before(self, stays: Callable[[DGHook], bool]) -> int:
-        return next((at for at, hook in enumerate(self._hooks) if stays(hook)), len(self._hooks))
+    def split(self, ahead: int, view: DGraph) -> tuple[list[HookCall], list[HookCall]]:
+        """The first calls, prepared for `view` and watched from now on, and the rest."""
+        for place, call in enumerate(self._calls):
+            if call.contract.prepare is not None:
+                call.contract.prepare(view if place < ahead else self._dg)
+        for call in self._calls[:ahead]:
+            if call.contract.pure:
+                attributes = getattr(call.hook, "__dict__", {})
+                self._watched.append((attributes.copy, attributes.copy()))
+                if call.contract.watch is not None:
+                    self._watched.append((call.contract.watch, call.contract.watch()))
+        return self._calls[:ahead], self._calls[ahead:]
+
+    def has_changed(self) -> bool:
+        """Whether a hook that runs ahead would now give other batches."""
+        for read, before in self._watched:
+            now = read()
+            try:
+                if now is not before and now != before:
+                    return True
+            except (RuntimeError, ValueError):  # a tensor or an array was replaced by another
+                return True
+        return False
 
 
-class _Seeded:
-    """Runs a user's hook with the global generators seeded for the batch, then restores them."""
-
-    def __init__(self, hook: DGHook, seed: int) -> None:
-        self._hook = hook
-        self._seed = seed
-
-    def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
-        with seeded(draw_key(self._seed, dg)):
-            return run_hooks([self._hook], dg, batch)
+def run_calls(calls: Iterable[HookCall], dg: DGraph, batch: DGBatch) -> DGBatch:
+    for call in calls:
+        batch = call(dg, batch)
+    return batch
 
 
-def _is_settled(hook: DGHook) -> bool:
-    # A subclass may add state of its own, so only the class itself can vouch for that.
-    return bool(vars(type(hook)).get("_state_is_set_in_prepare"))
+def count_block_calls(calls: Iterable[HookCall]) -> int:
+    return _count_leading(call.contract.call_block is not None for call in calls)
 
 
-def _uses_global_rng(hook: DGHook) -> bool:
-    return not hook.has_state and getattr(hook, "uses_global_rng", not is_built_in(type(hook)))
+def _count_leading(conditions: Iterable[bool]) -> int:
+    return [*conditions, False].index(False)
+
+
+def _has_state(call: HookCall) -> bool:
+    return bool(call.hook.has_state) and not call.contract.pure
+
+
+def _uses_device(call: HookCall) -> bool:
+    return call.contract.stage in ("pinning", "transfer")

@@ -1,27 +1,31 @@
 """Steps that a loader applies to each batch, and the manager that orders them."""
 
+from arrowgraph.core.context import BatchContext
 from arrowgraph.hooks.analytics import BatchAnalyticsHook, NodeAnalyticsHook
-from arrowgraph.hooks.base import BaseDGHook, DGHook, SeedableHook, StatefulHook, StatelessHook
+from arrowgraph.hooks.base import BaseDGHook, SeedableHook, StatefulHook, StatelessHook
+from arrowgraph.hooks.contract import DGHook, HookContract
 from arrowgraph.hooks.dedup import DeduplicationHook
-from arrowgraph.hooks.device_transfer import DeviceTransferHook
+from arrowgraph.hooks.devices import DeviceTransferHook, PinMemoryHook
 from arrowgraph.hooks.hook_manager import HookManager
 from arrowgraph.hooks.negatives.historical import HistoricalNegativeEdgeSamplerHook
-from arrowgraph.hooks.negatives.historical_pairs import HistoricalNegativePairSamplerHook
-from arrowgraph.hooks.negatives.inductive_pairs import InductiveNegativePairSamplerHook
+from arrowgraph.hooks.negatives.pairs import (
+    HistoricalNegativePairSamplerHook,
+    InductiveNegativePairSamplerHook,
+)
 from arrowgraph.hooks.negatives.uniform import (
     NegativeEdgeSamplerHook,
     RandomNegativeEdgeSamplerHook,
 )
-from arrowgraph.hooks.pin_memory import PinMemoryHook
-from arrowgraph.hooks.recency import RecencyNeighborHook
+from arrowgraph.hooks.neighbors import NeighborSamplerHook, RecencyNeighborHook
 from arrowgraph.hooks.recipe import RecipeRegistry
 from arrowgraph.hooks.seen_nodes import EdgeEventsSeenNodesTrackHook
 from arrowgraph.hooks.sql import SQLHook
 from arrowgraph.hooks.subgraph import SubgraphHook
-from arrowgraph.hooks.tgb.heterogeneous import TGBTHGNegativeEdgeSamplerHook
-from arrowgraph.hooks.tgb.knowledge import TGBTKGNegativeEdgeSamplerHook
-from arrowgraph.hooks.tgb.link import TGBNegativeEdgeSamplerHook
-from arrowgraph.hooks.uniform import NeighborSamplerHook
+from arrowgraph.hooks.tgb.hooks import (
+    TGBNegativeEdgeSamplerHook,
+    TGBTHGNegativeEdgeSamplerHook,
+    TGBTKGNegativeEdgeSamplerHook,
+)
 
 RecencyNeighborSampler = RecencyNeighborHook
 RecencyNeighborSamplerHook = RecencyNeighborHook
@@ -29,12 +33,14 @@ RecencyNeighborSamplerHook = RecencyNeighborHook
 __all__ = [
     "BaseDGHook",
     "BatchAnalyticsHook",
+    "BatchContext",
     "DGHook",
     "DeduplicationHook",
     "DeviceTransferHook",
     "EdgeEventsSeenNodesTrackHook",
     "HistoricalNegativeEdgeSamplerHook",
     "HistoricalNegativePairSamplerHook",
+    "HookContract",
     "HookManager",
     "InductiveNegativePairSamplerHook",
     "NegativeEdgeSamplerHook",

@@ -11,7 +11,8 @@ from arrowgraph.constants import PADDED_NODE_ID
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, InvalidNodeIDError
 from arrowgraph.hooks.arrays import as_array, as_tensor, distinct
-from arrowgraph.hooks.base import SeedableHook, Stage, StatefulHook
+from arrowgraph.hooks.base import SeedableHook, StatefulHook, as_settings
+from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.registry import hook
 
 _USUAL_KEYS = ("neg", "nbr_nids", "node_x_nids", "node_y_nids")
@@ -47,15 +48,17 @@ class DeduplicationHook(StatefulHook, SeedableHook):
     """
 
     _cls_produces = {"unique_nids", "global_to_local"}
-    _stage = Stage.DEDUPLICATION
-    # TGM's tutorial lists it as stateful. It remembers nothing, so a worker may run it.
-    _state_is_set_in_prepare = True
 
     def __init__(self, seed_nodes_keys: Sequence[str] | None = None, id: str | None = None) -> None:
+        self._arguments = as_settings(locals())
         if isinstance(seed_nodes_keys, str):
             raise ArgumentTypeError(f"seed_nodes_keys must be a list: [{seed_nodes_keys!r}]")
         self.seed_keys = None if seed_nodes_keys is None else list(seed_nodes_keys)
         self._id = id
+
+    def __hook_contract__(self) -> HookContract:
+        # TGM's tutorial lists it as stateful, but it remembers nothing.
+        return HookContract(pure=True, stage="deduplication", settings=self._arguments)
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         ids = distinct(as_array(batch.edge_src), as_array(batch.edge_dst), *self._more_ids(batch))

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.exceptions import (
     ArgumentError,
     ArgumentTypeError,
     BadEncoderProtocolError,
-    BadHookProtocolError,
     UnknownKeyError,
     UnresolvableHookDependenciesError,
     UsageError,
 )
-from arrowgraph.hooks.base import BaseDGHook, DGHook
-from arrowgraph.hooks.ordering import available_names, hook_name, running_order
-from arrowgraph.hooks.state import check_hook, load_hook, save_hook, settings_of
-from arrowgraph.hooks.suggestions import advice
+from arrowgraph.hooks.adapter import check_protocol, hook_name, is_names, run_hook
+from arrowgraph.hooks.checkpoints import check_hook, load_hook, save_hook, settings_of
+from arrowgraph.hooks.contract import DGHook
+from arrowgraph.hooks.ordering import available_names, running_order
+from arrowgraph.hooks.registry import advice
 from arrowgraph.util.settings import check_state, new_state
-
-if TYPE_CHECKING:
-    from arrowgraph.core import DGBatch, DGraph
 
 __all__ = ["HookManager"]
 
@@ -94,7 +92,9 @@ class HookManager:
 
     def execute_active_hooks(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         """Run the active key's hooks on `batch`, as a loader does, and give the result."""
-        return run_hooks(self._active_hooks, dg, batch)
+        for hook in self._active_hooks:
+            batch = run_hook(hook, dg, batch)
+        return batch
 
     def resolve_hooks(self, key: str | None = None) -> None:
         """Order one key's hooks, or every key's; an unmet requirement or a cycle raises."""
@@ -106,6 +106,7 @@ class HookManager:
         keyed = [hook for each in self._selected(key) for hook in self._keyed[each]]
         for hook in {id(hook): hook for hook in (*self._shared, *keyed)}.values():
             hook.reset_state()
+        self._void_work_ahead()
 
     def state_dict(self) -> dict[str, Any]:
         """Every hook's seed and state, as a copy that `torch.load(weights_only=True)` can read.
@@ -122,11 +123,12 @@ class HookManager:
         for apply in (check_hook, load_hook):
             for place, hook in self._by_place().items():
                 apply(hook, state["hooks"][place])
+        self._void_work_ahead()
 
     def validate_requirement(self, module: Any, key: str | None = None) -> None:
         """Check that batches of one key, or of every key, will have all of `module.requires`."""
         name = type(module).__name__
-        if not callable(module) or not _is_names(getattr(module, "requires", None)):
+        if not callable(module) or not is_names(getattr(module, "requires", None)):
             raise BadEncoderProtocolError(
                 f"{name} must be callable and have `requires`, a set of batch attribute names"
             )
@@ -148,6 +150,11 @@ class HookManager:
             lines += [f"    {key}:", *map(_describe, self._resolved.get(key, own))]
         return "\n".join(lines)
 
+    def _void_work_ahead(self) -> None:
+        """Loaders drop what they made ahead once `active_hooks` is another tuple."""
+        self._resolved = {key: (*hooks,) for key, hooks in self._resolved.items()}
+        self.set_active_hooks(self._active_key)
+
     def _by_place(self) -> dict[str, DGHook]:
         groups = {f"hooks[{key!r}]": hooks for key, hooks in self._keyed.items()}
         return {
@@ -167,7 +174,7 @@ class HookManager:
         return self._resolved[key]
 
     def _add(self, hooks: list[DGHook], hook: DGHook) -> None:
-        _check_protocol(hook)
+        check_protocol(hook)
         if self._active_key is not None:
             raise UsageError(
                 f"Cannot register a hook while key {self._active_key!r} is active. "
@@ -186,42 +193,9 @@ class HookManager:
             raise UnknownKeyError(f"Unknown hook key {key!r}; this manager has {self.keys}")
 
 
-def run_hooks(hooks: Iterable[DGHook], dg: DGraph, batch: DGBatch) -> DGBatch:
-    """Apply hooks that are already in running order."""
-    for hook in hooks:
-        batch = hook(dg, batch)
-        if batch is None:
-            raise BadHookProtocolError(f"{hook_name(hook)} returned None; return the batch")
-    return batch
-
-
-def _check_protocol(hook: Any) -> None:
-    if isinstance(hook, type):
-        raise BadHookProtocolError(f"Register an instance, {hook.__name__}(...), not the class")
-    faults = [
-        f"`{name}` must be a set of attribute names"
-        for name in ("requires", "produces")
-        if not _is_names(getattr(hook, name, None))
-    ]
-    if not hasattr(hook, "has_state"):
-        faults.append("`has_state` is missing")
-    if not callable(getattr(hook, "reset_state", None)):
-        faults.append("`reset_state()` is missing")
-    if not callable(hook) or type(hook).__call__ is BaseDGHook.__call__:
-        faults.append("`__call__(dg, batch)` is missing")
-    if faults:
-        raise BadHookProtocolError(
-            f"{type(hook).__name__} is not a hook: {'; '.join(faults)}. "
-            "StatelessHook and StatefulHook supply all but __call__."
-        )
-
-
-def _is_names(value: object) -> bool:
-    return (
-        isinstance(value, Collection)
-        and not isinstance(value, str)
-        and all(isinstance(name, str) for name in value)
-    )
+def hooks_by_place(manager: HookManager) -> dict[str, DGHook]:
+    """Every hook, under a name that is the same in every process."""
+    return manager._by_place()  # noqa: SLF001
 
 
 def _describe(hook: DGHook) -> str:

@@ -5,16 +5,12 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from arrowgraph.exceptions import UnresolvableHookDependenciesError
-from arrowgraph.hooks.base import BaseDGHook, DGHook, stage_of
-from arrowgraph.hooks.suggestions import advice
+from arrowgraph.hooks.adapter import contract_of, hook_name, optional_inputs
+from arrowgraph.hooks.contract import STAGES, DGHook
+from arrowgraph.hooks.registry import advice
 
 # For each hook's position, the positions of the hooks that must run first, and over which name.
 Needs = dict[int, dict[int, str]]
-
-
-def hook_name(hook: DGHook) -> str:
-    name = type(hook).__name__
-    return hook._suffixed(name) if isinstance(hook, BaseDGHook) else name
 
 
 def running_order(hooks: Sequence[DGHook], present: Set[str], key: str) -> tuple[DGHook, ...]:
@@ -27,12 +23,13 @@ def running_order(hooks: Sequence[DGHook], present: Set[str], key: str) -> tuple
         TopologicalSorter(needs).prepare()
     except CycleError as error:
         raise _cycle_error(hooks, needs, error.args[1], key) from None
-    _put_negatives_before_neighbors(hooks, needs)
+    _add_optional_needs(hooks, needs)
+    stages = [STAGES.index(contract_of(hook).stage) for hook in hooks]
 
     ready = [position for position in needs if not needs[position]]
     order = []
     while ready:
-        first = min(ready, key=lambda position: stage_of(hooks[position]))
+        first = min(ready, key=stages.__getitem__)
         ready.remove(first)
         order.append(hooks[first])
         for position, waiting_for in needs.items():
@@ -66,17 +63,13 @@ def _declared_needs(hooks: Sequence[DGHook], present: Set[str], key: str) -> Nee
     return needs
 
 
-def _put_negatives_before_neighbors(hooks: Sequence[DGHook], needs: Needs) -> None:
-    """Neighbour hooks take `neg` as seeds if it is there, unless it is made from their output."""
-    samplers = [
-        position
-        for position, hook in enumerate(hooks)
-        if any(name.startswith("nbr_nids") for name in hook.produces)
-    ]
-    for negatives in _makers(hooks, "neg"):
-        for sampler in samplers:
-            if not _depends_on(needs, negatives, sampler):
-                needs[sampler].setdefault(negatives, "neg")
+def _add_optional_needs(hooks: Sequence[DGHook], needs: Needs) -> None:
+    """A hook also waits for what it uses if it is there, unless that is made from its output."""
+    for maker, making in enumerate(hooks):
+        for user, using in enumerate(hooks):
+            for name in set(optional_inputs(using)).intersection(making.produces):
+                if not _depends_on(needs, maker, user):
+                    needs[user].setdefault(maker, name)
 
 
 def _makers(hooks: Sequence[DGHook], name: str) -> list[int]:

@@ -5,16 +5,18 @@ from typing import Any, TypeVar
 
 from arrowgraph.constants import RECIPE_TGB_LINK_PRED
 from arrowgraph.core import DGraph
+from arrowgraph.core.context import whole
 from arrowgraph.core.lookups import destinations
-from arrowgraph.core.step import whole
 from arrowgraph.exceptions import ArgumentError, EmptyGraphError, UndefinedRecipe
-from arrowgraph.hooks.base import DGHook
+from arrowgraph.hooks.contract import DGHook
 from arrowgraph.hooks.hook_manager import HookManager
 from arrowgraph.hooks.negatives.uniform import NegativeEdgeSamplerHook
-from arrowgraph.hooks.tgb.base import Root
-from arrowgraph.hooks.tgb.heterogeneous import TGBTHGNegativeEdgeSamplerHook
-from arrowgraph.hooks.tgb.knowledge import TGBTKGNegativeEdgeSamplerHook
-from arrowgraph.hooks.tgb.link import TGBNegativeEdgeSamplerHook
+from arrowgraph.hooks.tgb.hooks import (
+    Root,
+    TGBNegativeEdgeSamplerHook,
+    TGBTHGNegativeEdgeSamplerHook,
+    TGBTKGNegativeEdgeSamplerHook,
+)
 
 Recipe = TypeVar("Recipe", bound=Callable[..., Any])
 

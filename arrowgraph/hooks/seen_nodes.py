@@ -4,12 +4,13 @@ import numpy as np
 
 from arrowgraph.constants import PADDED_NODE_ID
 from arrowgraph.core import DGBatch, DGraph
-from arrowgraph.core.step import step_of, through
+from arrowgraph.core.context import through
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.hooks.arrays import as_array, as_tensor
-from arrowgraph.hooks.base import StatefulHook
+from arrowgraph.hooks.base import StatefulHook, as_settings
+from arrowgraph.hooks.contract import HookContract
+from arrowgraph.hooks.graph_state import VisitedGraphs
 from arrowgraph.hooks.registry import hook
-from arrowgraph.hooks.visited_graphs import VisitedGraphs
 
 
 @hook
@@ -26,14 +27,23 @@ class EdgeEventsSeenNodesTrackHook(StatefulHook):
 
     _cls_requires = {"edge_src", "edge_dst"}
     _cls_produces = {"seen_nodes", "batch_nodes_mask"}
-    _state_is_set_in_prepare = True
     whole_step = True
 
     def __init__(self, num_nodes: int | None = None, id: str | None = None) -> None:
+        self._arguments = as_settings(locals())
         if num_nodes is not None and num_nodes < 0:
             raise ArgumentError(f"num_nodes cannot be negative, but is {num_nodes}")
         self._id = id
         self._visited = VisitedGraphs()
+
+    def __hook_contract__(self) -> HookContract:
+        return HookContract(
+            pure=True,
+            prepare=self._prepare,
+            watch=lambda: self._visited.revision,
+            settings=self._arguments,
+            state=self._visited,
+        )
 
     def _prepare(self, view: DGraph) -> None:
         """Build the index now, so that workers inherit it."""
@@ -44,7 +54,7 @@ class EdgeEventsSeenNodesTrackHook(StatefulHook):
         self._visited = VisitedGraphs()
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
-        graphs = [dg, *self._visited.visit(step_of(dg).view)]
+        graphs = [dg, *self._visited.visit(dg.context.view)]
         nodes = as_array(batch.node_y_nids)
         seen = np.zeros(len(nodes), np.bool_)
         if len(nodes):

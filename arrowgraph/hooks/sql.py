@@ -12,10 +12,10 @@ from arrowgraph.batching import Batch, DFRow
 from arrowgraph.batching.buffers import array_of
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import cursor, edges_sql
-from arrowgraph.core.step import history
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.hooks.arrays import as_array
-from arrowgraph.hooks.base import StatelessHook
+from arrowgraph.hooks.base import StatelessHook, as_settings
+from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.registry import hook
 from arrowgraph.hooks.sorted_rows import as_rows, find_rows
 from arrowgraph.index.store import query_errors
@@ -47,6 +47,7 @@ class SQLHook(StatelessHook):
         per_edge: bool = False,
         fill_null: Any = None,
     ) -> None:
+        self._arguments = as_settings(locals())
         _check_is_one_select(query)
         self._query = query
         self._params = params
@@ -59,10 +60,13 @@ class SQLHook(StatelessHook):
         self._produces.update(self._columns)
         self._requires.update(_names(requires))
 
+    def __hook_contract__(self) -> HookContract:
+        return HookContract(pure=True, settings=self._arguments)
+
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         with query_errors(), cursor(dg) as connection:
             self._make_batch_table(connection, dg, batch)
-            connection.execute(f"CREATE TEMP VIEW history AS {edges_sql(history(dg))}")
+            connection.execute(f"CREATE TEMP VIEW history AS {edges_sql(dg.context.history)}")
             result = connection.sql(self._query, params=self._params).to_arrow_table()
         names = result.schema.names
         for name in (*self._columns, *(["eid"] if self._per_edge else [])):

@@ -16,7 +16,8 @@ from arrowgraph.constants import PADDED_NODE_ID
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import is_temporal, node_types
 from arrowgraph.hooks.arrays import as_array, as_tensor
-from arrowgraph.hooks.base import StatelessHook
+from arrowgraph.hooks.base import StatelessHook, as_settings
+from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.registry import hook
 
 _SAMPLED = ("seed_nids", "nbr_nids", "nbr_eids", "nbr_edge_time", "nbr_edge_x")
@@ -49,11 +50,15 @@ class SubgraphHook(StatelessHook):
         neighbors_id: str | None = None,
         id: str | None = None,
     ) -> None:
+        self._arguments = as_settings(locals())
         self._merge = merge
         self._node_features = node_features
         self._sources = [f"{name}_{neighbors_id}" if neighbors_id else name for name in _SAMPLED]
         self._requires.update(self._sources)
         self._id = id
+
+    def __hook_contract__(self) -> HookContract:
+        return HookContract(pure=True, prepare=self._prepare, settings=self._arguments)
 
     def _prepare(self, view: DGraph) -> None:
         """Build the node columns before any worker starts."""
@@ -73,18 +78,18 @@ class SubgraphHook(StatelessHook):
             edges["edge_time"] = _at([each.flatten() for each in times], edge_slots, batch)
         if features[0].shape[-1]:
             edges["edge_attr"] = _at([each.flatten(0, -2) for each in features], edge_slots, batch)
+        by_node = self._node_fields(dg, as_tensor(ids[node_slots], batch))
+        # Not the public constructors, whose checks these tensors would pass at a cost.
         parts: tuple[Batch[Any], Batch[Any], Tensor] = (
-            Batch._of(
-                DFRow, len(node_slots), self._node_fields(dg, as_tensor(ids[node_slots], batch))
-            ),
-            Batch._of(DFRow, len(edge_slots), edges),
+            Batch._of(DFRow, len(node_slots), by_node),  # noqa: SLF001
+            Batch._of(DFRow, len(edge_slots), edges),  # noqa: SLF001
             as_tensor(np.ascontiguousarray(ends), batch),
         )
-        subgraph: Any = (
-            Graph._of_parts(*parts)
-            if self._merge
-            else GraphBatch._of_parts(*parts, offsets_of(node_counts), offsets_of(edge_counts))
-        )
+        if self._merge:
+            subgraph: Any = Graph._of_parts(*parts)  # noqa: SLF001
+        else:
+            offsets = offsets_of(node_counts), offsets_of(edge_counts)
+            subgraph = GraphBatch._of_parts(*parts, *offsets)  # noqa: SLF001
         self.add_batch_attribute(batch, "subgraph", subgraph)
         self.add_batch_attribute(batch, "seed_index", as_tensor(seed_index, batch))
         return batch

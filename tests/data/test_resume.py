@@ -11,7 +11,6 @@ from arrowgraph.data.stream import stream_batches
 from arrowgraph.hooks import (
     HistoricalNegativeEdgeSamplerHook,
     HookManager,
-    NegativeEdgeSamplerHook,
     NodeAnalyticsHook,
     RecencyNeighborHook,
     StatefulHook,
@@ -19,6 +18,7 @@ from arrowgraph.hooks import (
 from tests.core import plain
 from tests.data import loaders
 from tests.data.loaders import LOADERS, Counter, Noise, edge_loader, fields, listed, row_stream
+from tests.data.released import job
 from tests.datasets import convert, random_edges
 
 
@@ -86,13 +86,19 @@ def test_the_number_of_ranks_may_change(small, make):
     assert joined == [step["eid"] for step in listed(batches)]
 
 
-def test_earlier_batches_are_not_made_again(small, monkeypatch):
-    loader = edge_loader(small)
+def test_earlier_batches_are_not_made_again(small):
+    calls = []
+
+    class Noting(Noise):
+        def __call__(self, dg, batch):
+            calls.append(1)
+            return batch
+
+    loader = edge_loader(small, [Noting])
     for _ in zip(range(5), loader, strict=False):
         pass
-    calls, call = [], NegativeEdgeSamplerHook.__call__
-    monkeypatch.setattr(NegativeEdgeSamplerHook, "__call__", lambda *a: calls.append(1) or call(*a))
-    resumed = edge_loader(small)
+    calls.clear()
+    resumed = edge_loader(small, [Noting])
     resumed.load_state_dict(loader.state_dict())
     assert len(list(resumed)) == len(calls) == 2
 
@@ -208,7 +214,9 @@ def test_state_is_never_dropped_in_silence(small):
             return batch
 
     class Derived(RecencyNeighborHook):
-        pass
+        def __call__(self, dg, batch):
+            self.last = batch
+            return super().__call__(dg, batch)
 
     class Unsafe(Forgetful):
         load_state_dict = Counter.load_state_dict
@@ -220,3 +228,12 @@ def test_state_is_never_dropped_in_silence(small):
     for hook, message in cases:
         with pytest.raises(ag.UsageError, match=message):
             DGDataLoader(small.graph(), hooks=[hook]).state_dict()
+
+
+@pytest.mark.parametrize("ranks", job.RANKS)
+def test_a_checkpoint_of_the_first_release_gives_the_batches_that_it_gave_there(ranks):
+    saved = torch.load(job.CHECKPOINT, weights_only=True)
+    _earlier, loader = job.loaders(**job.RANKS[ranks])
+    loader.load_state_dict(saved["state"])
+    assert job.digests(loader) == saved[ranks]
+    assert len(saved[ranks]) == 5

@@ -31,7 +31,15 @@ MODULES = [
 ]
 
 # Users get these from us, so their constructors are ours to change.
-NOT_CONSTRUCTED = {"Dataset", "BatchStream", "BatchView", "GraphBatchView", "Neighbors", "DGHook"}
+NOT_CONSTRUCTED = {
+    "BatchContext",
+    "Dataset",
+    "BatchStream",
+    "BatchView",
+    "GraphBatchView",
+    "Neighbors",
+    "DGHook",
+}
 
 # Results whose class has no public name, and those of their attributes that are promised.
 RESULTS = {

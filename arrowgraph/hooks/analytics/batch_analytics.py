@@ -2,7 +2,8 @@
 
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.hooks.arrays import as_array, distinct
-from arrowgraph.hooks.base import StatelessHook
+from arrowgraph.hooks.base import StatelessHook, as_settings
+from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.registry import hook
 from arrowgraph.hooks.sorted_rows import distinct_rows
 
@@ -29,7 +30,11 @@ class BatchAnalyticsHook(StatelessHook):
     }
 
     def __init__(self, id: str | None = None) -> None:
+        self._arguments = as_settings(locals())
         self._id = id
+
+    def __hook_contract__(self) -> HookContract:
+        return HookContract(pure=True, settings=self._arguments)
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         src, dst, time = map(as_array, (batch.edge_src, batch.edge_dst, batch.edge_time))

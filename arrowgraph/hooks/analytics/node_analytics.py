@@ -9,7 +9,8 @@ from torch import Tensor
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.hooks.arrays import as_array, distinct
-from arrowgraph.hooks.base import StatefulHook
+from arrowgraph.hooks.base import StatefulHook, as_settings
+from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.registry import hook
 
 __all__ = ["NodeAnalyticsHook"]
@@ -43,6 +44,7 @@ class NodeAnalyticsHook(StatefulHook):
     def __init__(
         self, tracked_nodes: Tensor | Sequence[int], num_nodes: int, id: str | None = None
     ) -> None:
+        self._arguments = as_settings(locals())
         if num_nodes <= 0:
             raise ArgumentError(f"num_nodes must be positive, not {num_nodes}")
         self.tracked_nodes = torch.as_tensor(tracked_nodes, dtype=torch.int64).unique()
@@ -52,6 +54,9 @@ class NodeAnalyticsHook(StatefulHook):
         if outside := self._tracked[(self._tracked < 0) | (self._tracked >= num_nodes)].tolist():
             raise ArgumentError(f"Tracked node {outside[0]} is not in 0..{num_nodes - 1}")
         self._forget()
+
+    def __hook_contract__(self) -> HookContract:
+        return HookContract(settings=self._arguments)
 
     def reset_state(self) -> None:
         self._forget()

@@ -1,17 +1,20 @@
 """Negatives from each source's own past."""
 
+from functools import partial
+
 import numpy as np
 
 from arrowgraph.constants import PADDED_NODE_ID
 from arrowgraph.core import DGBatch, DGraph
+from arrowgraph.core.context import through
 from arrowgraph.core.lookups import count_edges, id_dtype, nth_destination
-from arrowgraph.core.step import draw_key, history, step_of, through
 from arrowgraph.hooks.arrays import as_array, as_tensor, distinct
-from arrowgraph.hooks.base import StatefulHook
+from arrowgraph.hooks.base import StatefulHook, as_settings
+from arrowgraph.hooks.contract import HookContract
+from arrowgraph.hooks.graph_state import VisitedGraphs
 from arrowgraph.hooks.negatives.pools import draw_below
 from arrowgraph.hooks.registry import hook
 from arrowgraph.hooks.sorted_rows import as_rows, distinct_rows, find_rows
-from arrowgraph.hooks.visited_graphs import VisitedGraphs
 from arrowgraph.util.settings import default_seed
 
 _MOST_TRIES_AT_ONCE = 1 << 16
@@ -32,12 +35,24 @@ class HistoricalNegativeEdgeSamplerHook(StatefulHook):
 
     _cls_requires = {"edge_src", "edge_dst", "edge_time"}
     _cls_produces = {"neg", "neg_time", "valid_neg_mask"}
-    _state_is_set_in_prepare = True
 
     def __init__(self, id: str | None = None, *, seed: int | None = None) -> None:
+        self._arguments = as_settings(locals())
         self.seed = default_seed() if seed is None else seed
         self._id = id
         self._visited = VisitedGraphs()
+
+    def __hook_contract__(self) -> HookContract:
+        return HookContract(
+            pure=True,
+            prepare=self._prepare,
+            call_block=partial(map, self),
+            watch=lambda: self._visited.revision,
+            ranks="edges",
+            settings=self._arguments,
+            seeded=True,
+            state=self._visited,
+        )
 
     def _prepare(self, view: DGraph) -> None:
         """Build the indexes now, so that workers inherit them."""
@@ -52,8 +67,8 @@ class HistoricalNegativeEdgeSamplerHook(StatefulHook):
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         src, dst = as_array(batch.edge_src), as_array(batch.edge_dst)
         sources = distinct(src)
-        past = [*map(through, self._visited.visit(step_of(dg).view)), history(dg)]
-        drawn = _draw(draw_key(self.seed, dg), past, sources, distinct_rows(src, dst))
+        past = [*map(through, self._visited.visit(dg.context.view)), dg.context.history]
+        drawn = _draw(dg.context.key(self.seed), past, sources, distinct_rows(src, dst))
         neg = drawn[sources.searchsorted(src)]
         self.add_batch_attribute(batch, "neg", as_tensor(neg, batch))
         self.add_batch_attribute(batch, "neg_time", batch.edge_time.clone())

@@ -1,5 +1,6 @@
 """Sets of nodes to draw from, and draws that avoid true edges."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,27 @@ import numpy as np
 from arrowgraph._jit import kernel
 from arrowgraph._random import STEP, below, mix
 from arrowgraph.constants import PADDED_NODE_ID
-from arrowgraph.hooks.negatives.exclusion import Exclusion
+from arrowgraph.core import DGraph
+from arrowgraph.core.context import through, whole
+from arrowgraph.core.lookups import count_edges
 
 _REDRAWS = 24
+
+# Given each positive's source and destination and a candidate for it: must it be drawn again?
+Exclusion = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+def edges_of(view: DGraph) -> Exclusion:
+    return lambda src, dst, candidate: count_edges(view, src, candidate) > 0
+
+
+# Each makes the rule for one batch from its slice.
+EXCLUSIONS: dict[str, Callable[[DGraph], Exclusion]] = {
+    "positive": lambda dg: lambda src, dst, candidate: candidate == dst,
+    "batch": edges_of,
+    "history": lambda dg: edges_of(through(dg)),
+    "graph": lambda dg: edges_of(whole(dg)),
+}
 
 
 @dataclass(frozen=True)
@@ -31,8 +50,12 @@ class Pool:
 
     def draw(self, key: int, count: int) -> np.ndarray:
         """`count` independent, uniform draws; all -1 if the pool is empty."""
-        drawn = np.empty(count, self.ids.dtype)
-        _draw(key, self.ids, self.low, self.size, drawn)
+        return self.draw_block([key], [0, count])
+
+    def draw_block(self, keys: Sequence[int], bounds: Sequence[int]) -> np.ndarray:
+        """`draw` for each key, side by side: that of `keys[i]` is at `bounds[i]:bounds[i + 1]`."""
+        drawn = np.empty(bounds[-1], self.ids.dtype)
+        _draw(np.array(keys), np.array(bounds), self.ids, self.low, self.size, drawn)
         return drawn
 
     def draw_allowed(
@@ -56,14 +79,17 @@ class Pool:
 
 
 @kernel
-def _draw(key: int, ids: np.ndarray, low: int, size: int, drawn: np.ndarray) -> None:
+def _draw(
+    keys: np.ndarray, bounds: np.ndarray, ids: np.ndarray, low: int, size: int, drawn: np.ndarray
+) -> None:
     if size == 0:
         drawn[:] = PADDED_NODE_ID
         return
-    stream = mix(np.uint64(key))
-    for index in range(len(drawn)):
-        position = below(mix(stream + STEP * np.uint64(index)), size)
-        drawn[index] = ids[position] if len(ids) else low + position
+    for batch in range(len(keys)):
+        stream, first = mix(np.uint64(keys[batch])), bounds[batch]
+        for index in range(bounds[batch + 1] - first):
+            position = below(mix(stream + STEP * np.uint64(index)), size)
+            drawn[first + index] = ids[position] if len(ids) else low + position
 
 
 @kernel

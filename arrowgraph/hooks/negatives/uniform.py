@@ -1,19 +1,22 @@
 """Uniformly random negatives."""
 
 import operator
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
+from arrowgraph._random import hash_key
 from arrowgraph.core import DGBatch, DGraph
+from arrowgraph.core.context import through
 from arrowgraph.core.lookups import destinations, id_dtype, node_types
-from arrowgraph.core.step import draw_key, hash_key, step_of, through
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.hooks.arrays import as_array, as_tensor, distinct
-from arrowgraph.hooks.base import StatelessHook
-from arrowgraph.hooks.negatives.exclusion import EXCLUSIONS
-from arrowgraph.hooks.negatives.pools import Pool
+from arrowgraph.hooks.base import StatelessHook, as_settings
+from arrowgraph.hooks.contract import HookContract
+from arrowgraph.hooks.graph_state import ViewCache
+from arrowgraph.hooks.negatives.pools import EXCLUSIONS, Pool
 from arrowgraph.hooks.registry import hook
-from arrowgraph.hooks.view_cache import ViewCache
 from arrowgraph.util.settings import default_seed
 
 
@@ -51,6 +54,7 @@ class NegativeEdgeSamplerHook(StatelessHook):
         same_type: bool = False,
         seed: int | None = None,
     ) -> None:
+        self._arguments = as_settings(locals())
         self.low, self.high = _id_range(low, high)
         if (high is not None) + (node_type is not None) + same_type > 1:
             raise ArgumentError("Give at most one of low and high, node_type and same_type")
@@ -75,6 +79,16 @@ class NegativeEdgeSamplerHook(StatelessHook):
         self._pool: ViewCache[Pool] = ViewCache()
         self._pools_by_type: ViewCache[dict[int, Pool]] = ViewCache()
 
+    def __hook_contract__(self) -> HookContract:
+        return HookContract(
+            pure=True,
+            prepare=self._prepare,
+            call_block=self._draw_for_block,
+            ranks="edges" if self.neg_ratio == 1 else "apart",
+            settings=self._arguments,
+            seeded=True,
+        )
+
     def _prepare(self, view: DGraph) -> None:
         """Build what the draws need now, so that workers inherit it."""
         if not self.same_type:
@@ -84,12 +98,28 @@ class NegativeEdgeSamplerHook(StatelessHook):
             EXCLUSIONS[self.exclude](view)(nobody, nobody, nobody)
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
-        key = draw_key(self.seed, dg)
+        key = dg.context.key(self.seed)
         time = self._for_each_negative(as_array(batch.edge_time))
         if self.exclude or self.same_type:
             neg = self._draw_by_positive(key, dg, batch)
         else:
-            neg = self._pool.get(step_of(dg).view, self._make_pool).draw(key, len(time))
+            neg = self._pool.get(dg.context.view, self._make_pool).draw(key, len(time))
+        return self._add_negatives(batch, neg, time)
+
+    def _draw_for_block(
+        self, views: Sequence[DGraph], batches: Sequence[DGBatch]
+    ) -> Iterable[DGBatch]:
+        if self.exclude or self.same_type:
+            return map(self, views, batches)
+        times = [self._for_each_negative(as_array(batch.edge_time)) for batch in batches]
+        bounds = [0, *accumulate(map(len, times))]
+        pool = self._pool.get(views[0].context.view, self._make_pool)
+        drawn = pool.draw_block([dg.context.key(self.seed) for dg in views], bounds)
+        # Copies, so that a batch which is kept does not hold the block's memory.
+        negatives = (drawn[start:stop].copy() for start, stop in pairwise(bounds))
+        return map(self._add_negatives, batches, negatives, times)
+
+    def _add_negatives(self, batch: DGBatch, neg: np.ndarray, time: np.ndarray) -> DGBatch:
         self.add_batch_attribute(batch, "neg", as_tensor(neg, batch))
         self.add_batch_attribute(batch, "neg_time", as_tensor(time, batch))
         return batch
@@ -113,7 +143,7 @@ class NegativeEdgeSamplerHook(StatelessHook):
     def _draw_by_positive(self, key: int, dg: DGraph, batch: DGBatch) -> np.ndarray:
         src = self._for_each_negative(as_array(batch.edge_src))
         dst = self._for_each_negative(as_array(batch.edge_dst))
-        view = step_of(dg).view
+        view = dg.context.view
         if not self.same_type:
             return self._draw(self._pool.get(view, self._make_pool), key, dg, src, dst)
         neg, types = np.empty_like(dst), node_types(view, dst)

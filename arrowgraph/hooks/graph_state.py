@@ -1,23 +1,44 @@
-"""The only state of the hooks that read the past from the data."""
+"""What hooks keep about the graphs that they run on."""
 
-from collections.abc import Hashable
-from typing import Any
-from weakref import WeakSet
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary, WeakSet
 
 from arrowgraph.core import DGraph
+from arrowgraph.core.fingerprint import covers, saved_end, source_settings, up_to_saved_end
 from arrowgraph.core.lookups import graph_identity
-from arrowgraph.core.step import through
 from arrowgraph.exceptions import UsageError
-from arrowgraph.hooks.graph_settings import source_settings
+
+Value = TypeVar("Value")
 
 # The graphs of this process's loaders. A checkpoint only names its graphs, and finds them here.
 loaded_graphs: WeakSet[DGraph] = WeakSet()
 
 
-class VisitedGraphs:
-    """Separately built graphs that a hook has run on. Each is history for the others."""
+class ViewCache(Generic[Value]):
+    """A value for each view, for as long as the view lives. It pickles as empty."""
 
     def __init__(self) -> None:
+        self._values: WeakKeyDictionary[DGraph, Value] = WeakKeyDictionary()
+
+    def get(self, view: DGraph, make: Callable[[DGraph], Value]) -> Value:
+        value = self._values.get(view)
+        if value is None:
+            value = self._values[view] = make(view)
+        return value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ViewCache, ()
+
+
+class VisitedGraphs:
+    """Separately built graphs that a hook has run on. Each is history for the others.
+
+    `revision` rises whenever that history may have changed.
+    """
+
+    def __init__(self) -> None:
+        self.revision = 0
         self._furthest: dict[Hashable, DGraph] = {}
         self._awaited: list[dict[str, Any]] = []
 
@@ -27,22 +48,21 @@ class VisitedGraphs:
             self._find_awaited(view)
         identity = graph_identity(view)
         known = self._furthest.get(identity)
-        if known is None or known._engine is not view._engine or known._stop < view._stop:
+        if known is None or not covers(known, view):
             self._furthest[identity] = view
+            self.revision += len(self._furthest) > 1
         if len(self._furthest) == 1:
             return []
         # A copy, since a prefetching thread may be visiting too.
         return [graph for other, graph in self._furthest.copy().items() if other != identity]
 
-    def state(self) -> list[dict[str, Any]]:
-        return self._awaited or [
-            {"graph": source_settings(view), "stop": list(map(int, view._stop))}
-            for view in list(self._furthest.values())
-        ]
+    def state_dict(self) -> list[dict[str, Any]]:
+        return self._awaited or list(map(saved_end, list(self._furthest.values())))
 
-    def load(self, state: list[dict[str, Any]]) -> None:
+    def load_state_dict(self, state: list[dict[str, Any]]) -> None:
         """The graphs are looked for at the next visit, when their loaders have been made."""
         self._furthest, self._awaited = {}, list(state)
+        self.revision += 1
 
     def _find_awaited(self, view: DGraph) -> None:
         candidates = [view, *loaded_graphs]
@@ -57,5 +77,5 @@ class VisitedGraphs:
                     "If that graph is history for this one, make its loader before resuming; it "
                     "need not run. Otherwise call reset_state()."
                 )
-            self._furthest[graph_identity(found)] = through(found._with(_stop=tuple(saved["stop"])))
+            self._furthest[graph_identity(found)] = up_to_saved_end(found, saved)
         self._awaited = []

@@ -6,7 +6,8 @@ from weakref import WeakKeyDictionary
 import pyarrow as pa
 import xxhash
 
-from arrowgraph.core import DGraph
+from arrowgraph.core.context import through
+from arrowgraph.core.graph import DGraph
 from arrowgraph.index.columns import EVENT_TABLES
 from arrowgraph.index.store import MemoryStore
 
@@ -29,6 +30,20 @@ def view_settings(dg: DGraph) -> dict[str, Any]:
     bounds = {table: [int(start), int(stop)] for table, start, stop in events}
     times = [None if time is None else int(time) for time in dg._times]
     return {**source_settings(dg), **bounds, "times": times, "time_unit": str(dg.time_delta)}
+
+
+def saved_end(view: DGraph) -> dict[str, Any]:
+    """The graph and where the view ends, as plain values."""
+    return {"graph": source_settings(view), "stop": list(map(int, view._stop))}
+
+
+def up_to_saved_end(dg: DGraph, saved: dict[str, Any]) -> DGraph:
+    return through(dg._with(_stop=tuple(saved["stop"])))
+
+
+def covers(view: DGraph, other: DGraph) -> bool:
+    """Whether `view` reads the same events as `other`, and ends no earlier."""
+    return view._engine is other._engine and view._stop >= other._stop
 
 
 def _digest(store: MemoryStore) -> str:

@@ -8,32 +8,32 @@ from typing import Any
 import torch
 
 from arrowgraph.exceptions import UsageError
-from arrowgraph.hooks.base import DGHook, is_built_in
-from arrowgraph.hooks.ordering import hook_name
-from arrowgraph.hooks.visited_graphs import VisitedGraphs
+from arrowgraph.hooks.adapter import contract_of, hook_name
+from arrowgraph.hooks.contract import DGHook
+from arrowgraph.util.settings import plain
+
+_DECLARED = "graphs"  # the key, as released checkpoints spell it, of a contract's `state`
 
 
 def settings_of(hook: DGHook) -> dict[str, Any]:
-    """The arguments of a built-in hook. Of a user's, only the name is known."""
-    return {"class": hook_name(hook), **getattr(hook, "_arguments", {})}
+    return {"class": hook_name(hook), **plain(contract_of(hook).settings or {})}
 
 
-def seed_of(hook: DGHook) -> int | None:
-    """The seed of a built-in hook that draws."""
-    return int(vars(hook)["seed"]) if getattr(hook, "_takes_seed", False) else None
+def seed_of(hook: Any) -> int | None:
+    return int(hook.seed) if contract_of(hook).seeded else None
 
 
-def set_seed(hook: DGHook, seed: int | None) -> None:
-    if seed is not None:
-        vars(hook)["seed"] = seed
+def set_seed(hook: Any, seed: int | None) -> None:
+    if seed is not None and contract_of(hook).seeded:
+        hook.seed = seed
 
 
-def save_hook(hook: DGHook) -> dict[str, Any]:
+def save_hook(hook: Any) -> dict[str, Any]:
     """A copy, which later calls of the hook do not change."""
     state: dict[str, Any] = {"seed": seed_of(hook)}
-    state["graphs"] = [visited.state() for visited in _visited_graphs(hook)]
+    state[_DECLARED] = [_safe_copy(hook, part.state_dict()) for part in _declared_state(hook)]
     if _saves_itself(hook):
-        state["own"] = _safe_copy(hook, hook.state_dict())  # type: ignore[attr-defined]
+        state["own"] = _safe_copy(hook, hook.state_dict())
     return state
 
 
@@ -43,26 +43,28 @@ def check_hook(hook: DGHook, state: Mapping[str, Any]) -> None:
         raise UsageError(
             f"{hook_name(hook)} {then} state_dict() when this state was saved, and now {now}."
         )
+    if len(state[_DECLARED]) != len(_declared_state(hook)):
+        raise UsageError(f"{hook_name(hook)} declared other state when this state was saved.")
 
 
-def load_hook(hook: DGHook, state: Mapping[str, Any]) -> None:
+def load_hook(hook: Any, state: Mapping[str, Any]) -> None:
     set_seed(hook, state["seed"])
-    for visited, saved in zip(_visited_graphs(hook), state["graphs"], strict=True):
-        visited.load(saved)
+    for part, saved in zip(_declared_state(hook), state[_DECLARED], strict=True):
+        part.load_state_dict(_safe_copy(hook, saved))
     if "own" in state:
-        hook.load_state_dict(_safe_copy(hook, state["own"]))  # type: ignore[attr-defined]
+        hook.load_state_dict(_safe_copy(hook, state["own"]))
 
 
-def _visited_graphs(hook: DGHook) -> list[VisitedGraphs]:
-    attributes = getattr(hook, "__dict__", {}).values()
-    return [value for value in attributes if isinstance(value, VisitedGraphs)]
+def _declared_state(hook: DGHook) -> list[Any]:
+    state = contract_of(hook).state
+    return [] if state is None else [state]
 
 
 def _saves_itself(hook: DGHook) -> bool:
     """Raises for a hook whose state would be lost. A subclass may have added some."""
     if all(callable(getattr(hook, name, None)) for name in ("state_dict", "load_state_dict")):
         return True
-    if hook.has_state and not is_built_in(type(hook)):
+    if hook.has_state and not contract_of(hook).pure:
         raise UsageError(
             f"{hook_name(hook)} has state, which a resume would lose. Give it the methods "
             "state_dict() and load_state_dict(state); if it has nothing to save, return {}."

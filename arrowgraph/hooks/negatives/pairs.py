@@ -1,18 +1,20 @@
-"""The historical protocol of Poursafaei et al. (2022)."""
+"""The historical and inductive protocols of Poursafaei et al. (2022)."""
 
 import tempfile
+from datetime import date
+from functools import partial
 
 import numpy as np
 
 from arrowgraph.core import DGBatch, DGraph
+from arrowgraph.core.context import through, whole
 from arrowgraph.core.lookups import count_edges, cursor, destinations, edges_at, edges_sql, id_dtype
-from arrowgraph.core.step import draw_key, history, step_of, through, whole
 from arrowgraph.hooks.arrays import as_array, as_tensor
-from arrowgraph.hooks.base import StatelessHook
-from arrowgraph.hooks.negatives.exclusion import edges_of
-from arrowgraph.hooks.negatives.pools import Pool
+from arrowgraph.hooks.base import StatelessHook, as_settings
+from arrowgraph.hooks.contract import HookContract
+from arrowgraph.hooks.graph_state import ViewCache
+from arrowgraph.hooks.negatives.pools import Pool, edges_of
 from arrowgraph.hooks.registry import hook
-from arrowgraph.hooks.view_cache import ViewCache
 from arrowgraph.index.store import query_errors
 from arrowgraph.util.settings import default_seed
 
@@ -34,9 +36,20 @@ class HistoricalNegativePairSamplerHook(StatelessHook):
     _cls_produces = {"neg_src", "neg", "neg_time", "random_neg_mask"}
 
     def __init__(self, id: str | None = None, *, seed: int | None = None) -> None:
+        self._arguments = as_settings(locals())
         self.seed = default_seed() if seed is None else seed
         self._id = id
         self._candidates: ViewCache[tuple[np.ndarray, Pool]] = ViewCache()
+
+    def __hook_contract__(self) -> HookContract:
+        return HookContract(
+            pure=True,
+            prepare=self._prepare,
+            call_block=partial(map, self),
+            ranks="edges",
+            settings=self._arguments,
+            seeded=True,
+        )
 
     def _prepare(self, view: DGraph) -> None:
         """Find the distinct pairs and build the index now, so that workers inherit them."""
@@ -48,9 +61,9 @@ class HistoricalNegativePairSamplerHook(StatelessHook):
         src, dst, time = map(as_array, (batch.edge_src, batch.edge_dst, batch.edge_time))
         neg_src, neg, found = src.copy(), dst.copy(), 0
         if len(time):
-            key = draw_key(self.seed, dg)
-            first_rows, pool = self._candidates.get(step_of(dg).view, self._find_candidates)
-            past = history(dg)
+            key = dg.context.key(self.seed)
+            first_rows, pool = self._candidates.get(dg.context.view, self._find_candidates)
+            past = dg.context.history
             now = whole(dg).slice_time(int(time.min()), int(time.max()) + 1)
             earlier = first_rows[: first_rows.searchsorted(past.num_edge_events)]
             pair_src, pair_dst = _draw_pairs(key, past, earlier, now, len(time))
@@ -72,6 +85,31 @@ class HistoricalNegativePairSamplerHook(StatelessHook):
     def _find_candidates(self, view: DGraph) -> tuple[np.ndarray, Pool]:
         known = through(view)
         return _first_rows(known, self._observed_edges(view)), Pool.of(destinations(known))
+
+
+@hook
+class InductiveNegativePairSamplerHook(HistoricalNegativePairSamplerHook):
+    """As `HistoricalNegativePairSamplerHook`, with only the pairs that training never saw.
+
+    Those are the pairs whose first edge lies inside the loader's view or, if `new_since` is given
+    (ticks, a datetime or an ISO string), at or after that time.
+    """
+
+    def __init__(
+        self,
+        new_since: int | date | str | None = None,
+        id: str | None = None,
+        *,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(id, seed=seed)
+        self._arguments = as_settings(locals())
+        self._new_since = new_since
+
+    def _observed_edges(self, view: DGraph) -> int:
+        if self._new_since is None:
+            return through(view).num_edge_events - view.num_edge_events
+        return whole(view).slice_time(None, self._new_since).num_edge_events
 
 
 def _first_rows(view: DGraph, least: int) -> np.ndarray:

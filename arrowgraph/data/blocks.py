@@ -1,0 +1,147 @@
+"""Making a block of consecutive batches at once, and choosing how many that is."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from arrowgraph.core import DGBatch, DGraph
+from arrowgraph.data.pipeline import HookCall, count_block_calls, run_calls
+from arrowgraph.exceptions import BadHookProtocolError
+from arrowgraph.hooks.adapter import hook_name
+
+_MOST_BATCHES = 32
+_MOST_BYTES = 16 << 20
+_MEASURED_EVERY = 32  # batches
+
+_Made = Iterator[tuple[DGraph, DGBatch]]
+_Unfinished = list[tuple[HookCall, Iterator[DGBatch]]]
+
+
+class Pass(Protocol):
+    """An epoch's batches, in any order and any process. It pickles."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, number: int) -> tuple[DGraph, DGBatch]:
+        """The `dg` for the batch's hooks, and the batch before them."""
+
+    def view(self, number: int) -> DGraph:
+        """Only the `dg`."""
+
+    def rows(self, number: int) -> int:
+        """About how many events or seeds the step has."""
+
+    def on(self, dg: DGraph) -> Pass:
+        """The same pass over the same view on another device."""
+
+
+class BlockSizer:
+    """Cuts the batches `numbers` into blocks, each just before it is begun.
+
+    A block has no more batches than each of the `makers` has made so far. So the first batch waits
+    for no other, and a loop that keeps changing its hooks wastes little. It also stays within
+    `_MOST_BYTES`, going by what a row has cost in the batches that were noted.
+    """
+
+    def __init__(self, batches: Pass, numbers: range, makers: int) -> None:
+        self._batches = batches
+        self._numbers = numbers
+        self._makers = makers
+        self._bytes_a_row = 0.0
+
+    def note(self, number: int, batch: DGBatch) -> None:
+        """Learn from a finished batch."""
+        if self._bytes_a_row and number % _MEASURED_EVERY:
+            return
+        if rows := self._batches.rows(number):
+            size = _bytes(list(getattr(batch, "__dict__", {}).values()))
+            self._bytes_a_row = max(self._bytes_a_row, size / rows)
+
+    def singly(self) -> Iterator[range]:
+        return (range(number, number + 1) for number in self._numbers)
+
+    def blocks(self, calls: Sequence[HookCall]) -> Iterator[range]:
+        """Of one batch each, unless the first call is for a block."""
+        return self._growing() if count_block_calls(calls) else self.singly()
+
+    def _growing(self) -> Iterator[range]:
+        first, end, rows = self._numbers.start, self._numbers.stop, self._batches.rows
+        start = first
+        while start < end:
+            limit = min(start + min((start - first) // self._makers, _MOST_BATCHES), end)
+            room = _MOST_BYTES / self._bytes_a_row - rows(start) if self._bytes_a_row else -1
+            stop = start + 1
+            while stop < limit and (room := room - rows(stop)) >= 0:
+                stop += 1
+            yield range(start, stop)
+            start = stop
+
+
+def make_block(batches: Pass, numbers: range, calls: Sequence[HookCall]) -> _Made:
+    """The `dg` and the batch for each of `numbers`, after `calls`.
+
+    The shared work of the leading block calls is done before this returns, on whatever thread
+    calls it. Each batch is finished, and given to the other calls, when it is asked for; the
+    block then no longer holds it. An error is raised in its own batch's turn.
+    """
+    leading = count_block_calls(calls)
+    if not leading:
+        return _one_by_one(batches, numbers, calls)
+    try:
+        views, block = zip(*map(batches.__getitem__, numbers), strict=True)
+        unfinished: _Unfinished = []
+        for call in calls[:leading]:
+            # Wide features stay ungathered unless this call might see the difference.
+            if any(not each.produces or each.produces & call.reads for each, _ in unfinished):
+                for batch in block:
+                    _finish(batch, unfinished)
+                unfinished = []
+            unfinished.append((call, iter(call.on_block(views, block))))
+    except Exception as error:
+        return _one_by_one(batches, numbers, calls, failure=repr(error))
+    return _finished(views, block, unfinished, calls[leading:])
+
+
+def _one_by_one(
+    batches: Pass, numbers: range, calls: Sequence[HookCall], failure: str | None = None
+) -> _Made:
+    for number in numbers:
+        dg, batch = batches[number]
+        yield dg, run_calls(calls, dg, batch)
+    if failure is not None:
+        message = f"A call_block raised {failure}, though the same batches can be made one by one."
+        warnings.warn(message, stacklevel=2)
+
+
+def _finished(
+    views: Sequence[DGraph],
+    block: Sequence[DGBatch],
+    unfinished: _Unfinished,
+    later: Sequence[HookCall],
+) -> _Made:
+    for dg, batch in zip(views, block, strict=True):
+        _finish(batch, unfinished)
+        # The hooks hold on to the block's batches, so only an empty shell is left to them.
+        own = object.__new__(DGBatch)
+        own.__dict__, batch.__dict__ = batch.__dict__, {}
+        yield dg, run_calls(later, dg, own)
+
+
+def _finish(batch: DGBatch, unfinished: _Unfinished) -> None:
+    for call, results in unfinished:
+        if next(results, None) is not batch:
+            raise BadHookProtocolError(
+                f"The call_block of {hook_name(call.hook)} must yield each of the batches that it "
+                "was given, in order."
+            )
+
+
+def _bytes(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return sum(map(_bytes, value))
+    return value.nbytes if isinstance(value, Tensor) and value.layout is torch.strided else 0
