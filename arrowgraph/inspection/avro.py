@@ -1,18 +1,13 @@
 """Arrow batches as an Avro container file."""
 
-import json
-import os
 import re
 import warnings
-import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import fastavro
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from fastavro.write import Writer
 
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.storage.feature_types import is_list
@@ -35,30 +30,45 @@ _STAND_INS = {
     **dict.fromkeys([pa.string(), pa.null()], pa.large_string()),
     pa.binary(): pa.large_binary(),
 }
+_BLOCK_BYTES = 1 << 20
 _TIMESTAMP_UNITS = {"ms": "millis", "us": "micros", "ns": "nanos"}
 
 
-def written_type(kind: pa.DataType) -> pa.DataType:
+def write_avro(batches: pa.RecordBatchReader, path: Path, name: str) -> int:
+    """Write deflated blocks, and count the records. Every field may be null."""
+    schema = _record_schema(list(batches.schema), name)
+    as_dicts = "strict" if "map<" in str(batches.schema) else None  # asking costs ten times more
+    with path.open("wb") as file:
+        writer = Writer(file, schema, "deflate", _BLOCK_BYTES, compression_level=1)
+        records = 0
+        for batch in batches:
+            rows = batch.to_struct_array()
+            rows = rows.cast(_mapped(rows.type, _written_type))
+            rows = rows.view(_mapped(rows.type, _as_ticks, _avro_names))
+            for row in rows.to_pylist(maps_as_pydicts=as_dicts):
+                writer.write(row)
+            records += batch.num_rows
+        writer.flush()
+    return records
+
+
+def _written_type(kind: pa.DataType) -> pa.DataType:
     """The type that Avro has and that holds every value of `kind`, if they differ."""
     if pa.types.is_dictionary(kind):
-        return written_type(kind.value_type)
+        return _written_type(kind.value_type)
     if pa.types.is_timestamp(kind) and kind.unit == "s":
         return pa.timestamp("ms", kind.tz)
     return _STAND_INS.get(kind, kind)
 
 
-def record_schema(fields: Sequence[pa.Field], name: str) -> dict[str, Any]:
+def _record_schema(fields: Sequence[pa.Field], name: str) -> dict[str, Any]:
     """Avro allows few characters in a name; a changed one keeps its original as its `doc`."""
     described = []
-    taken = {field.name for field in fields}
-    for number, field in enumerate(fields):
-        entry = {"name": field.name}
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", field.name):
-            allowed = re.sub(r"[^A-Za-z0-9_]|^(?=[0-9]|$)", "_", field.name)
-            while allowed in taken:
-                allowed += "_"
-            taken.add(allowed)
-            entry = {"name": allowed, "doc": field.name}
+    names = _avro_names([field.name for field in fields])
+    for number, (field, allowed) in enumerate(zip(fields, names, strict=True)):
+        entry = {"name": allowed}
+        if allowed != field.name:
+            entry["doc"] = field.name
             warnings.warn(f"In Avro, the column {field.name!r} is named {allowed!r}.", stacklevel=2)
         schema = _schema(field.type, f"{name}_{number}", field.name)
         described.append({**entry, "type": ["null", schema], "default": None})
@@ -66,7 +76,7 @@ def record_schema(fields: Sequence[pa.Field], name: str) -> dict[str, Any]:
 
 
 def _schema(kind: pa.DataType, name: str, column: str) -> Any:
-    kind = written_type(kind)
+    kind = _written_type(kind)
     if kind in _PRIMITIVES:
         return _PRIMITIVES[kind]
     if pa.types.is_timestamp(kind):
@@ -77,8 +87,8 @@ def _schema(kind: pa.DataType, name: str, column: str) -> Any:
         digits = {"precision": kind.precision, "scale": kind.scale}
         return {"type": "fixed", "name": name, "size": 16, "logicalType": "decimal", **digits}
     if pa.types.is_struct(kind):
-        return record_schema(list(kind), name)
-    if pa.types.is_map(kind) and written_type(kind.key_type) == pa.large_string():
+        return _record_schema(list(kind), name)
+    if pa.types.is_map(kind) and _written_type(kind.key_type) == pa.large_string():
         return {"type": "map", "values": ["null", _schema(kind.item_type, name, column)]}
     if is_list(kind) and not pa.types.is_map(kind):
         return {"type": "array", "items": ["null", _schema(kind.value_type, name, column)]}
@@ -88,103 +98,36 @@ def _schema(kind: pa.DataType, name: str, column: str) -> Any:
     )
 
 
-_NOTHING, _ZERO, _ONE = (pa.scalar(each, pa.large_binary()) for each in (b"", b"\0", b"\2"))
+def _avro_names(names: list[str]) -> list[str]:
+    allowed, taken = [], set(names)
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            name = re.sub(r"[^A-Za-z0-9_]|^(?=[0-9]|$)", "_", name)
+            while name in taken:
+                name += "_"
+            taken.add(name)
+        allowed.append(name)
+    return allowed
 
 
-def encode(array: pa.Array) -> pa.Array:
-    """Each value's bytes under the schema that `avro_schema` gives; those of a null are junk."""
-    array = array.cast(written_type(array.type))
-    kind = array.type
+def _as_ticks(kind: pa.DataType) -> pa.DataType:
+    """Python's own times lack nanoseconds and far years, and fastavro reads naive ones as local."""
+    if not pa.types.is_temporal(kind):
+        return kind
+    return pa.int32() if kind.bit_width == 32 else pa.int64()
+
+
+def _mapped(
+    kind: pa.DataType,
+    change: Callable[[pa.DataType], pa.DataType],
+    rename: Callable[[list[str]], list[str]] = list,
+) -> pa.DataType:
+    """`kind` with each of its innermost types changed, and the fields of its structs renamed."""
     if pa.types.is_struct(kind):
-        return _joined(*map(_nullable, array.flatten()))
+        types = (_mapped(field.type, change, rename) for field in kind)
+        return pa.struct(zip(rename([field.name for field in kind]), types, strict=True))
     if pa.types.is_map(kind):
-        entries = _joined(encode(array.keys), _nullable(array.items))
-        return _blocks(array.offsets, entries)
+        return pa.map_(change(kind.key_type), _mapped(kind.item_type, change, rename))
     if is_list(kind):
-        array = array.cast(pa.large_list(kind.value_type))
-        return _blocks(array.offsets, _nullable(array.values))
-    if kind in (pa.large_string(), pa.large_binary()):
-        filled = array.cast(pa.large_binary()).fill_null(_NOTHING)
-        return _joined(_varints(pc.binary_length(filled).to_numpy()), filled)
-    if pa.types.is_boolean(kind):
-        return _fixed(array.fill_null(False).to_numpy(zero_copy_only=False).view(np.uint8)[:, None])
-    width = kind.byte_width
-    raw = np.frombuffer(
-        array.buffers()[1] or b"", np.uint8, len(array) * width, array.offset * width
-    )
-    if pa.types.is_floating(kind):
-        return _fixed(raw.reshape(-1, width))
-    if pa.types.is_decimal128(kind):
-        return _fixed(raw.reshape(-1, width)[:, ::-1])
-    return _varints(raw.view(f"<i{width}").astype(np.int64))
-
-
-def joined_bytes(encoded: pa.Array) -> memoryview:
-    """All values' bytes, one after the other, without a copy."""
-    _, offsets, data = encoded.buffers()
-    start, end = np.frombuffer(offsets, np.int64)[[encoded.offset, encoded.offset + len(encoded)]]
-    return memoryview(data)[start:end]
-
-
-def _nullable(array: pa.Array) -> pa.Array:
-    present = _joined(_ONE, encode(array))
-    return pc.if_else(array.is_valid(), present, _ZERO) if array.null_count else present
-
-
-def _blocks(offsets: pa.Array, items: pa.Array) -> pa.Array:
-    """An array or a map: its length and items, if it has any, and then a zero."""
-    bounds = offsets.to_numpy().astype(np.int64)
-    lengths = np.diff(bounds)
-    _, item_offsets, data = items.buffers()
-    starts = np.frombuffer(item_offsets, np.int64)[items.offset + bounds]
-    cells = _joined(_varints(lengths), _binary(starts, data or b""), _ZERO)
-    return pc.if_else(lengths > 0, cells, _ZERO)
-
-
-def _varints(numbers: np.ndarray) -> pa.Array:
-    zigzag = ((numbers << 1) ^ (numbers >> 63)).view(np.uint64)
-    longest = max(1, -(-int(zigzag.max(initial=0)).bit_length() // 7))
-    groups = np.empty((len(zigzag), longest), np.uint8)
-    sizes = np.ones(len(zigzag), np.int64)
-    for place in range(longest):
-        more = zigzag > 0x7F
-        groups[:, place] = (zigzag.astype(np.uint8) & 0x7F) | (more.view(np.uint8) << 7)
-        sizes += more
-        zigzag >>= 7
-    starts = np.concatenate([[0], np.cumsum(sizes)])
-    return _binary(starts, groups[np.arange(longest) < sizes[:, None]])
-
-
-def _fixed(rows: np.ndarray) -> pa.Array:
-    return _binary(np.arange(len(rows) + 1) * rows.shape[1], np.ascontiguousarray(rows).ravel())
-
-
-def _binary(starts: np.ndarray, data: object) -> pa.Array:
-    buffers = [None, pa.py_buffer(starts), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.large_binary(), len(starts) - 1, buffers)
-
-
-def _joined(*parts: pa.Array | pa.Scalar) -> pa.Array:
-    return pc.binary_join_element_wise(*parts, _NOTHING)
-
-
-_HEADER = {"type": "map", "values": "bytes"}
-
-
-def write_avro(batches: pa.RecordBatchReader, path: Path, name: str) -> int:
-    """Write one deflated block a batch, and count the records. Every field may be null."""
-    schema = record_schema(list(batches.schema), name)
-    metadata = {"avro.schema": json.dumps(schema).encode(), "avro.codec": b"deflate"}
-    marker, records = os.urandom(16), 0
-    with path.open("wb") as file:
-        file.write(b"Obj\x01")
-        fastavro.schemaless_writer(file, _HEADER, metadata)
-        file.write(marker)
-        for batch in batches:
-            if batch.num_rows:
-                block = zlib.compress(joined_bytes(encode(batch.to_struct_array())), 1, wbits=-15)
-                fastavro.schemaless_writer(file, "long", batch.num_rows)
-                fastavro.schemaless_writer(file, "bytes", block)
-                file.write(marker)
-                records += batch.num_rows
-    return records
+        return pa.large_list(_mapped(kind.value_type, change, rename))
+    return change(kind)

@@ -91,9 +91,9 @@ def _checked_format(path: Path, format: str | None) -> str:
 
 
 def _avro_rows(snapshot: Snapshot, table: str) -> int:
-    """Rows for a block of about half a million values."""
+    """Rows to hold as Python objects at once: about half a million values, and few long texts."""
     stored = snapshot.meta.tables[table]
-    return max(1, 2**19 // (len(stored.schema) + sum(stored.widths.values())))
+    return min(2048, 1 + 2**19 // (len(stored.schema) + sum(stored.widths.values())))
 
 
 def flat_rows(

@@ -89,3 +89,11 @@ def test_names_that_avro_forbids_are_changed_aloud(tmp_path):
 def test_a_type_that_avro_lacks_is_refused(tmp_path):
     with pytest.raises(ArgumentError, match="'wait' holds duration.*Parquet"):
         written(pa.table({"wait": pa.array([1], pa.duration("s"))}), tmp_path / "out.avro")
+
+
+def test_times_keep_their_ticks(tmp_path, monkeypatch):
+    ticks = {"time": 1_600_000_000_123_456_789, "local": -1, "far": 2**62}
+    kinds = {"time": pa.timestamp("ns"), "local": pa.timestamp("us"), "far": pa.timestamp("ms")}
+    monkeypatch.setattr(fastavro._read, "LOGICAL_READERS", {})
+    table = pa.Table.from_pylist([ticks], pa.schema(kinds))
+    assert written(table, tmp_path / "out.avro") == [ticks]
