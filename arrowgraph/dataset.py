@@ -309,6 +309,7 @@ class Dataset:
         table: Literal["edges", "nodes", "node_events", "node_labels"] = "edges",
         columns: Sequence[str] | None = None,
         timestamps: bool = False,
+        escape_formulas: bool = False,
         overwrite: bool = False,
         memory_limit: int | str | None = None,
     ) -> int:
@@ -317,7 +318,8 @@ class Dataset:
         `limit` keeps the first so many. Left out, `format` is what `dest` ends in, and a name
         without a suffix is a dataset. A file holds one `table` under the original keys, with your
         own `columns` (left out: all) and with times as ticks or as `timestamps`. `dest` appears
-        whole or not at all, and replaces nothing without `overwrite`.
+        whole or not at all, and replaces nothing without `overwrite`. `escape_formulas` makes a
+        CSV file safe for a spreadsheet.
         """
         from arrowgraph.inspection.export import export
 
@@ -330,6 +332,7 @@ class Dataset:
             table=table,
             columns=columns,
             timestamps=timestamps,
+            escape_formulas=escape_formulas,
             overwrite=overwrite,
             memory_limit=self._memory_limit if memory_limit is None else memory_limit,
         )

@@ -2,6 +2,8 @@
 
 import json
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -12,6 +14,25 @@ def comma_list(
 ) -> list[str] | None:
     """The items of an option that may be repeated, and may hold several: `A,B`."""
     return [name.strip() for value in given for name in value.split(",")] or None
+
+
+escape_formulas_option = click.option(
+    "--escape-formulas",
+    is_flag=True,
+    help="In CSV, put ' before each cell that a spreadsheet would run.",
+)
+
+
+@contextmanager
+def warnings_as_notes() -> Iterator[None]:
+    """The block's warnings go to standard error afterwards, without Python's source lines."""
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            yield
+        finally:
+            for note in notes:
+                click.echo(f"Note: {note.message}", err=True)
 
 
 @click.command("info", short_help="Show what a dataset holds.")
@@ -84,6 +105,7 @@ def compact(dataset: str, partitions: int | None, memory_limit: str | None, quie
     help="Which of your own columns.  [default: all]",
 )
 @click.option("--timestamps", is_flag=True, help="Write times as UTC timestamps, not as ticks.")
+@escape_formulas_option
 @click.option("--overwrite", is_flag=True, help="Replace the file or dataset at DEST.")
 @click.option("--memory-limit", metavar="SIZE", help="Such as 2GB; larger work spills to disk.")
 def export(
@@ -104,10 +126,8 @@ def export(
     if target is None or (dest and output):
         raise click.UsageError("Give the destination once: as DEST, or with --output.")
     names = None if columns is None else list(filter(None, columns))
-    with warnings.catch_warnings(record=True) as notes:
+    with warnings_as_notes():
         rows = write(Snapshot.open(dataset), target, columns=names, **options)
-    for note in notes:
-        click.echo(f"Note: {note.message}", err=True)
     noun = options["table"].removesuffix("s").replace("_", " ")
     click.echo(f"Wrote {counted(rows, noun)} to {target}")
 

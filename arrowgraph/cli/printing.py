@@ -4,26 +4,28 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import starmap
 from pathlib import Path
 
 import duckdb
 
-from arrowgraph.inspection.output import is_numeric, write_rows
+from arrowgraph.inspection.output import is_numeric
 from arrowgraph.inspection.wording import printable
+
+Writer = Callable[..., int]  # `write_rows`, given all but the rows and the path
 
 _TERMINAL_ROWS = 40
 _ROWS_AT_ONCE = 10_000  # also the most that DuckDB's own table can hold
 _WIDEST_PADDING = 80
 
 
-def print_rows(rows: duckdb.DuckDBPyRelation, format: str, max_rows: int | None) -> None:
-    """A terminal gets a table cut to fit; a pipe or a file gets every row and cell, whole."""
-    if format != "table":
+def print_rows(rows: duckdb.DuckDBPyRelation, write: Writer | None, max_rows: int | None) -> None:
+    """In `write`'s format, or as a table: cut to fit a terminal, and else with every cell whole."""
+    if write is not None:
         with _path_to_stdout() as path:
-            write_rows(rows, path, format)
+            write(rows, path)
     elif rows.columns == ["explain_key", "explain_value"]:
         print(*(plan for _, plan in rows.fetchall()), sep="\n")
     elif max_rows != 0 and (max_rows or sys.stdout.isatty()):

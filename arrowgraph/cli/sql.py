@@ -10,11 +10,13 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
+from arrowgraph.cli.commands import escape_formulas_option, warnings_as_notes
 from arrowgraph.exceptions import ArgumentError, InputError, MissingDependencyError, WriteError
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.sql import quote_text, with_plain_uris
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+    from arrowgraph.cli.printing import Writer
 
 _FILE_FORMATS = ("csv", "json", "jsonl", "parquet")
 
@@ -38,6 +42,7 @@ _FILE_FORMATS = ("csv", "json", "jsonl", "parquet")
 )
 @click.option("-o", "--output", type=click.Path(), help="Write the result here.")
 @click.option("--overwrite", is_flag=True, help="Let --output replace a file.")
+@escape_formulas_option
 @click.option(
     "--max-rows",
     type=click.IntRange(0, 10_000),
@@ -53,6 +58,7 @@ def command(
     format: str | None,
     output: str | None,
     overwrite: bool,
+    escape_formulas: bool,
     max_rows: int | None,
     memory_limit: str | None,
     print_views: bool,
@@ -64,6 +70,7 @@ def command(
     Macros:  neighbors(node), recent_neighbors(node, before, k), k_hop(node, hops),
              snapshot(t), activity(width)
     """
+    from arrowgraph.inspection.output import check_escaping, write_rows
     from arrowgraph.inspection.queries import connected
     from arrowgraph.storage.macros import all_statements
     from arrowgraph.storage.snapshot import Snapshot
@@ -73,6 +80,7 @@ def command(
     if print_views and (output or format):
         raise click.UsageError("--print-views prints SQL, and takes no --output or --format.")
     format = _chosen_format(format, output)
+    check_escaping(format, escape_formulas)
     snapshot = Snapshot.open(dataset)
     if print_views:
         click.echo(script(all_statements(snapshot)), nl=False)
@@ -83,11 +91,12 @@ def command(
         sys.exit(run_shell(all_statements(snapshot), memory_limit))
     if query is None or query == "-":
         query = _read(file or sys.stdin.buffer)
-    with connected(snapshot, memory_limit) as connection:
+    with connected(snapshot, memory_limit) as connection, warnings_as_notes():
+        write = partial(write_rows, connection, format=format, escape_formulas=escape_formulas)
         if output:
-            _write(_results(connection, query), output, format, overwrite)
+            _write(_results(connection, query), write, output, overwrite)
         else:
-            _print(_results(connection, query), format, max_rows)
+            _print(_results(connection, query), None if format == "table" else write, max_rows)
 
 
 def _chosen_format(format: str | None, output: str | None) -> str:
@@ -137,25 +146,27 @@ def _without_ending(statement: str) -> str:
     return text.decode()
 
 
-def _write(results: Iterator[DuckDBPyRelation], output: str, format: str, overwrite: bool) -> None:
-    from arrowgraph.inspection.output import compression_of, new_file, write_rows
+def _write(
+    results: Iterator[DuckDBPyRelation], write: Writer, output: str, overwrite: bool
+) -> None:
+    from arrowgraph.inspection.output import compression_of, new_file
 
     with new_file(output, overwrite=overwrite) as scratch:
         if (rows := next(results, None)) is None:
             raise ArgumentError(
                 f"The query gives no rows to write to {output}. End it in a SELECT."
             )
-        write_rows(rows, scratch, format, compression_of(Path(output)))
+        write(rows, scratch, compression=compression_of(Path(output)))
         if next(results, None) is not None:
             raise ArgumentError(f"The query gives several results, and {output} can hold only one.")
 
 
-def _print(results: Iterator[DuckDBPyRelation], format: str, max_rows: int | None) -> None:
+def _print(results: Iterator[DuckDBPyRelation], write: Writer | None, max_rows: int | None) -> None:
     from arrowgraph.cli.printing import print_rows
 
     try:
         for rows in results:
-            print_rows(rows, format, max_rows)
+            print_rows(rows, write, max_rows)
     except OSError as error:
         if error.errno is None:
             raise

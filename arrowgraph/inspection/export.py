@@ -14,6 +14,7 @@ import pyarrow as pa
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.inspection.output import (
     check_compression,
+    check_escaping,
     compression_of,
     format_of,
     new_file,
@@ -41,6 +42,7 @@ def export(
     table: str = "edges",
     columns: Sequence[str] | None = None,
     timestamps: bool = False,
+    escape_formulas: bool = False,
     overwrite: bool = False,
     memory_limit: int | str | None = None,
 ) -> int:
@@ -53,6 +55,7 @@ def export(
     """
     selection, path = Selection(where, limit), Path(dest)
     format = _checked_format(path, format)
+    check_escaping(format, escape_formulas)
     if format == "dataset":
         from arrowgraph.inspection.subset import write_subset
 
@@ -71,7 +74,9 @@ def export(
     ):
         rows = flat_rows(cursor, snapshot, selection, table, columns, timestamps)
         if format != "avro":
-            return write_rows(rows, scratch, format, compression_of(path))
+            return write_rows(
+                cursor, rows, scratch, format, compression_of(path), escape_formulas=escape_formulas
+            )
         from arrowgraph.inspection.avro import write_avro
 
         return write_avro(rows.to_arrow_reader(_avro_rows(snapshot, table)), scratch, table)

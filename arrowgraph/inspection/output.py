@@ -3,18 +3,21 @@
 import os
 import re
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
 from arrowgraph.exceptions import ArgumentError, ArrowGraphError, DestinationError, WriteError
+from arrowgraph.inspection.wording import counted
 from arrowgraph.storage.files import sync
 from arrowgraph.storage.location import locate
-from arrowgraph.storage.meta_file import META_NAME, is_dataset, read_meta
-from arrowgraph.storage.sql import quote_name, quote_text
+from arrowgraph.storage.meta_file import META_NAME, is_dataset, read_meta, sync
+from arrowgraph.storage.sql import quote_name, quote_text, text_list
 
 _COPY_OPTIONS = {
     "csv": "FORMAT csv, HEADER true",
@@ -22,6 +25,11 @@ _COPY_OPTIONS = {
     "jsonl": "FORMAT json",
     "parquet": "FORMAT parquet",
 }
+# Spreadsheets skip a leading tab or line break, and some take the full-width signs too.
+_FORMULA_STARTS = "=+-@\t\r\n\uff1d\uff0b\uff0d\uff20"
+_NUMBER = r"[+-][0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?"
+_FREE_TEXT = ("varchar", "enum", "blob", "union", "variant")
+_FORMULAS = "arrowgraph_formulas"
 _SUFFIXES = {".pq": "parquet", ".ndjson": "jsonl"}
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 
@@ -86,38 +94,63 @@ def compression_of(path: Path) -> str | None:
     return _COMPRESSIONS.get(path.suffix.lower())
 
 
+def check_escaping(format: str, escape_formulas: bool) -> None:
+    if escape_formulas and format != "csv":
+        raise ArgumentError(f"--escape-formulas (escape_formulas=True) is for CSV, not {format}.")
+
+
 def check_compression(path: Path, format: str) -> None:
     if compression_of(path) and format in ("avro", "parquet"):
         raise ArgumentError(f"{path}: {format} is compressed inside. Leave {path.suffix} out.")
 
 
 def write_rows(
-    rows: duckdb.DuckDBPyRelation, path: Path, format: str, compression: str | None = None
+    connection: duckdb.DuckDBPyConnection,
+    rows: duckdb.DuckDBPyRelation,
+    path: Path,
+    format: str,
+    compression: str | None = None,
+    *,
+    escape_formulas: bool = False,
 ) -> int:
-    """Stream `rows` to `path` and count them. JSON has no NaN or infinity, so they become null."""
+    """Stream `rows`, a result of `connection`, to `path` and count them.
+
+    JSON has no NaN or infinity, so they become null. In CSV, the cells that a spreadsheet would
+    run are counted in a warning or, with `escape_formulas`, get a `'` in front.
+    """
     if format in ("json", "jsonl"):
         rows = _converted(rows, _for_json)
     elif format == "csv":
-        rows = _converted(rows, _for_csv) if any(map(_is_nested, rows.types)) else rows
+        connection.execute(f"CREATE OR REPLACE TEMPORARY SEQUENCE {_FORMULAS}")
+        rows = _converted(rows, partial(_for_csv, escape=escape_formulas), escape_formulas)
     elif format == "parquet":
         rows, compression = _converted(rows, _for_parquet), "zstd"
     options = f"{_COPY_OPTIONS[format]}, COMPRESSION {compression or 'uncompressed'}"
     copy = f"COPY arrowgraph_rows TO {quote_text(str(path))} ({options}, USE_TMP_FILE false)"
     written = rows.query("arrowgraph_rows", copy)
     assert written is not None
-    return int(written.fetchall()[0][0])
+    count = int(written.fetchall()[0][0])
+    if format == "csv" and not escape_formulas:
+        ((cells,),) = connection.sql(f"SELECT nextval('{_FORMULAS}') - 1").fetchall()
+        if cells := cells + sum(map(_is_formula, rows.columns)):
+            warnings.warn(
+                f"A spreadsheet would take {counted(cells, 'cell')} of this CSV for a formula, and "
+                "run it. For a file that is safe to open there, add --escape-formulas "
+                "(escape_formulas=True).",
+                stacklevel=2,
+            )
+    return count
 
 
 def _converted(
-    rows: duckdb.DuckDBPyRelation, convert: Callable[[str, Any], str]
+    rows: duckdb.DuckDBPyRelation, convert: Callable[[str, Any], str], escape_names: bool = False
 ) -> duckdb.DuckDBPyRelation:
     rows = rows.project("*")  # makes repeated column names unique
-    names = map(quote_name, rows.columns)
-    return rows.project(
-        ", ".join(
-            f"{convert(name, kind)} AS {name}" for name, kind in zip(names, rows.types, strict=True)
-        )
-    )
+    columns = []
+    for name, kind in zip(rows.columns, rows.types, strict=True):
+        header = f"'{name}" if escape_names and _is_formula(name) else name
+        columns.append(f"{convert(quote_name(name), kind)} AS {quote_name(header)}")
+    return rows.project(", ".join(columns))
 
 
 def _for_json(value: str, kind: Any) -> str:
@@ -140,9 +173,21 @@ def _for_json(value: str, kind: Any) -> str:
     return value
 
 
-def _for_csv(value: str, kind: Any) -> str:
-    """As JSON, since only DuckDB reads its own spelling of a nested value."""
-    return f"to_json({_for_json(value, kind)})" if _is_nested(kind) else value
+def _for_csv(value: str, kind: Any, escape: bool) -> str:
+    if _is_nested(kind):  # as JSON, since only DuckDB reads its own spelling
+        return f"to_json({_for_json(value, kind)})"
+    if kind.id not in _FREE_TEXT:
+        return value
+    text = f"{value}::VARCHAR"
+    is_formula = f"""left({text}, 1) IN {text_list(_FORMULA_STARTS)}
+        AND NOT regexp_full_match({text}, {quote_text(_NUMBER)})"""
+    # The sequence counts as the rows stream by, so the query runs only once.
+    prefix = "''''" if escape else f"left(nextval('{_FORMULAS}')::VARCHAR, 0)"
+    return f"CASE WHEN {is_formula} THEN {prefix} || {text} ELSE {text} END"
+
+
+def _is_formula(text: str) -> bool:
+    return text.startswith(tuple(_FORMULA_STARTS)) and not re.fullmatch(_NUMBER, text)
 
 
 def _is_nested(kind: Any) -> bool:

@@ -187,3 +187,16 @@ def test_a_missing_shell_gives_the_install_command(monkeypatch):
     monkeypatch.setattr("shutil.which", lambda *arguments, **options: None)
     with pytest.raises(MissingDependencyError, match="pip install duckdb-cli"):
         run_shell([], None)
+
+
+@pytest.mark.parametrize("to_file", [False, True])
+@pytest.mark.parametrize("escape", [False, True])
+def test_formulas_in_csv_get_a_note_or_are_escaped(folder, tmp_path, to_file, escape):
+    query = "SELECT if(range % 3 = 0, '=', '') || range AS a FROM range(300000)"
+    options = ["--output", str(tmp_path / "out.csv")] if to_file else ["--format", "csv"]
+    options += ["--escape-formulas"] * escape
+    result = CliRunner().invoke(main, ["sql", str(folder), query, *options])
+    lines = ((tmp_path / "out.csv").read_text() if to_file else result.stdout).split()
+    start = "'=" if escape else "="
+    assert lines == ["a", *(start * (n % 3 == 0) + str(n) for n in range(300_000))]
+    assert ("100,000 cells" in result.stderr and "--escape-formulas" in result.stderr) != escape

@@ -1,5 +1,7 @@
+import csv
 import json
 import os
+import warnings
 
 import fastavro
 import pyarrow as pa
@@ -189,6 +191,7 @@ def test_a_failure_leaves_nothing(tmp_path, name, where):
         ("out.csv", {"columns": ["amont"]}, "'amont'.*amount"),
         ("out.csv", {"table": "node_events"}, "one of edges, nodes,"),
         ("out.csv", {"timestamps": True}, "no unit"),
+        ("out.parquet", {"escape_formulas": True}, "for CSV"),
         ("out.csv", {"limit": -1}, "limit must be"),
         ("out.csv", {"where": " "}, "where is empty"),
         ("out", {"where": "false"}, "No edge"),
@@ -226,3 +229,27 @@ def test_times_that_no_timestamp_holds_are_left_out_aloud(tmp_path):
     ds = convert({"src": [0], "dst": [1], "time": [10**18]}, tmp_path / "d", time_unit="s")
     with pytest.warns(UserWarning, match="too far off for a timestamp"):
         ds.export(tmp_path / "out.csv", timestamps=True)
+
+
+FORMULAS = ['=HYPERLINK("x","y")', "+1+1", "-a", "@SUM(A1)", "\t=1", "\r=1", "\uff1d1"]
+HARMLESS = ["a=b", "-5", "+1.5e-3", "'=1", ""]
+
+
+def test_formulas_are_counted_or_escaped(tmp_path):
+    texts = FORMULAS + HARMLESS
+    own = {"=note": texts, "kind": texts, "raw": [b"=1"] + [b"1"] * 11, "number": [-1.5] * 12}
+    table = {"src": ["=a"] + ["b"] * 11, "dst": ["b"] * 12, **own}
+    ds = convert(table, tmp_path / "d", categorical=["kind"])
+
+    def cells(**options):
+        ds.export(tmp_path / "out.csv", overwrite=True, **options)
+        with (tmp_path / "out.csv").open(newline="") as file:
+            return [cell for row in csv.reader(file) for cell in row]
+
+    with pytest.warns(UserWarning, match="17 cells.*escape_formulas=True"):
+        exact = cells()
+    assert exact[8::6] == exact[9::6] == texts
+    unsafe = {*FORMULAS, "=note", "=a", "=1"}
+    with warnings.catch_warnings(action="error"):
+        assert cells(escape_formulas=True) == ["'" * (cell in unsafe) + cell for cell in exact]
+        cells(columns=["number"], where="eid > 0")
