@@ -16,7 +16,7 @@ from arrowgraph.exceptions import ArgumentError, ArrowGraphError, DestinationErr
 from arrowgraph.inspection.wording import counted
 from arrowgraph.storage.files import sync
 from arrowgraph.storage.location import locate
-from arrowgraph.storage.meta_file import META_NAME, is_dataset, read_meta, sync
+from arrowgraph.storage.meta_file import META_NAME, is_dataset, read_meta
 from arrowgraph.storage.sql import quote_name, quote_text, text_list
 
 _COPY_OPTIONS = {
