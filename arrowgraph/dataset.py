@@ -109,6 +109,7 @@ class Dataset:
             raise ArgumentTypeError("A Dataset comes from arrowgraph.open(path) or from convert.")
         self._snapshot = snapshot.with_memory_limit(memory_limit)
         self._memory_limit = memory_limit
+        self._checked: set[str] = set()  # what has been read for damage already
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._snapshot, self._memory_limit)
@@ -253,13 +254,13 @@ class Dataset:
         """
         from arrowgraph.storage.key_lookup import ids_of
 
-        return ids_of(self._cursor(), self._snapshot.meta, keys, type, missing)[()]
+        return ids_of(self._key_cursor(), self._snapshot.meta, keys, type, missing)[()]
 
     def to_keys(self, ids: Any) -> np.ndarray:
         """The keys of `ids`, in their shape. The padding id -1 gives None, in an object array."""
         from arrowgraph.storage.key_lookup import keys_of
 
-        return keys_of(self._cursor(), ids)[()]
+        return keys_of(self._key_cursor(), ids)[()]
 
     def node_table(self, ids: Any, **columns: Any) -> pa.Table:
         """Results under the users' own keys: `ds.node_table(ids, embedding=tensor)`.
@@ -269,7 +270,7 @@ class Dataset:
         """
         from arrowgraph.storage.key_lookup import node_table
 
-        return node_table(self._cursor(), self._snapshot.meta, ids, columns)
+        return node_table(self._key_cursor(), self._snapshot.meta, ids, columns)
 
     def report(
         self,
@@ -388,9 +389,21 @@ class Dataset:
         self._snapshot.check_current()
         return self._database.cursor()
 
+    def _key_cursor(self) -> duckdb.DuckDBPyConnection:
+        cursor = self._cursor()
+        if "keys" not in self._checked:
+            self._snapshot.check_keys()
+            self._checked.add("keys")
+        return cursor
+
     def _reader(self, query: str, params: Any, among_ranks: bool) -> pa.RecordBatchReader:
         from arrowgraph.data.stream import in_fixed_order
+        from arrowgraph.inspection.queries import tables_read
 
+        for table in tables_read(self._current().meta, query):
+            if table not in self._checked:
+                self._snapshot.check_contents(table)
+                self._checked.add(table)
         relation = in_fixed_order(self._cursor(), query, params, sort_joins=among_ranks)
         return relation.to_arrow_reader(8192)
 

@@ -20,7 +20,14 @@ from arrowgraph.inspection.output import (
     new_file,
     write_rows,
 )
-from arrowgraph.inspection.queries import Connection, Selection, connected, type_sql, user_columns
+from arrowgraph.inspection.queries import (
+    Connection,
+    Selection,
+    connected,
+    tables_read,
+    type_sql,
+    user_columns,
+)
 from arrowgraph.storage.location import locate
 from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.snapshot import Snapshot
@@ -68,9 +75,12 @@ def export(
     if table not in present:
         raise ArgumentError(f"table must be one of {', '.join(present)}, not {table!r}.")
     check_compression(path, format)
+    needs_edges = "edges" if not selection.is_whole else None
+    needs_nodes = "nodes" if table != "edges" or snapshot.meta.typed_keys else None
+    tables = tables_read(snapshot.meta, table, where, needs_edges, needs_nodes)
     with (
         new_file(dest, overwrite=overwrite) as scratch,
-        connected(snapshot, memory_limit) as cursor,
+        connected(snapshot, memory_limit, checked=tables) as cursor,
     ):
         rows = flat_rows(cursor, snapshot, selection, table, columns, timestamps)
         if format != "avro":

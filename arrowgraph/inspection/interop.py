@@ -10,7 +10,7 @@ import pyarrow as pa
 from arrowgraph._machine import total_memory
 from arrowgraph._optional import require
 from arrowgraph.exceptions import ArgumentError
-from arrowgraph.inspection.queries import Selection, connected, type_sql, user_columns
+from arrowgraph.inspection.queries import Selection, connected, tables_read, type_sql, user_columns
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.meta import DataFile
 from arrowgraph.storage.sizes import format_size
@@ -35,7 +35,8 @@ def load(
     edge_names, node_names = (
         ", ".join(map(quote_name, dict.fromkeys(names))) for names in (edge_columns, node_columns)
     )
-    with connected(snapshot) as connection:
+    tables = tables_read(snapshot.meta, "edges nodes", selection.where)
+    with connected(snapshot, checked=tables) as connection:
         selection.fix(connection)
         _check_room(
             connection.sql("SELECT count(*) FROM chosen_edges").fetchall()[0][0], bytes_an_edge
@@ -132,6 +133,8 @@ class _EdgeReader:
         import pandas
 
         meta = self.snapshot.meta
+        if file:
+            self.snapshot.check_checksum(file)
         batches = self.snapshot.scan("edges", files=[file] if file else [])
         with Database() as database:
             cursor = database.cursor()

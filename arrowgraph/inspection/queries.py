@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ import duckdb
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, ArrowGraphError, QueryError
 from arrowgraph.inspection.wording import is_untyped
 from arrowgraph.storage.connection import Database
-from arrowgraph.storage.macros import all_statements
+from arrowgraph.storage.macros import all_statements, macro_statements
 from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.views import OWN_COLUMNS
@@ -28,9 +28,16 @@ _ROLE_COLUMNS = {
 
 
 @contextmanager
-def connected(snapshot: Snapshot, memory_limit: int | str | None = None) -> Iterator[Connection]:
-    """A connection with the views and macros. In the block, DuckDB's errors become `QueryError`."""
+def connected(
+    snapshot: Snapshot, memory_limit: int | str | None = None, *, checked: Iterable[str] = ()
+) -> Iterator[Connection]:
+    """A connection with the views and macros. In the block, DuckDB's errors become `QueryError`.
+
+    The `checked` tables are first read for damage, which DuckDB would not notice.
+    """
     snapshot.check_current()
+    for table in checked:
+        snapshot.check_contents(table)
     try:
         with Database(all_statements(snapshot), memory_limit=memory_limit) as database:
             yield database.cursor()
@@ -40,6 +47,15 @@ def connected(snapshot: Snapshot, memory_limit: int | str | None = None) -> Iter
             raise
         snapshot.check_current()
         raise QueryError(str(error) + _hint(str(error), snapshot.meta)) from error
+
+
+def tables_read(meta: Meta, *queries: str | None) -> list[str]:
+    """The tables that users' SQL may read, by the views and macros that it names."""
+    words = set(re.findall(r"\w+", " ".join(filter(None, queries)).casefold()))
+    macros = re.findall(r"REPLACE (?:VIEW|MACRO) (\w+)", " ".join(macro_statements(meta)))
+    if words.intersection(macros):
+        words |= {"edges", "nodes"}
+    return [table for table in meta.tables if table in words]
 
 
 def _hint(message: str, meta: Meta) -> str:

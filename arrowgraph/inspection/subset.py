@@ -45,7 +45,7 @@ def write_subset(
         memory_limit=memory_limit,
     )
     with writing_job(dest, settings, progress=False) as job:
-        with connected(snapshot, settings.database_bytes) as connection:
+        with connected(snapshot, settings.database_bytes, checked=meta.tables) as connection:
             copier = _Copier(job, snapshot, connection, selection)
         subset = copier.copy()
         if meta.deepgnn is not None:

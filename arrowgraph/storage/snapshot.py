@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -12,15 +13,18 @@ import pyarrow as pa
 
 from arrowgraph.exceptions import DatasetError, NotFoundError, StaleDatasetError, StoreError
 from arrowgraph.storage.connection import Database, serve_remote_files
+from arrowgraph.storage.files import checksum
 from arrowgraph.storage.location import Location, Remote, absolute, locate
 from arrowgraph.storage.meta import DataFile, Meta
 from arrowgraph.storage.meta_file import read_meta
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.sql import read_parquet, remote_path
-from arrowgraph.storage.views import view_statements
+from arrowgraph.storage.views import OWN_COLUMNS, view_statements
 from arrowgraph.util.cache import user_cache
 
 INDEX_FOLDER = ".index"
+
+_SMALL_FILE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,34 @@ class Snapshot:
                 raise self._damaged(file, "is missing")
             if size != file.size:
                 raise self._damaged(file, f"has {size:,} bytes, not {file.size:,}")
+
+    def check_contents(self, table: str, columns: Sequence[str] | None = None) -> None:
+        """Raise if the table is damaged. Call it before SQL reads one: DuckDB checks nothing.
+
+        It reads every file whole or, given `columns`, only their pages of the larger files.
+        """
+        files = self.meta.tables[table].files
+        self.check_files(files)
+        for file in files:
+            if columns is not None and file.size > _SMALL_FILE_BYTES:
+                deque(self.scan(table, columns, [file]), maxlen=0)
+            else:
+                self.check_checksum(file)
+
+    def check_checksum(self, file: DataFile) -> None:
+        try:
+            found = checksum(self.path / file.path)
+        except StoreError:
+            raise
+        except OSError as error:
+            raise self._damaged(file, f"cannot be read ({error})") from error
+        if found != file.checksum:
+            raise self._damaged(file, "does not have the checksum that it was written with")
+
+    def check_keys(self) -> None:
+        """`check_contents` for the columns that say which node is which."""
+        names = self.meta.tables["nodes"].schema.names
+        self.check_contents("nodes", [name for name in names if name in OWN_COLUMNS["nodes"]])
 
     def sizes(self, files: Sequence[DataFile]) -> list[int | None]:
         """What each file really measures; None if it is missing."""

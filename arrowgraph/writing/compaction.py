@@ -7,8 +7,6 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from arrowgraph.exceptions import DatasetError
-from arrowgraph.storage.files import checksum
 from arrowgraph.storage.location import Location
 from arrowgraph.storage.meta import DataFile
 from arrowgraph.storage.parquet_files import write_parquet
@@ -46,12 +44,7 @@ def compact(folder: Location, settings: Settings, *, progress: bool) -> Snapshot
 
 def _rewrite(job: Job, old: Snapshot, table: str) -> list[DataFile]:
     stored = old.meta.tables[table]
-    for file in stored.files:
-        if checksum(old.path / file.path) != file.checksum:  # or the damage would get a new one
-            raise DatasetError(
-                f"{old.path / file.path} does not have the checksum that it was written with. "
-                "Restore it, or convert the source again."
-            )
+    old.check_contents(table)  # or the damage would get a new checksum
     if table == "rejects":
         rows = (pa.Table.from_batches([batch]) for batch in old.scan(table))
         return [write_parquet(job.work, table, 0, stored.schema, rows)]

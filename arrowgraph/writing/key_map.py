@@ -141,6 +141,7 @@ class KeyMap:
             SELECT 0 AS space, NULL::{key} AS key, 0::BIGINT AS id, 0 AS type, false AS declared
             LIMIT 0"""
         if previous is not None:
+            previous.check_keys()
             known = f"""
                 SELECT {"type" if typed_keys else 0} AS space,
                     {"key" if previous.meta.ids == "dense" else "id"} AS key, id, type, declared

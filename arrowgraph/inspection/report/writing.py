@@ -44,8 +44,9 @@ def write_report(
     if split is not None:
         check_ratios(split)
     for_duckdb = int(parse_size(memory_limit or _DEFAULT_MEMORY) * _DUCKDB_SHARE)
+    on_step("Checking the files")
     with new_file(path, overwrite=overwrite or _starts_with(path, OPENING)) as scratch:
-        with connected(snapshot, for_duckdb) as connection:
+        with connected(snapshot, for_duckdb, checked=snapshot.meta.tables) as connection:
             center = None if node is None else node_with_key(connection, node, node_type)
             facts = measure(connection, snapshot, split, center, on_step)
         on_step("Drawing")
