@@ -82,3 +82,8 @@ def _read(path: Path) -> str:
         return path.read_text()
     except OSError:
         return ""
+
+
+def user_cache() -> Path:
+    """Where derived files go when their source's folder is read-only."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "arrowgraph"

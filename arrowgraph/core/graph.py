@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import duckdb
 import torch
@@ -17,15 +17,12 @@ from arrowgraph.core.fields import Fields
 from arrowgraph.core.neighbors import Neighbors, NeighborSampler, given_seeds
 from arrowgraph.core.splits import SplitStrategy, chosen_strategy, stored_strategy
 from arrowgraph.core.static_nodes import NodeView
-from arrowgraph.core.view import NO_TIMES
+from arrowgraph.core.view import GraphSource
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.index.columns import EDGES
 from arrowgraph.index.store import query_errors
 from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks
 from arrowgraph.util.settings import default_seed
-
-if TYPE_CHECKING:
-    from arrowgraph.core.data import DGData
 
 __all__ = ["DGraph"]
 
@@ -38,14 +35,10 @@ class DGraph(NodeView):
     wherever one is asked for. A view pickles.
     """
 
-    _unfiltered: Engine
-    _base: tuple[Cut, Cut]  # the events, in `_unfiltered`, that slice_events counts
     _split_strategy: SplitStrategy | None = None
 
-    def __init__(self, data: DGData, device: str | torch.device = "cpu") -> None:
-        from arrowgraph.core.data import DGData  # which is built on this class
-
-        if not isinstance(data, DGData):
+    def __init__(self, data: GraphSource, device: str | torch.device = "cpu") -> None:
+        if not isinstance(data, GraphSource):
             raise ArgumentTypeError(
                 f"DGraph takes a DGData, not {type(data).__name__}. For a dataset, use ds.graph()."
             )
@@ -154,22 +147,6 @@ class DGraph(NodeView):
             raise ArgumentTypeError(f"An event position must be an int, not {position!r}.")
         cut = cuts.at_position(self._unfiltered, int(position), *self._base)
         return cuts.translate(cut, self._unfiltered, self._engine)
-
-    def _narrowed(self, start: Cut, stop: Cut) -> DGraph:
-        stop = cuts.clamp(stop, self._start, self._stop)
-        return self._with(_start=cuts.clamp(start, self._start, stop), _stop=stop)
-
-    def _part(self, start_times: Sequence[int], end_times: Sequence[int]) -> DGraph:
-        """One part of a split, which has a half-open range of times for each kind of event."""
-        start, stop = (cuts.at_times(self._engine, times) for times in (start_times, end_times))
-        part = self._narrowed(start, stop)
-        base = part._start, part._stop
-        if self._engine is not self._unfiltered:
-            start, stop = (
-                cuts.at_times(self._unfiltered, each) for each in (start_times, end_times)
-            )
-            base = cuts.clamp(start, *self._base), cuts.clamp(stop, *self._base)
-        return part._with(_base=base, _times=NO_TIMES, _split_strategy=None)
 
 
 def _check_order(low_name: str, low: int | None, high_name: str, high: int | None) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 import numpy as np
 
-from arrowgraph.core.static_nodes import as_int64
+from arrowgraph.core.arguments import as_int64
 from arrowgraph.index.columns import EDGES
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from itertools import pairwise
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -16,17 +16,14 @@ from torch import Tensor
 from arrowgraph._random import hash_key
 from arrowgraph.batching.transfer import TensorHolder
 from arrowgraph.core import cuts
+from arrowgraph.core.arguments import as_int64, as_ticks, type_number
 from arrowgraph.core.engine import Hop, Sampling, Strategy
-from arrowgraph.core.moments import as_ticks
-from arrowgraph.core.static_nodes import as_int64, type_number
+from arrowgraph.core.static_nodes import NodeView
 from arrowgraph.core.view import CPU
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.index.columns import EARLIEST, LATEST
 from arrowgraph.sampling.gather import copy_ids
 from arrowgraph.timedelta import TimeDeltaDG
-
-if TYPE_CHECKING:
-    from arrowgraph.core.graph import DGraph
 
 
 @dataclass(eq=False)
@@ -80,12 +77,12 @@ class NeighborSampler:
 
     def sample(
         self,
-        graph: DGraph,
+        graph: NodeView,
         end_edge: int,
         nodes: np.ndarray,
         times: np.ndarray,
         key: int = 0,
-        earlier: Sequence[DGraph] = (),
+        earlier: Sequence[NodeView] = (),
     ) -> Neighbors:
         """Sample among the edge rows before `end_edge`; `nodes` and `times` are given away.
 
@@ -114,13 +111,13 @@ class NeighborSampler:
 
     def sample_block(
         self,
-        graph: DGraph,
+        graph: NodeView,
         nodes: np.ndarray,
         times: np.ndarray,
         bounds: Sequence[int],
         end_edges: Sequence[int],
         keys: Sequence[int],
-        earlier: Sequence[DGraph] = (),
+        earlier: Sequence[NodeView] = (),
     ) -> Iterator[Neighbors]:
         """`sample` for each batch i, whose seeds are `bounds[i]:bounds[i + 1]`."""
         for (start, stop), end_edge, key in zip(pairwise(bounds), end_edges, keys, strict=True):
@@ -129,7 +126,7 @@ class NeighborSampler:
 
     def _hop(
         self,
-        graph: DGraph,
+        graph: NodeView,
         end_edge: int,
         nodes: np.ndarray,
         times: np.ndarray,
@@ -151,7 +148,7 @@ class NeighborSampler:
             first_hop=depth == 0,
         )
 
-    def _sampling(self, graph: DGraph) -> Sampling:
+    def _sampling(self, graph: NodeView) -> Sampling:
         if self._edge_types is None and self._lookback is None:
             return self._plain
         meta, types, lookback = graph._engine.store.meta, None, self._lookback
@@ -168,7 +165,7 @@ class NeighborSampler:
         return Sampling(self._plain.strategy, self._plain.directed, types, ticks)
 
 
-def time_after(view: DGraph) -> int:
+def time_after(view: NodeView) -> int:
     """The time of a seed that has none: just after the view's end. 0 in a static graph."""
     if not view._engine.store.meta.temporal:
         return 0
@@ -178,7 +175,7 @@ def time_after(view: DGraph) -> int:
     return min(max(end + 1, EARLIEST), LATEST)
 
 
-def given_seeds(view: DGraph, ids: Any, times: Any) -> tuple[np.ndarray, np.ndarray]:
+def given_seeds(view: NodeView, ids: Any, times: Any) -> tuple[np.ndarray, np.ndarray]:
     """New int64 arrays of the ids and times that a caller passed in any form."""
     nodes = np.array(as_int64(ids, "ids"), ndmin=1)
     if nodes.ndim != 1:

@@ -7,10 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from arrowgraph.core import cuts
-from arrowgraph.core.view import EventView
+from arrowgraph.core.view import EventView, GraphSource
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, EmptyGraphError
 from arrowgraph.index.columns import EARLIEST, EDGES, EVENT_TABLES, LATEST
 from arrowgraph.storage.split_rules import (
@@ -21,11 +21,7 @@ from arrowgraph.storage.split_rules import (
 )
 from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks
 
-if TYPE_CHECKING:
-    from arrowgraph.core.data import DGData
-    from arrowgraph.core.graph import DGraph
-
-Data = TypeVar("Data", "DGData", "DGraph")
+Data = TypeVar("Data", bound=EventView | GraphSource)
 
 _PARTS = ("train", "val", "test")
 
@@ -42,7 +38,7 @@ class _ViewSplit(SplitStrategy):
     """A split whose parts are views of their parent's store."""
 
     def apply(self, data: Data) -> tuple[Data, ...]:
-        graph: Any = data if isinstance(data, EventView) else data._graph()
+        graph = data._graph() if isinstance(data, GraphSource) else data
         if not graph._engine.store.meta.temporal:
             raise ArgumentError(
                 "This graph has no times to split by. Choose its parts with a predicate, such as "
@@ -51,10 +47,10 @@ class _ViewSplit(SplitStrategy):
         if not graph.num_edge_events:
             raise EmptyGraphError("A graph without edges cannot be split.")
         parts: Any = tuple(self._parts(graph))
-        return parts if isinstance(data, EventView) else tuple(map(data._like, parts))
+        return tuple(map(data._like, parts)) if isinstance(data, GraphSource) else parts
 
     @abstractmethod
-    def _parts(self, graph: DGraph) -> list[DGraph]: ...
+    def _parts(self, graph: EventView) -> list[EventView]: ...
 
 
 @dataclass
@@ -76,7 +72,7 @@ class TemporalSplit(_ViewSplit):
             )
         return val, test
 
-    def _parts(self, graph: DGraph) -> list[DGraph]:
+    def _parts(self, graph: EventView) -> list[EventView]:
         parts = _cut(graph, *self._ticks(graph.time_delta))
         return [part for part in parts if part.num_edge_events]
 
@@ -96,10 +92,10 @@ class _RatioSplit(_ViewSplit):
         return self.train_ratio, self.val_ratio, self.test_ratio
 
     @abstractmethod
-    def _boundaries(self, graph: DGraph) -> tuple[int, int]:
+    def _boundaries(self, graph: EventView) -> tuple[int, int]:
         """The first times of the validation and test parts."""
 
-    def _parts(self, graph: DGraph) -> list[DGraph]:
+    def _parts(self, graph: EventView) -> list[EventView]:
         val_time, test_time = self._boundaries(graph)
         parts = _cut(graph, val_time, test_time)
         for name, ratio, part in zip(_PARTS, self._ratios, parts, strict=True):
@@ -115,7 +111,7 @@ class _RatioSplit(_ViewSplit):
 class TemporalRatioSplit(_RatioSplit):
     """Parts by their share of the time span. Only a part with ratio 0 is left out."""
 
-    def _boundaries(self, graph: DGraph) -> tuple[int, int]:
+    def _boundaries(self, graph: EventView) -> tuple[int, int]:
         first, last = cuts.time_span(graph._engine, graph._start, graph._stop) or (0, 0)
         return span_boundaries(self._ratios, first, last)
 
@@ -127,7 +123,7 @@ class EventRatioSplit(_RatioSplit):
     together. Only a part with ratio 0 is left out.
     """
 
-    def _boundaries(self, graph: DGraph) -> tuple[int, int]:
+    def _boundaries(self, graph: EventView) -> tuple[int, int]:
         return count_boundaries(
             self._ratios,
             graph.num_edge_events,
@@ -152,7 +148,7 @@ class TGBSplit(_ViewSplit):
             )
         self.split_bounds = {name: tuple(map(int, self.split_bounds[name])) for name in _PARTS}
 
-    def _parts(self, graph: DGraph) -> list[DGraph]:
+    def _parts(self, graph: EventView) -> list[EventView]:
         parts = [
             graph._part((low, low, low - 1), (high + 1, high + 1, high))
             for low, high in (self.split_bounds[name] for name in _PARTS)
@@ -191,7 +187,7 @@ def stored_strategy(stored: Mapping[str, Any] | None) -> SplitStrategy | None:
     return None if stored is None else _BY_NAME[stored["strategy"]](**stored["arguments"])
 
 
-def _cut(graph: DGraph, val_time: int, test_time: int) -> list[DGraph]:
+def _cut(graph: EventView, val_time: int, test_time: int) -> list[EventView]:
     kinds = len(EVENT_TABLES)
     times = pairwise((EARLIEST, val_time, test_time, LATEST + 1))
     return [graph._part([low] * kinds, [high] * kinds) for low, high in times]

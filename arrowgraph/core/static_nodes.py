@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -10,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from arrowgraph.core.arguments import as_int64, type_number
 from arrowgraph.core.view import EventView
-from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, UsageError
+from arrowgraph.exceptions import ArgumentError, UsageError
 from arrowgraph.index.columns import Column
 from arrowgraph.index.nodes import check_found
 from arrowgraph.storage.features import feature_width
@@ -117,20 +117,3 @@ class NodeView(EventView):
                 "in use. Use dg.node_features(ids) and dg.node_ids(type), or convert with "
                 "ids='dense'."
             )
-
-
-def as_int64(values: Any, name: str) -> np.ndarray:
-    """Integers from a tensor, an array or a list, as a C-contiguous array of the same shape."""
-    array = values.cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
-    if array.dtype.kind not in "iu" and array.size:
-        raise ArgumentTypeError(f"{name} must be integers, not {array.dtype}.")
-    return np.asarray(array, np.int64, order="C")
-
-
-def type_number(type: str | int, names: Sequence[str], kind: str) -> int:
-    """The number of a node or edge type that is given by name or number."""
-    if isinstance(type, str) and type in names:
-        return names.index(type)
-    if isinstance(type, Integral) and 0 <= int(type) < len(names):
-        return int(type)
-    raise ArgumentError(f"There is no {kind} type {type!r}. The types are: {', '.join(names)}.")

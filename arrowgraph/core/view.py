@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +30,8 @@ class EventView:
 
     _engine: Engine
     _fields: Fields
+    _unfiltered: Engine
+    _base: tuple[Cut, Cut]  # the events, in `_unfiltered`, that slice_events counts
     _start: Cut
     _stop: Cut
     _times = NO_TIMES  # the inclusive bounds that slice_time was given
@@ -194,6 +197,22 @@ class EventView:
         """The width of `node_y`; None if the graph has none."""
         return self._width("node_y")
 
+    def _narrowed(self, start: Cut, stop: Cut) -> Self:
+        stop = cuts.clamp(stop, self._start, self._stop)
+        return self._with(_start=cuts.clamp(start, self._start, stop), _stop=stop)
+
+    def _part(self, start_times: Sequence[int], end_times: Sequence[int]) -> Self:
+        """One part of a split, which has a half-open range of times for each kind of event."""
+        start, stop = (cuts.at_times(self._engine, times) for times in (start_times, end_times))
+        part = self._narrowed(start, stop)
+        base = part._start, part._stop
+        if self._engine is not self._unfiltered:
+            start, stop = (
+                cuts.at_times(self._unfiltered, each) for each in (start_times, end_times)
+            )
+            base = cuts.clamp(start, *self._base), cuts.clamp(stop, *self._base)
+        return part._with(_base=base, _times=NO_TIMES, _split_strategy=None)
+
     def _rows(self, table: str) -> tuple[int, int]:
         kind = EVENT_TABLES.index(table)
         return self._start[kind], self._stop[kind]
@@ -257,3 +276,16 @@ class EventView:
             )
         indices = torch.stack([times, ids.long()])
         return torch.sparse_coo_tensor(indices, values, shape, check_invariants=False)
+
+
+class GraphSource:
+    """What `DGraph(data)` and the splits take in place of a view: a `DGData`."""
+
+    def _graph(self) -> EventView:
+        """The graph that it stands for now."""
+        raise NotImplementedError
+
+    @classmethod
+    def _like(cls, view: Any) -> Self:
+        """One that stands for `view`."""
+        raise NotImplementedError

@@ -1,6 +1,6 @@
 """Graph data, its splits, and loaders."""
 
-from arrowgraph.core.data import DGData
+from arrowgraph.compat.data import DGData
 from arrowgraph.data.loader import DGDataLoader
 from arrowgraph.data.node_loader import NodeLoader
 from arrowgraph.data.split import EventRatioSplit, TemporalRatioSplit, TemporalSplit

@@ -14,9 +14,8 @@ from torch import Tensor
 
 from arrowgraph.batching.from_arrow import column_tensor
 from arrowgraph.core import DGraph
+from arrowgraph.core.arguments import as_int64, as_ticks
 from arrowgraph.core.lookups import cursor, id_dtype, is_temporal, max_node_id
-from arrowgraph.core.moments import as_ticks
-from arrowgraph.core.static_nodes import as_int64
 from arrowgraph.data.stream import in_fixed_order
 from arrowgraph.exceptions import ArgumentError, InvalidNodeIDError
 from arrowgraph.index.store import query_errors

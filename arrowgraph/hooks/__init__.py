@@ -21,7 +21,7 @@ from arrowgraph.hooks.recipe import RecipeRegistry
 from arrowgraph.hooks.seen_nodes import EdgeEventsSeenNodesTrackHook
 from arrowgraph.hooks.sql import SQLHook
 from arrowgraph.hooks.subgraph import SubgraphHook
-from arrowgraph.hooks.tgb.hooks import (
+from arrowgraph.hooks.tgb import (
     TGBNegativeEdgeSamplerHook,
     TGBTHGNegativeEdgeSamplerHook,
     TGBTKGNegativeEdgeSamplerHook,

@@ -1,9 +1,13 @@
-"""Bases that supply a hook's defaults."""
+"""Bases that supply a hook's defaults, and what the built-in hooks share."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from arrowgraph.compat.declarations import Declarations
 from arrowgraph.core import DGBatch, DGraph
@@ -11,11 +15,6 @@ from arrowgraph.util.settings import plain
 
 # The seed is saved as state, and a device or a folder may differ between machines.
 _NO_SETTINGS = ("self", "__class__", "seed", "device", "root")
-
-
-def as_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a constructor's `locals()`, before it has others, those that a checkpoint must match."""
-    return {name: plain(value) for name, value in arguments.items() if name not in _NO_SETTINGS}
 
 
 class BaseDGHook(Declarations):
@@ -57,3 +56,19 @@ class SeedableHook(BaseDGHook):
     def _merge_declarations(self) -> None:
         super()._merge_declarations()
         self._requires.update(self.seed_keys or ())
+
+
+def as_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a constructor's `locals()`, before it has others, those that a checkpoint must match."""
+    return {name: plain(value) for name, value in arguments.items() if name not in _NO_SETTINGS}
+
+
+def as_array(tensor: Tensor | None) -> np.ndarray:
+    """A view where that is possible. A field that the batch lacks reads as no ids."""
+    return np.empty(0, np.int32) if tensor is None else tensor.numpy(force=True)
+
+
+def as_tensor(array: np.ndarray, batch: DGBatch) -> Tensor:
+    """`array` on the device of the batch's edges."""
+    tensor = torch.from_numpy(array)
+    return tensor if batch.edge_src.is_cpu else tensor.to(batch.edge_src.device)

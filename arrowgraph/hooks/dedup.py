@@ -10,10 +10,10 @@ from torch import Tensor
 from arrowgraph.constants import PADDED_NODE_ID
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, InvalidNodeIDError
-from arrowgraph.hooks.arrays import as_array, as_tensor, distinct
-from arrowgraph.hooks.base import SeedableHook, StatefulHook, as_settings
+from arrowgraph.hooks.base import SeedableHook, StatefulHook, as_array, as_settings, as_tensor
 from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.registry import hook
+from arrowgraph.sampling.sorted_rows import distinct
 
 _USUAL_KEYS = ("neg", "nbr_nids", "node_x_nids", "node_y_nids")
 

@@ -11,7 +11,7 @@ from arrowgraph.exceptions import ArgumentError, EmptyGraphError, UndefinedRecip
 from arrowgraph.hooks.contract import DGHook
 from arrowgraph.hooks.hook_manager import HookManager
 from arrowgraph.hooks.negatives.uniform import NegativeEdgeSamplerHook
-from arrowgraph.hooks.tgb.hooks import (
+from arrowgraph.hooks.tgb import (
     Root,
     TGBNegativeEdgeSamplerHook,
     TGBTHGNegativeEdgeSamplerHook,

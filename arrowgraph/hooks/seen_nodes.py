@@ -6,8 +6,7 @@ from arrowgraph.constants import PADDED_NODE_ID
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.context import through
 from arrowgraph.exceptions import ArgumentError
-from arrowgraph.hooks.arrays import as_array, as_tensor
-from arrowgraph.hooks.base import StatefulHook, as_settings
+from arrowgraph.hooks.base import StatefulHook, as_array, as_settings, as_tensor
 from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.graph_state import VisitedGraphs
 from arrowgraph.hooks.registry import hook

@@ -13,12 +13,11 @@ from arrowgraph.batching.buffers import array_of
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import cursor, edges_sql
 from arrowgraph.exceptions import ArgumentError
-from arrowgraph.hooks.arrays import as_array
-from arrowgraph.hooks.base import StatelessHook, as_settings
+from arrowgraph.hooks.base import StatelessHook, as_array, as_settings
 from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.registry import hook
-from arrowgraph.hooks.sorted_rows import as_rows, find_rows
 from arrowgraph.index.store import query_errors
+from arrowgraph.sampling.sorted_rows import as_rows, find_rows
 from arrowgraph.storage.connection import Database
 
 

@@ -15,8 +15,7 @@ from arrowgraph.batching.ragged import offsets_of
 from arrowgraph.constants import PADDED_NODE_ID
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import is_temporal, node_types
-from arrowgraph.hooks.arrays import as_array, as_tensor
-from arrowgraph.hooks.base import StatelessHook, as_settings
+from arrowgraph.hooks.base import StatelessHook, as_array, as_settings, as_tensor
 from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.registry import hook
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from arrowgraph._machine import user_cache
 from arrowgraph.exceptions import DatasetError, NotFoundError, StaleDatasetError, StoreError
 from arrowgraph.storage.connection import Database, serve_remote_files
 from arrowgraph.storage.files import checksum
@@ -20,7 +21,6 @@ from arrowgraph.storage.meta_file import read_meta
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.sql import read_parquet, remote_path
 from arrowgraph.storage.views import OWN_COLUMNS, view_statements
-from arrowgraph.util.cache import user_cache
 
 INDEX_FOLDER = ".index"
 

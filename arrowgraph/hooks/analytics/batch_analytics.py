@@ -1,11 +1,10 @@
 """Counts of one batch."""
 
 from arrowgraph.core import DGBatch, DGraph
-from arrowgraph.hooks.arrays import as_array, distinct
-from arrowgraph.hooks.base import StatelessHook, as_settings
+from arrowgraph.hooks.base import StatelessHook, as_array, as_settings
 from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.registry import hook
-from arrowgraph.hooks.sorted_rows import distinct_rows
+from arrowgraph.sampling.sorted_rows import distinct, distinct_rows
 
 __all__ = ["BatchAnalyticsHook"]
 

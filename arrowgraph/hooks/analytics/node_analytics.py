@@ -8,10 +8,10 @@ from torch import Tensor
 
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.exceptions import ArgumentError
-from arrowgraph.hooks.arrays import as_array, distinct
-from arrowgraph.hooks.base import StatefulHook, as_settings
+from arrowgraph.hooks.base import StatefulHook, as_array, as_settings
 from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.registry import hook
+from arrowgraph.sampling.sorted_rows import distinct
 
 __all__ = ["NodeAnalyticsHook"]
 

@@ -8,13 +8,12 @@ from arrowgraph.constants import PADDED_NODE_ID
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.context import through
 from arrowgraph.core.lookups import count_edges, id_dtype, nth_destination
-from arrowgraph.hooks.arrays import as_array, as_tensor, distinct
-from arrowgraph.hooks.base import StatefulHook, as_settings
+from arrowgraph.hooks.base import StatefulHook, as_array, as_settings, as_tensor
 from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.graph_state import VisitedGraphs
 from arrowgraph.hooks.negatives.pools import draw_below
 from arrowgraph.hooks.registry import hook
-from arrowgraph.hooks.sorted_rows import as_rows, distinct_rows, find_rows
+from arrowgraph.sampling.sorted_rows import as_rows, distinct, distinct_rows, find_rows
 from arrowgraph.util.settings import default_seed
 
 _MOST_TRIES_AT_ONCE = 1 << 16

@@ -9,8 +9,7 @@ import numpy as np
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.context import through, whole
 from arrowgraph.core.lookups import count_edges, cursor, destinations, edges_at, edges_sql, id_dtype
-from arrowgraph.hooks.arrays import as_array, as_tensor
-from arrowgraph.hooks.base import StatelessHook, as_settings
+from arrowgraph.hooks.base import StatelessHook, as_array, as_settings, as_tensor
 from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.graph_state import ViewCache
 from arrowgraph.hooks.negatives.pools import Pool, edges_of

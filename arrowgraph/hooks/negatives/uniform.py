@@ -11,12 +11,12 @@ from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.context import through
 from arrowgraph.core.lookups import destinations, id_dtype, node_types
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
-from arrowgraph.hooks.arrays import as_array, as_tensor, distinct
-from arrowgraph.hooks.base import StatelessHook, as_settings
+from arrowgraph.hooks.base import StatelessHook, as_array, as_settings, as_tensor
 from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.graph_state import ViewCache
 from arrowgraph.hooks.negatives.pools import EXCLUSIONS, Pool
 from arrowgraph.hooks.registry import hook
+from arrowgraph.sampling.sorted_rows import distinct
 from arrowgraph.util.settings import default_seed
 
 

@@ -11,16 +11,23 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from arrowgraph.core import frames, tables
-from arrowgraph.core.discretize import discretized
+from arrowgraph.compat import frames, tables
+from arrowgraph.compat.tensors import (
+    KINDS,
+    checked_fields,
+    checked_static_fields,
+    discretized,
+    integers,
+)
+from arrowgraph.compat.tgb import load_tgb
 from arrowgraph.core.graph import DGraph
 from arrowgraph.core.opening import open_graph
-from arrowgraph.core.raw import KINDS, checked_fields, checked_static_fields, integers
 from arrowgraph.core.splits import SplitStrategy, chosen_strategy, strategy_to_json
-from arrowgraph.core.tgb import load_tgb
+from arrowgraph.core.view import GraphSource
 from arrowgraph.exceptions import ArgumentError, MissingAttributeError
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.timedelta import TimeDeltaDG, as_time_delta
+from arrowgraph.util.settings import plain
 
 Path = str | os.PathLike[str]
 
@@ -33,14 +40,15 @@ def _none() -> None:
 
 
 @dataclass(repr=False, eq=False)
-class DGData:
+class DGData(GraphSource):
     """Edges, node events (`node_x`) and node labels (`node_y`) on one sorted timeline.
 
     `time` has every event's time, and each mask the positions of one kind in it. Ties are edges
     first, then node events, then labels, each in input order. Ids are int32 unless one needs int64.
 
-    Fields may be assigned or changed; graphs and splits made afterwards see that. The parts of a
-    split and the result of `load` read a field only when it is asked for.
+    Fields may be assigned or changed in any way; graphs and splits made afterwards see that, since
+    making one compares a digest of each field in memory. The parts of a split and the result of
+    `load` read a field only when it is asked for.
     """
 
     time_delta: TimeDeltaDG
@@ -62,8 +70,8 @@ class DGData:
         self.time_delta = as_time_delta(self.time_delta)
         self._split_strategy: SplitStrategy | None = None
         self._view: DGraph | None = None
-        # Each tensor that `_view` stands for, with its count of changes in place at that time.
-        self._seen: dict[str, tuple[Tensor | None, int]] = {}
+        # Each tensor that `_view` stands for, with a digest of its values at that time.
+        self._seen: dict[str, tuple[Tensor | None, object]] = {}
         vars(self).update(checked_fields(self))
 
     @classmethod
@@ -166,7 +174,10 @@ class DGData:
     @classmethod
     def from_tgb(cls, name: str, **kwargs: Any) -> DGData:
         """A TGB dataset with its official split. `kwargs` go to py-tgb's dataset class."""
-        return load_tgb(cls, name, **kwargs)
+        tensors, split = load_tgb(name, kwargs)
+        data = cls.from_raw(**tensors)
+        data._split_strategy = split
+        return data
 
     @classmethod
     def load(cls, path: Path) -> DGData:
@@ -195,8 +206,8 @@ class DGData:
     @property
     def num_nodes(self) -> int:
         """The highest id among edges and node events, plus 1."""
-        if self._is_current():
-            return self._events().num_nodes
+        if self._view is not None and not self._changed(("edge_index", "node_x_nids")):
+            return self._view.num_nodes
         return 1 + max(
             int(ids.max()) for ids in (self.edge_index, self.node_x_nids) if ids is not None
         )
@@ -263,13 +274,13 @@ class DGData:
         """The fields that were assigned, or changed in place, since `_view` stood for them."""
         changed = {}
         for name in vars(self).keys() & names:
-            (value, version), seen = _state(vars(self)[name]), self._seen.get(name)
-            if seen is None or seen[0] is not value or seen[1] != version:
+            value, seen = vars(self)[name], self._seen.get(name)
+            if seen is None or seen[0] is not value or seen[1] != _state(value)[1]:
                 changed[name] = value
         return changed
 
     def __getstate__(self) -> dict[str, Any]:
-        # A copied tensor counts its changes anew, so what the view can give is left to it.
+        # What the view can give is left to it.
         kept = self._changed(_STATIC_FIELDS)
         dropped = (*_EVENT_FIELDS, *_STATIC_FIELDS) if self._is_current() else ()
         state = {name: value for name, value in vars(self).items() if name not in dropped}
@@ -292,6 +303,6 @@ class DGData:
         return values[name]
 
 
-def _state(value: Any) -> tuple[Any, int]:
-    counts_changes = isinstance(value, Tensor) and not value.is_inference()
-    return value, value._version if counts_changes else 0
+def _state(value: Tensor | None) -> tuple[Tensor | None, object]:
+    """Not torch's count of changes, which misses writes through `.numpy()` and `.data`."""
+    return value, None if value is None else (value.shape, value.dtype, plain(value))

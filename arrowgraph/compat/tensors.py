@@ -1,11 +1,13 @@
-"""Checks of the tensors that make a `DGData`, and putting its events in order."""
+"""Checks of the tensors that make a `DGData`, putting its events in order, and thinning them."""
 
 from __future__ import annotations
 
 import logging
 import warnings
-from typing import TYPE_CHECKING, Any
+from fractions import Fraction
+from typing import Any
 
+import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -13,11 +15,12 @@ from arrowgraph.exceptions import (
     ArgumentError,
     ArgumentTypeError,
     EmptyGraphError,
+    InvalidDiscretizationError,
     InvalidNodeIDError,
 )
-
-if TYPE_CHECKING:
-    from arrowgraph.core.data import DGData
+from arrowgraph.index.store import query_errors
+from arrowgraph.storage.connection import Database
+from arrowgraph.timedelta import TimeDeltaDG, as_time_delta
 
 # For each kind of event, in the order that ties take: its positions in `time`, then its rows.
 KINDS = (
@@ -29,8 +32,8 @@ KINDS = (
 _logger = logging.getLogger(__name__)
 
 
-def checked_fields(data: DGData) -> dict[str, Tensor | None]:
-    """The data's tensors, validated, in their standard dtypes and in event order."""
+def checked_fields(data: Any) -> dict[str, Tensor | None]:
+    """A `DGData`'s tensors, validated, in their standard dtypes and in event order."""
     fields: dict[str, Any] = {"time": integers(data.time, "time", (None,)).long()}
     for mask_name, ids_name, values_name, *_ in KINDS:
         mask, ids, values = (getattr(data, name) for name in (mask_name, ids_name, values_name))
@@ -70,6 +73,44 @@ def checked_static_fields(x: Any, types: Any, num_nodes: int) -> dict[str, Tenso
                 f"{name} has {len(value)} rows, but needs one for each id up to {num_nodes - 1}."
             )
     return fields
+
+
+def discretized(data: Any, unit: TimeDeltaDG, reduce_op: str) -> dict[str, Any]:
+    """The data's fields with just the first event of each pair or node in each bucket."""
+    scale = Fraction(as_time_delta(data.time_delta).nanoseconds, unit.nanoseconds)
+    if scale > 1:
+        raise InvalidDiscretizationError(
+            f"Cannot discretize {data.time_delta} to {unit}, which is finer."
+        )
+    if reduce_op != "first":
+        raise ArgumentError(f"reduce_op must be 'first', not {reduce_op!r}.")
+    fields: dict[str, Any] = checked_fields(data)
+    static, times = ("static_node_x", "node_type"), []
+    kept = fields | {name: fields[name].clone() for name in static if fields[name] is not None}
+    # In 128 bits, so that nothing is rounded; `//` alone would round negative times up.
+    scaled = f'("time"::HUGEINT * {scale.numerator})'
+    bucket = (
+        f"({scaled} // {scale.denominator} - ({scaled} % {scale.denominator} < 0)::INT)::BIGINT"
+    )
+    with query_errors(), Database() as database, database.cursor() as cursor:
+        for mask_name, *row_names in KINDS:
+            if (mask := fields[mask_name]) is None:
+                continue
+            ids = fields[row_names[0]].reshape(len(mask), -1).numpy()
+            events = {
+                "place": torch.arange(len(mask)).numpy(),
+                "time": fields["time"][mask].numpy(),
+            }
+            cursor.register("events", pa.table(events | {"a": ids[:, 0], "b": ids[:, -1]}))
+            firsts = cursor.sql(
+                f"SELECT min(place) AS place, {bucket} AS bucket FROM events "
+                "GROUP BY bucket, a, b ORDER BY 1"
+            ).fetchnumpy()
+            rows = torch.tensor(firsts["place"])
+            times.append(torch.tensor(firsts["bucket"]))
+            kept[mask_name] = torch.arange(-len(rows), 0) + sum(map(len, times))
+            kept |= {name: fields[name][rows] for name in row_names if fields[name] is not None}
+    return kept | {"time": torch.cat(times)}
 
 
 def integers(value: Any, name: str, shape: tuple[int | None, ...]) -> Tensor:

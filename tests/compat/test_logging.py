@@ -4,17 +4,18 @@ import logging
 import pytest
 import torch
 
+from arrowgraph.compat import logging as compat_logging
 from arrowgraph.util import logging as logs
 
 
 @pytest.fixture(autouse=True)
 def disabled_logging(monkeypatch):
     monkeypatch.delenv("TGM_LOGGING_ENABLED", raising=False)
-    monkeypatch.setattr(logs, "_handlers", [])
+    monkeypatch.setattr(compat_logging, "_handlers", [])
     logger = logging.getLogger("arrowgraph")
     level = logger.level
     yield
-    for handler in logs._handlers:
+    for handler in compat_logging._handlers:
         logger.removeHandler(handler)
         handler.close()
     logger.setLevel(level)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import arrowgraph as ag
-from arrowgraph.core.moments import as_ticks
+from arrowgraph.core.arguments import as_ticks
 from arrowgraph.timedelta import to_ticks
 
 SECOND = ag.TimeDeltaDG("s")

@@ -12,10 +12,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from arrowgraph.compat.tensors import KINDS
 from arrowgraph.core.fields import choose_fields
 from arrowgraph.core.graph import DGraph
 from arrowgraph.core.index_engine import IndexEngine
-from arrowgraph.core.raw import KINDS
 from arrowgraph.index.columns import EDGES, EVENT_TABLES, NODES, OwnColumns
 from arrowgraph.index.store import MemoryStore
 from arrowgraph.storage.meta import DataFile, Feature, Meta, TableMeta

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,23 +12,20 @@ from torch import Tensor
 
 from arrowgraph._optional import require
 from arrowgraph.core.splits import TGBSplit
-from arrowgraph.core.tgb_units import TGB_TIME_DELTAS
+from arrowgraph.core.timedelta import TGB_TIME_DELTAS
 from arrowgraph.exceptions import ArgumentError, InputError
 
-if TYPE_CHECKING:
-    from arrowgraph.core.data import DGData
 
-
-def load_tgb(cls: type[DGData], name: str, **kwargs: Any) -> DGData:
-    """The dataset, with TGB's split attached. `kwargs` go to py-tgb's dataset class."""
+def load_tgb(name: str, options: dict[str, Any]) -> tuple[dict[str, Any], TGBSplit]:
+    """The arguments of `DGData.from_raw`, and TGB's split. `options` go to py-tgb's class."""
     if name not in TGB_TIME_DELTAS:
         raise ArgumentError(
             f"{name!r} is not a TGB dataset. py-tgb has: {', '.join(sorted(TGB_TIME_DELTAS))}."
         )
-    dataset = _open(name, kwargs)
+    dataset = _open(name, options)
     edges = dataset.full_data
     time = np.asarray(edges["timestamps"]).astype(np.int64)
-    data = cls.from_raw(
+    tensors = dict(
         edge_time=torch.from_numpy(time),
         edge_index=_integers(np.stack([edges["sources"], edges["destinations"]], axis=1)),
         edge_x=_floats(_edge_features(name, edges)),
@@ -38,10 +35,8 @@ def load_tgb(cls: type[DGData], name: str, **kwargs: Any) -> DGData:
         node_type=_integers(dataset.node_type) if name.startswith("thgl-") else None,
         **_labels(edges.get("node_label_dict") or {}, int(time.min()), int(time.max())),
     )
-    data._split_strategy = TGBSplit(
-        {part: _bounds(name, part, time, dataset) for part in ("train", "val", "test")}
-    )
-    return data
+    bounds = {part: _bounds(name, part, time, dataset) for part in ("train", "val", "test")}
+    return tensors, TGBSplit(bounds)
 
 
 def tgb_module(module: str) -> Any:

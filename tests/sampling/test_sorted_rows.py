@@ -2,8 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from arrowgraph.hooks.arrays import distinct
-from arrowgraph.hooks.sorted_rows import distinct_rows, find_rows, floor_rows
+from arrowgraph.sampling.sorted_rows import distinct, distinct_rows, find_rows, floor_rows
 
 rows = st.lists(st.tuples(*[st.sampled_from([-3, 0, 1, 2**40])] * 3), max_size=30)
 

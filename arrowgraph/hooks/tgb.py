@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from arrowgraph.compat.tgb_negatives import StoredNegatives
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
-from arrowgraph.hooks.arrays import as_array, as_tensor, distinct
-from arrowgraph.hooks.base import StatelessHook, as_settings
+from arrowgraph.hooks.base import StatelessHook, as_array, as_settings, as_tensor
 from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.registry import hook
-from arrowgraph.hooks.tgb.sampler import StoredNegatives
+from arrowgraph.sampling.sorted_rows import distinct
 
 Root = str | os.PathLike[str]
 

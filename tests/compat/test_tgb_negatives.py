@@ -5,9 +5,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from arrowgraph.compat import tgb_negatives
+from arrowgraph.compat.tgb_negatives import NegativeFile
 from arrowgraph.exceptions import DatasetError, InputError
-from arrowgraph.hooks.tgb import parquet
-from arrowgraph.hooks.tgb.parquet import NegativeFile
 from tests.hooks.tgb_files import write_pickle
 
 
@@ -24,7 +24,7 @@ def read(file, keys):
 
 @pytest.mark.parametrize("protocol", range(2, 6))
 def test_every_list_comes_back_from_any_pickle_protocol(tmp_path, monkeypatch, protocol):
-    monkeypatch.setattr(parquet, "VALUES_A_GROUP", 60)
+    monkeypatch.setattr(tgb_negatives, "VALUES_A_GROUP", 60)
     entries = random_entries()
     file = NegativeFile(write_pickle(tmp_path / "ns.pkl", entries, protocol), typed=True)
     assert pq.read_metadata(file.path).num_row_groups > 10
@@ -47,8 +47,10 @@ def test_other_spellings_of_numbers(tmp_path):
 
 def test_the_pickle_is_read_once_and_again_only_if_it_changes(tmp_path, monkeypatch):
     loads = []
-    load = parquet.load_negatives
-    monkeypatch.setattr(parquet, "load_negatives", lambda path: loads.append(path) or load(path))
+    load = tgb_negatives.load_negatives
+    monkeypatch.setattr(
+        tgb_negatives, "load_negatives", lambda path: loads.append(path) or load(path)
+    )
     path = write_pickle(tmp_path / "ns.pkl", {(1, 2, 3): [4]})
     for _ in range(2):
         assert read(NegativeFile(path, True), [(1, 2, 3)]) == [[4]]

@@ -67,6 +67,27 @@ def test_changes_reach_later_graphs_and_splits_only():
         ag.DGraph(data)
 
 
+@pytest.mark.parametrize("origin", ["raw", "part", "loaded"])
+@pytest.mark.parametrize("alias", [torch.Tensor.numpy, lambda tensor: tensor.data])
+def test_writes_that_torch_does_not_count_reach_later_graphs(origin, alias, tmp_path):
+    edges = [(time % 7, time % 5, time) for time in range(99)]
+    data = plain.data_of(edges, static_node_x=torch.zeros(50, 1))
+    if origin == "loaded":
+        data.save(tmp_path / "graph")
+        data = DGData.load(tmp_path / "graph")
+    data = data.split()[0] if origin == "part" else data
+    aliases = [alias(each) for each in (data.edge_x, data.edge_index, data.static_node_x)]
+    before = ag.DGraph(data)
+    aliases[2][3] = 8
+    assert ag.DGraph(data).node_features([3]).item() == 8
+    aliases[0][40] = -1
+    assert ag.DGraph(data).edge_x[40].item() == -1
+    aliases[1][0, 0] = 20
+    assert data.num_nodes == 21
+    assert ag.DGraph(data.split()[0]).edge_src[0].item() == 20
+    assert (before.edge_x[40].item(), before.edge_src[0].item()) == (40, 0)
+
+
 def test_a_part_keeps_its_history_until_its_events_change():
     test = full_data().split(TemporalSplit(5, 9))[2]
     assert (test.time.tolist(), test.edge_mask.tolist(), test.node_x_mask) == ([9], [0], None)

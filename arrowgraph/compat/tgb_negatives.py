@@ -1,7 +1,8 @@
-"""A pickle of negatives as Parquet, sorted by time, of which a batch reads a row group or two.
+"""TGB's negatives by edge, answered as py-tgb's samplers answer.
 
-The columns are `time`, `src`, then `dst` or `edge_type`, and the list `negatives`. The footer holds
-the first key of each row group, and the size and age of the pickle.
+A pickle becomes Parquet, sorted by time, of which a batch reads a row group or two. The columns are
+`time`, `src`, then `dst` or `edge_type`, and the list `negatives`. The footer holds the first key
+of each row group, and the size and age of the pickle.
 """
 
 import json
@@ -16,16 +17,81 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from arrowgraph.exceptions import DatasetError, NotFoundError, WriteError
-from arrowgraph.hooks.sorted_rows import find_rows, floor_rows, row_order
-from arrowgraph.hooks.tgb.unpickling import load_negatives, not_negatives
-from arrowgraph.util.cache import user_cache
+from arrowgraph._machine import user_cache
+from arrowgraph.compat.tgb import datasets_folder
+from arrowgraph.compat.unpickling import load_negatives, not_negatives
+from arrowgraph.exceptions import ArgumentError, DatasetError, NotFoundError, WriteError
+from arrowgraph.sampling.sorted_rows import as_rows, find_rows, floor_rows, row_order
 
+_SECOND_VERSIONS = ("tgbl-wiki", "tgbl-review", "tgbl-coin", "tgbl-flight")
 VALUES_A_GROUP = 1 << 18
 _GROUPS_KEPT = 4
 _FOOTER_KEY = b"arrowgraph.negatives"
 
 Group = tuple[np.ndarray, np.ndarray, np.ndarray]  # keys, offsets into the values, values
+
+
+class StoredNegatives:
+    """The negatives of one split of a dataset under `root`.
+
+    With `destinations`, the file lists what to leave out of that range, by position.
+    """
+
+    def __init__(
+        self,
+        dataset_name: str,
+        split_mode: str,
+        root: str | os.PathLike[str],
+        destinations: range | None = None,
+    ) -> None:
+        self.dataset_name = dataset_name
+        self.split_mode = split_mode
+        self._typed = not dataset_name.startswith("tgbl-")
+        self._destinations = destinations
+        self._file = NegativeFile(pickle_path(dataset_name, split_mode, root), self._typed)
+
+    def query_batch(
+        self,
+        pos_src: Any,
+        pos_dst: Any,
+        pos_timestamp: Any,
+        edge_type: Any = None,
+        split_mode: str | None = None,
+    ) -> list[np.ndarray]:
+        """Each edge's negative destinations, int64 and not to be written to."""
+        if split_mode not in (None, self.split_mode):
+            raise ArgumentError(f"These negatives are for {self.split_mode!r}, not {split_mode!r}")
+        last = edge_type if self._typed else pos_dst
+        keys = as_rows(*map(np.asarray, (pos_timestamp, pos_src, last)))
+        found = []
+        for index, values in enumerate(self._file.lists(keys)):
+            if values is None:
+                raise self._unknown_edge(*keys[index].tolist())
+            found.append(values)
+        if self._destinations is None:
+            return found
+        everyone = np.arange(self._destinations.start, self._destinations.stop)
+        try:
+            return [np.delete(everyone, positions) for positions in found]
+        except IndexError:
+            raise ArgumentError(
+                f"{self._file.path} was made for more destinations than the {len(everyone)} from "
+                "first_dst_id to last_dst_id. Pass the bounds of the whole dataset."
+            ) from None
+
+    def _unknown_edge(self, time: int, src: int, last: int) -> ArgumentError:
+        edge = f"of type {last} from {src}" if self._typed else f"from {src} to {last}"
+        return ArgumentError(
+            f"The edge {edge} at time {time} is not among the {self.split_mode} negatives of "
+            f"{self.dataset_name} ({self._file.path}). Check the active hook key, and that the "
+            "graph has TGB's ids, times and split."
+        )
+
+
+def pickle_path(dataset_name: str, split_mode: str, root: str | os.PathLike[str]) -> Path:
+    version = "_v2" if dataset_name in _SECOND_VERSIONS else ""
+    folder = datasets_folder(root) / dataset_name.replace("-", "_")
+    return folder / f"{dataset_name}_{split_mode}_ns{version}.pkl"
 
 
 class NegativeFile:

@@ -1,13 +1,31 @@
-"""Times that a caller passes in any form, as ticks."""
+"""Ids, types and times that a caller passes in any form, as numbers."""
 
+from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from arrowgraph.core.static_nodes import as_int64
-from arrowgraph.exceptions import ArgumentError
+from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.timedelta import UNIT_NANOSECONDS, TimeDeltaDG, to_ticks
+
+
+def as_int64(values: Any, name: str) -> np.ndarray:
+    """Integers from a tensor, an array or a list, as a C-contiguous array of the same shape."""
+    array = values.cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+    if array.dtype.kind not in "iu" and array.size:
+        raise ArgumentTypeError(f"{name} must be integers, not {array.dtype}.")
+    return np.asarray(array, np.int64, order="C")
+
+
+def type_number(type: str | int, names: Sequence[str], kind: str) -> int:
+    """The number of a node or edge type that is given by name or number."""
+    if isinstance(type, str) and type in names:
+        return names.index(type)
+    if isinstance(type, Integral) and 0 <= int(type) < len(names):
+        return int(type)
+    raise ArgumentError(f"There is no {kind} type {type!r}. The types are: {', '.join(names)}.")
 
 
 def as_ticks(times: Any, unit: TimeDeltaDG) -> np.ndarray:

@@ -1,1 +1,0 @@
-"""The fixed evaluation negatives of the Temporal Graph Benchmark."""
