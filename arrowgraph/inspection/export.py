@@ -175,9 +175,9 @@ def _node_rows(
         columns = ['r."key"', *_type("r", snapshot.meta.node_types), *_weight(connection, table)]
         return f"SELECT {', '.join([*columns, *more])} FROM chosen_nodes r ORDER BY r.id"
     columns = ['n."key"', *_type("n", snapshot.meta.node_types), *more]
+    chosen = selection.events_filter(connection, snapshot, table)
     return f"""
-        SELECT {", ".join(columns)}
-        FROM (FROM {snapshot.table_sql(table)} WHERE {selection.rows_filter(table)}) r
+        SELECT {", ".join(columns)} FROM (FROM {snapshot.table_sql(table)} WHERE {chosen}) r
         JOIN nodes n ON n.id = r.id ORDER BY r."time", r.eid"""
 
 

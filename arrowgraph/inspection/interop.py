@@ -42,8 +42,7 @@ def load(
             connection.sql("SELECT count(*) FROM chosen_edges").fetchall()[0][0], bytes_an_edge
         )
         edges = connection.sql(
-            f"SELECT {edge_names} FROM edges WHERE {selection.rows_filter('edges')} "
-            'ORDER BY "time", eid'
+            f'SELECT {edge_names} FROM edges WHERE {selection.edges_filter()} ORDER BY "time", eid'
         )
         nodes = connection.sql(f"SELECT {node_names} FROM chosen_nodes ORDER BY id")
         return edges.to_arrow_table(), nodes.to_arrow_table()

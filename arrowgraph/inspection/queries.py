@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,12 +11,12 @@ from dataclasses import dataclass
 import duckdb
 
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, ArrowGraphError, QueryError
-from arrowgraph.inspection.wording import is_untyped
+from arrowgraph.inspection.wording import counted, is_untyped
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.macros import all_statements, macro_statements
 from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.snapshot import Snapshot
-from arrowgraph.storage.views import OWN_COLUMNS
+from arrowgraph.storage.views import OWN_COLUMNS, timestamp_sql
 
 Connection = duckdb.DuckDBPyConnection
 # The column of a view that a source's column with each role becomes.
@@ -119,20 +120,72 @@ class Selection:
                 SELECT eid, src, dst, "time" FROM ({self.edges_sql()});
             CREATE TEMPORARY VIEW chosen_nodes AS FROM nodes {"" if self.is_whole else ends}""")
 
-    def rows_filter(self, table: str) -> str:
-        """After `fix`, a predicate for a table's chosen rows.
+    def edges_filter(self) -> str:
+        """After `fix`, a predicate for the chosen edges."""
+        return "true" if self.is_whole else "eid IN (SELECT eid FROM chosen_edges)"
 
-        Node events and labels are those of the chosen nodes, within the chosen edges' times.
+    def events_filter(self, connection: Connection, snapshot: Snapshot, table: str) -> str:
+        """After `fix`, a predicate for the chosen rows of `node_events` or `node_labels`.
+
+        They are the chosen nodes', at the times that the selection takes in. Each node's last
+        event before the first chosen edge is among them too, as its state at the start.
         """
         if self.is_whole:
             return "true"
-        if table == "edges":
-            return "eid IN (SELECT eid FROM chosen_edges)"
-        of_nodes = "id IN (SELECT id FROM chosen_nodes)"
-        if table == "nodes":
-            return of_nodes
+        rows = f"""(
+            SELECT eid, id, "time" FROM {snapshot.table_sql(table)}
+            WHERE id IN (SELECT id FROM chosen_nodes))"""
         first, last = (f'(SELECT {end}("time") FROM chosen_edges)' for end in ("min", "max"))
-        return f'{of_nodes} AND "time" BETWEEN {first} AND {last}'
+        before, after = (
+            self._also_takes(connection, snapshot.meta, rows, side) for side in ("min", "max")
+        )
+        query = f"""
+            SELECT eid FROM {rows} WHERE CASE
+                WHEN "time" < {first} THEN {before}
+                WHEN "time" > {last} THEN {after}
+                ELSE true END"""
+        if table == "node_events":
+            query += f"""
+                UNION SELECT arg_max(eid, ("time", eid)) FROM {rows}
+                WHERE "time" < {first} GROUP BY id"""
+        connection.execute(f"CREATE TEMPORARY TABLE chosen_{table} AS {query}")
+        if left_out := _count(connection, rows) - _count(connection, f"chosen_{table}"):
+            noun = table.removesuffix("s").replace("_", " ")
+            warnings.warn(
+                f"Left out {counted(left_out, noun)} of the chosen nodes, at times that --where or "
+                "--limit (where=, limit=) rule out.",
+                stacklevel=2,
+            )
+        return f"eid IN (SELECT eid FROM chosen_{table})"
+
+    def _also_takes(self, connection: Connection, meta: Meta, rows: str, side: str) -> str:
+        """A predicate for the times of `rows` that are wanted beyond the chosen edges' on one side.
+
+        Those are the times at which the edge at that end ("min" or "max") would be chosen too.
+        """
+        is_cut_short = self.limit == _count(connection, "chosen_edges") < meta.tables["edges"].rows
+        if side == "max" and is_cut_short:
+            return "false"
+        moments = {'"time"': 'other."time"'}
+        if meta.time_unit.is_time_ordered:
+            moments['"timestamp"'] = timestamp_sql('other."time"', meta.time_unit)
+        where = f"WHERE ({self.where or 'true'}\n)"
+        try:
+            connection.sql(
+                f"FROM (SELECT * EXCLUDE ({', '.join(moments)}) FROM edges) edges {where}"
+            )
+        except duckdb.BinderException:  # so it asks about time
+            moved = ", ".join(f"{value} AS {name}" for name, value in moments.items())
+            return f""""time" IN (SELECT "time" FROM (
+                SELECT edge.* REPLACE ({moved})
+                FROM (SELECT DISTINCT "time" FROM {rows}) other, edges edge
+                WHERE eid = (SELECT arg_{side}(eid, ("time", eid)) FROM chosen_edges)
+            ) edges {where})"""
+        return "true"
+
+
+def _count(connection: Connection, source: str) -> int:
+    return int(connection.sql(f"SELECT count(*) FROM {source}").fetchall()[0][0])
 
 
 def user_columns(meta: Meta, table: str, wanted: Sequence[str] | str | None = None) -> list[str]:

@@ -4,12 +4,14 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 
 from arrowgraph.exceptions import ArgumentError, DestinationError
 from arrowgraph.inspection.queries import Connection, Selection, connected
+from arrowgraph.storage.features import category_codes
 from arrowgraph.storage.location import Location, absolute
 from arrowgraph.storage.meta import Meta, TableMeta
 from arrowgraph.storage.meta_file import is_dataset
@@ -28,7 +30,7 @@ def write_subset(
     overwrite: bool,
     memory_limit: int | str | None,
 ) -> int:
-    """Keys, types, features and kept ids stay. Dense ids and `eid`s close ranks, in their order."""
+    """Keys, types, features and kept ids stay. Dense ids, `eid`s and codes close ranks."""
     meta = snapshot.meta
     if absolute(dest) == snapshot.path:
         raise DestinationError(
@@ -60,6 +62,12 @@ class _Copier:
     ) -> None:
         self.job, self.snapshot, self.whole = job, snapshot, selection.is_whole
         self.counts = {table: Counter[int]() for table in snapshot.meta.tables}
+        # Whether a copied row has each category. The others would give away rows that are left out.
+        self.used = {
+            (table, name): np.full(len(values), self.whole)
+            for table, stored in snapshot.meta.tables.items()
+            for name, values in stored.categories.items()
+        }
         selection.fix(connection)
         first, last, edges = connection.sql(
             'SELECT min("time"), max("time"), count(*) FROM chosen_edges'
@@ -72,7 +80,7 @@ class _Copier:
             "nodes": "SELECT id FROM chosen_nodes",
             **{
                 table: f"SELECT eid FROM {snapshot.table_sql(table)} "
-                f"WHERE {selection.rows_filter(table)}"
+                f"WHERE {selection.events_filter(connection, snapshot, table)}"
                 for table in ("node_events", "node_labels")
                 if table in snapshot.meta.tables
             },
@@ -112,13 +120,18 @@ class _Copier:
         keys = sort_keys(table, stored.schema)
         runs = write_runs(self._rows(table), keys, job.scratch, job.settings.part_bytes)
         files = rewrite_table(job, table, stored.schema, runs)
-        return replace(stored, files=tuple(files))
+        categories = {
+            name: tuple(compress(values, self.used[table, name]))
+            for name, values in stored.categories.items()
+        }
+        return replace(stored, files=tuple(files), categories=categories)
 
     def _rows(self, table: str) -> Iterator[pa.Table]:
         files = [
             file
             for file in self.snapshot.meta.tables[table].files
             if self.span is None
+            or table != "edges"
             or file.min_time is None
             or file.max_time is None
             or (file.min_time <= self.span[1] and file.max_time >= self.span[0])
@@ -131,6 +144,9 @@ class _Copier:
                 wanted &= declared | _among(numbers, self.undeclared)
             rows = pa.table(batch).filter(wanted)
             self.counts[table] += count_types(rows["type"].to_numpy())
+            for name, values in self.snapshot.meta.tables[table].categories.items():
+                present = rows[name].unique().drop_null()
+                self.used[table, name][category_codes(present, values).to_numpy()] = True
             yield self._renumbered(table, rows)
 
     def _renumbered(self, table: str, rows: pa.Table) -> pa.Table:

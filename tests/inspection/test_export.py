@@ -134,12 +134,82 @@ def test_a_smaller_dataset_keeps_its_nodes_features_and_events(tmp_path):
         (1, "c", 3.0),
         (2, "d", None),
     ]
-    assert trial.sql("FROM node_events").fetchall() == [(2, 5, 4.0), (1, 6, 1.0)]
+    assert trial.sql("FROM node_events").fetchall() == [(2, 5, 4.0), (1, 6, 1.0), (1, 9, 3.0)]
     ds.export(tmp_path / "events.csv", table="node_events", where="time >= 5")
     assert read(tmp_path / "events.csv") == [
         {"key": "d", "time": 5, "mood": 4},
         {"key": "c", "time": 6, "mood": 1},
+        {"key": "c", "time": 9, "mood": 3},
     ]
+
+
+TIMES = [1, 2, 15, 25, 35, 50]
+
+
+@pytest.fixture(scope="module")
+def labelled(tmp_path_factory):
+    """Edges at 10, 20, 30 and 40, and one end's event and label at each of TIMES."""
+    edges = {"src": ["a"] * 4, "dst": ["b"] * 4, "time": [10, 20, 30, 40], "n": [0, 1, 1, 0]}
+    rows = {"id": ["a"] * len(TIMES), "at": TIMES, "value": [1.0] * len(TIMES)}
+    tables = [
+        ag.Edges(edges, time_unit="s"),
+        ag.Nodes(rows, key="id", time="at", features="value", time_unit="s"),
+        ag.Nodes(rows, key="id", time="at", label="value", time_unit="s"),
+    ]
+    return convert(tables, tmp_path_factory.mktemp("labelled"))
+
+
+@pytest.mark.parametrize(
+    ("options", "labels", "state"),
+    [
+        ({"where": "true"}, TIMES, []),
+        ({"where": "n = 1"}, TIMES, []),
+        ({"where": "eid = 1 OR random() > 2 -- time"}, TIMES, []),
+        ({"limit": 4}, TIMES, []),
+        ({"limit": 2}, [1, 2, 15], []),
+        ({"where": "time < 36"}, [1, 2, 15, 25, 35], []),
+        ({"where": "time < 45"}, [1, 2, 15, 25, 35], []),
+        ({"where": "time >= 10"}, [15, 25, 35, 50], [2]),
+        ({"where": "edges.time > 16 AND n = 1"}, [25, 35, 50], [15]),
+        ({"where": "second(timestamp) BETWEEN 14 AND 30"}, [15, 25], []),
+    ],
+)
+def test_labels_and_events_stay_unless_their_time_is_ruled_out(
+    labelled, tmp_path, options, labels, state
+):
+    with warnings.catch_warnings(record=True, action="always") as notes:
+        labelled.export(tmp_path / "trial", **options)
+    counts = [str(note.message).split()[2] for note in notes if "node label" in str(note.message)]
+    assert counts == [str(len(TIMES) - len(labels))] * (labels != TIMES)
+    trial = ag.open(tmp_path / "trial")
+    trial.verify()
+    for table, expected in (("node_labels", labels), ("node_events", state + labels)):
+        assert trial.sql(f"SELECT list(time ORDER BY time) FROM {table}").fetchall() == [
+            (expected,)
+        ]
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_part_has_no_category_of_the_rows_that_it_leaves_out(tmp_path, binary):
+    nodes = {
+        "id": ["x", "a", "b"],
+        "illness": ["covert", "flu", None],
+        "rare": ["covert", None, None],
+    }
+    edges = {"src": ["x", "a"], "dst": ["a", "b"], "time": [0, 1], "how": ["covert", "mail"]}
+    own = ["illness", "rare"]
+    tables = [
+        ag.Nodes(nodes, key="id", features=own, categorical=own),
+        ag.Edges(edges, features="how", categorical="how"),
+    ]
+    ds = convert(tables, tmp_path / "graph", binary=binary)
+    ds.export(tmp_path / "trial", where="time = 1")
+    trial = ag.open(tmp_path / "trial")
+    trial.verify()
+    assert not any(b"covert" in path.read_bytes() for path in trial.path.rglob("*.*"))
+    assert trial.sql("SELECT illness, rare FROM nodes").fetchall() == [("flu", None), (None, None)]
+    graph = trial.graph(engine="sql")
+    assert (graph.edge_x.tolist(), graph.static_node_x.tolist()) == ([[0]], [[0, -1], [-1, -1]])
 
 
 def test_nothing_is_replaced_unasked(tmp_path):
