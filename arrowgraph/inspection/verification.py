@@ -17,7 +17,7 @@ from arrowgraph.storage.files import checksum
 from arrowgraph.storage.meta_file import META_NAME, encode
 from arrowgraph.storage.sizes import format_size
 from arrowgraph.storage.snapshot import Snapshot
-from arrowgraph.writing.sorting import is_sorted
+from arrowgraph.writing.sorting import gathered, is_sorted
 
 _PROBLEMS_SHOWN = 50
 _CHUNK_BYTES = 32 << 20
@@ -144,13 +144,18 @@ def _binary_problems(snapshot: Snapshot, cursor: duckdb.DuckDBPyConnection) -> I
     meta = snapshot.meta
     if meta.deepgnn is None:
         return
-    from arrowgraph.binary.records import read_records
+    from arrowgraph.binary.folder import read_graph_meta
+    from arrowgraph.binary.layout import PartitionFiles
+    from arrowgraph.binary.mapped import Partition
+    from arrowgraph.binary.records import partition_records
     from arrowgraph.writing.binaries import binary_records
 
     try:
         partitions = range(len(meta.deepgnn["partitions"]))
         with _local_binaries(snapshot) as folder:
-            chunks = (read_records(folder, number, _CHUNK_BYTES) for number in partitions)
+            described = read_graph_meta(folder)  # once: meta.json grows with the partitions
+            mapped = (Partition(PartitionFiles(folder, each), described) for each in partitions)
+            chunks = (partition_records(each, _CHUNK_BYTES) for each in mapped)
             found = _digests(cursor, chain.from_iterable(chunks))
     except (DatasetError, FileNotFoundError, KeyError) as error:
         yield f"the binaries cannot be read: {error}"
@@ -180,8 +185,8 @@ def _digests(
 ) -> dict[str, dict[int, tuple[int, int]]]:
     """For nodes and for edges, each type's count and a hash of its records in any order."""
     digests: dict[str, dict[int, tuple[int, int]]] = {"node": {}, "edge": {}}
-    for records in tables:
-        cursor.register("records", records)
+    for records in gathered(tables, _CHUNK_BYTES):  # a query for each small append would be slow
+        cursor.register("records", pa.concat_tables(records))
         # The binaries keep a node's weight only approximately, in its alias table.
         rows = cursor.sql("""
             SELECT if(dst = -1, 'node', 'edge'), type, count(*), sum(hash(

@@ -70,7 +70,7 @@ def write_runs(
     tables: Iterable[pa.Table], keys: Sequence[str], scratch: Scratch, run_bytes: int
 ) -> list[Run]:
     runs = []
-    for held in _gathered(tables, run_bytes):
+    for held in gathered(tables, run_bytes):
         table = _sorted(held, keys)
         rows = np.arange(0, table.num_rows, -(-table.num_rows // _SAMPLES_A_RUN))
         sample = np.column_stack([*(key[rows] for key in _key_arrays(table, keys)), rows])
@@ -164,7 +164,7 @@ def _digits(keys: Sequence[np.ndarray], room: int) -> Iterator[np.ndarray]:
         yield digit
 
 
-def _gathered(tables: Iterable[pa.Table], limit: int) -> Iterator[list[pa.Table]]:
+def gathered(tables: Iterable[pa.Table], limit: int) -> Iterator[list[pa.Table]]:
     held: list[pa.Table] = []
     cost = 0
     for table in tables:

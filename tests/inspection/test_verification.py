@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest.mock import Mock
 
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -7,6 +8,7 @@ import pytest
 
 import arrowgraph as ag
 from arrowgraph.storage.files import checksum
+from arrowgraph.storage.meta import Meta
 from tests.datasets import convert, random_edges
 
 
@@ -104,3 +106,16 @@ def test_damage_is_not_queried_appended_to_or_compacted(folder):
         ag.open(folder).sql("FROM edges")
     with pytest.raises(ag.DatasetError, match=f"{edges.name} is missing"):
         convert(random_edges(5), folder, mode="append")
+
+
+def test_meta_json_is_not_read_again_for_each_append(folder, monkeypatch):
+    def reads():
+        dataset, count = ag.open(folder), Mock(wraps=Meta.from_json)
+        with monkeypatch.context() as patch:
+            patch.setattr(Meta, "from_json", count)
+            dataset.verify()
+        return count.call_count
+
+    before = reads()
+    convert(random_edges(5), folder, mode="append")
+    assert reads() == before
