@@ -4,6 +4,7 @@ A file has a table as a source would: keys for ids, and only the columns that sa
 """
 
 import os
+import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,11 +32,15 @@ from arrowgraph.inspection.queries import (
 from arrowgraph.storage.location import locate
 from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.snapshot import Snapshot
+from arrowgraph.storage.spill import Scratch
 from arrowgraph.storage.sql import quote_name
 from arrowgraph.storage.views import fits_timestamps, timestamp_sql
+from arrowgraph.writing.settings import Settings
+from arrowgraph.writing.sorting import plan_parts, write_runs
 
 TABLES = ("edges", "nodes", "node_events", "node_labels")
 _SQL_DIGITS = 38
+_ROWS_AT_ONCE = 2048
 _FILE_FORMATS = ("avro", "csv", "jsonl", "parquet")
 
 
@@ -78,18 +83,23 @@ def export(
     needs_edges = "edges" if not selection.is_whole else None
     needs_nodes = "nodes" if table != "edges" or snapshot.meta.typed_keys else None
     tables = tables_read(snapshot.meta, table, where, needs_edges, needs_nodes)
+    settings = Settings(memory_limit=memory_limit)
     with (
         new_file(dest, overwrite=overwrite) as scratch,
-        connected(snapshot, memory_limit, checked=tables) as cursor,
+        connected(snapshot, settings.database_bytes, checked=tables) as cursor,
+        tempfile.TemporaryDirectory(prefix="arrowgraph-") as folder,
     ):
-        rows = flat_rows(cursor, snapshot, selection, table, columns, timestamps)
-        if format != "avro":
-            return write_rows(
-                cursor, rows, scratch, format, compression_of(path), escape_formulas=escape_formulas
-            )
-        from arrowgraph.inspection.avro import write_avro
+        rows, keys = _flat_rows(cursor, snapshot, selection, table, columns, timestamps)
+        if keys:
+            rows = _sorted(cursor, rows, keys, Scratch(Path(folder), settings.held_bytes), settings)
+        if format == "avro":
+            from arrowgraph.inspection.avro import write_avro
 
-        return write_avro(rows.to_arrow_reader(_avro_rows(snapshot, table)), scratch, table)
+            return write_avro(rows.to_arrow_reader(_avro_rows(snapshot, table)), scratch, table)
+        compression = compression_of(path)
+        return write_rows(
+            cursor, rows, scratch, format, compression, escape_formulas=escape_formulas
+        )
 
 
 def _checked_format(path: Path, format: str | None) -> str:
@@ -108,17 +118,42 @@ def _checked_format(path: Path, format: str | None) -> str:
 def _avro_rows(snapshot: Snapshot, table: str) -> int:
     """Rows to hold as Python objects at once: about half a million values, and few long texts."""
     stored = snapshot.meta.tables[table]
-    return min(2048, 1 + 2**19 // (len(stored.schema) + sum(stored.widths.values())))
+    return min(_ROWS_AT_ONCE, 1 + 2**19 // (len(stored.schema) + sum(stored.widths.values())))
 
 
-def flat_rows(
+def _sorted(
+    connection: Connection,
+    rows: duckdb.DuckDBPyRelation,
+    keys: int,
+    scratch: Scratch,
+    settings: Settings,
+) -> duckdb.DuckDBPyRelation:
+    """`rows` in order of their first `keys` columns, and without them. It can be read once.
+
+    DuckDB's own sort runs out of memory on wide rows.
+    """
+    names = list(map(quote_name, rows.columns))
+    kinds = ["VARCHAR" if kind.id == "enum" else str(kind) for kind in rows.types]
+    casts = [f"{name}::{kind} AS {name}" for name, kind in zip(names, kinds, strict=True)]
+    reader = rows.project(", ".join(casts)).to_arrow_reader(_ROWS_AT_ONCE)
+    by = rows.columns[:keys]
+    runs = write_runs(map(pa.table, reader), by, scratch, settings.part_bytes)
+    parts = plan_parts(runs, by, settings.part_bytes)
+    batches = (batch for part in parts for batch in part.read().to_batches(_ROWS_AT_ONCE))
+    # Given the reader itself, DuckDB would scan it through pyarrow, which reads far ahead.
+    stream = pa.RecordBatchReader.from_batches(reader.schema, batches).__arrow_c_stream__()
+    return connection.from_arrow(stream).project(", ".join(casts[keys:]))
+
+
+def _flat_rows(
     connection: Connection,
     snapshot: Snapshot,
     selection: Selection,
     table: str,
     columns: Sequence[str] | None,
     timestamps: bool,
-) -> duckdb.DuckDBPyRelation:
+) -> tuple[duckdb.DuckDBPyRelation, int]:
+    """The file's columns, after so many more that the rows must still be sorted by."""
     meta = snapshot.meta
     if timestamps and not (meta.temporal and meta.time_unit.is_time_ordered):
         raise ArgumentError("This dataset's times have no unit, so they cannot be timestamps.")
@@ -143,42 +178,43 @@ def flat_rows(
         for name in ("time", "removed_at")
         if name in stored and table != "nodes" and (name == "time" or table == "edges")
     ]
+    order = ["r.id"] if table == "nodes" else ['r."time"'] * meta.temporal + ["r.eid"]
     if table == "edges":
-        query = _edges(meta, selection, [*_weight(connection, table), *times, *own])
+        first, source = _edges(connection, meta, selection)
+        one_commit = len({file.version for file in meta.tables["edges"].files}) == 1
+        if one_commit and selection.is_whole and not meta.typed_keys:
+            order = []  # the files are in event order
     else:
+        first, source = _node_rows(connection, snapshot, selection, table)
+    keys = [f"{key} AS arrowgraph_key_{number}" for number, key in enumerate(order)]
+    query = f"SELECT {', '.join([*keys, *first, *times, *own])} FROM {source}"
+    # The projection renames a user's column that is named as one of ours.
+    return connection.sql(query).project("*"), len(keys)
+
+
+def _edges(connection: Connection, meta: Meta, selection: Selection) -> tuple[list[str], str]:
+    """The first columns, and a FROM clause in which the table's rows are `r`."""
+    columns, source = ["r.src_key AS src", "r.dst_key AS dst"], f"({selection.edges_sql()}) r"
+    if selection.limit is not None:  # so that only narrow rows compete for the first places
         selection.fix(connection)
-        query = _node_rows(connection, snapshot, selection, table, [*times, *own])
-    return connection.sql(query).project("*")  # which renames a user's column that is named as ours
-
-
-def _edges(meta: Meta, selection: Selection, more: Sequence[str]) -> str:
-    columns, joins = ["r.src_key AS src", "r.dst_key AS dst"], ""
+        source = f"(FROM edges WHERE {selection.edges_filter()}) r"
     if meta.typed_keys:
         columns += ["s.type_name AS src_type", "d.type_name AS dst_type"]
-        joins = "JOIN nodes s ON s.id = r.src JOIN nodes d ON d.id = r.dst"
-    columns += _type("r", meta.edge_types)
-    # One commit's files are in event order already, and sorting wide rows is dear.
-    one_commit = len({file.version for file in meta.tables["edges"].files}) == 1
-    in_order = one_commit and selection.is_whole and not joins
-    order = "" if in_order else 'ORDER BY r."time", r.eid'
-    return f"SELECT {', '.join([*columns, *more])} FROM ({selection.edges_sql()}) r {joins} {order}"
+        source += " JOIN nodes s ON s.id = r.src JOIN nodes d ON d.id = r.dst"
+    return [*columns, *_type("r", meta.edge_types), *_weight(connection, "edges")], source
 
 
 def _node_rows(
-    connection: Connection,
-    snapshot: Snapshot,
-    selection: Selection,
-    table: str,
-    more: Sequence[str],
-) -> str:
+    connection: Connection, snapshot: Snapshot, selection: Selection, table: str
+) -> tuple[list[str], str]:
+    """As `_edges`, for the other tables."""
+    selection.fix(connection)
+    types = snapshot.meta.node_types
     if table == "nodes":
-        columns = ['r."key"', *_type("r", snapshot.meta.node_types), *_weight(connection, table)]
-        return f"SELECT {', '.join([*columns, *more])} FROM chosen_nodes r ORDER BY r.id"
-    columns = ['n."key"', *_type("n", snapshot.meta.node_types), *more]
+        return ['r."key"', *_type("r", types), *_weight(connection, table)], "chosen_nodes r"
     chosen = selection.events_filter(connection, snapshot, table)
-    return f"""
-        SELECT {", ".join(columns)} FROM (FROM {snapshot.table_sql(table)} WHERE {chosen}) r
-        JOIN nodes n ON n.id = r.id ORDER BY r."time", r.eid"""
+    source = f"(FROM {snapshot.table_sql(table)} WHERE {chosen}) r JOIN nodes n ON n.id = r.id"
+    return ['n."key"', *_type("n", types)], source
 
 
 def _type(alias: str, names: Sequence[str]) -> list[str]:

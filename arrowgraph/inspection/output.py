@@ -23,7 +23,8 @@ _COPY_OPTIONS = {
     "csv": "FORMAT csv, HEADER true",
     "json": "FORMAT json, ARRAY true",
     "jsonl": "FORMAT json",
-    "parquet": "FORMAT parquet",
+    # By default a row group, which is held in memory, has 122,880 rows however wide they are.
+    "parquet": "FORMAT parquet, ROW_GROUP_SIZE_BYTES '16MB'",
 }
 # Spreadsheets skip a leading tab or line break, and some take the full-width signs too.
 _FORMULA_STARTS = "=+-@\t\r\n\uff1d\uff0b\uff0d\uff20"
@@ -118,6 +119,7 @@ def write_rows(
     JSON has no NaN or infinity, so they become null. In CSV, the cells that a spreadsheet would
     run are counted in a warning or, with `escape_formulas`, get a `'` in front.
     """
+    header = rows.columns
     if format in ("json", "jsonl"):
         rows = _converted(rows, _for_json)
     elif format == "csv":
@@ -132,7 +134,7 @@ def write_rows(
     count = int(written.fetchall()[0][0])
     if format == "csv" and not escape_formulas:
         ((cells,),) = connection.sql(f"SELECT nextval('{_FORMULAS}') - 1").fetchall()
-        if cells := cells + sum(map(_is_formula, rows.columns)):
+        if cells := cells + sum(map(_is_formula, header)):
             warnings.warn(
                 f"A spreadsheet would take {counted(cells, 'cell')} of this CSV for a formula, and "
                 "run it. For a file that is safe to open there, add --escape-formulas "

@@ -323,3 +323,13 @@ def test_formulas_are_counted_or_escaped(tmp_path):
     with warnings.catch_warnings(action="error"):
         assert cells(escape_formulas=True) == ["'" * (cell in unsafe) + cell for cell in exact]
         cells(columns=["number"], where="eid > 0")
+
+
+def test_long_texts_are_sorted_and_written_within_the_memory_limit(tmp_path):
+    rows = 25_000
+    texts = pa.array([f"{row:05}" * 820 for row in range(rows)])
+    table = pa.table({"src": [0] * rows, "dst": [1] * rows, "time": range(rows), "body": texts})
+    convert(table[1::2], tmp_path / "d", memory_limit="128MB")
+    ds = convert(table[::2], tmp_path / "d", mode="append")
+    assert ds.export(tmp_path / "out.parquet", memory_limit="128MB") == rows
+    assert pq.read_table(tmp_path / "out.parquet")["body"].combine_chunks().equals(texts)
