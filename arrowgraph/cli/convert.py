@@ -82,10 +82,22 @@ class _Convert(click.Command):
     "--names", metavar="A,B", multiple=True, callback=comma_list, help="For a file with no header."
 )
 @click.option("--header/--no-header", default=None, help="Whether the first row has names.")
-@click.option("--delimiter", metavar="CHAR", help="Between cells; or tab, or whitespace.")
+@click.option("--delimiter", metavar="TEXT", help="Between cells; or tab, or whitespace.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
 @click.option("--encoding", metavar="NAME", help="Of a text file.")
 @click.option("--skip-rows", type=int, metavar="N", help="Lines to skip at the top of each file.")
+@click.option("--escape", metavar="CHAR", help="Makes the next quote or delimiter plain text.")
+@click.option(
+    "--comments/--no-comments", default=None, help="Whether #, % and // start comment lines."
+)
+@click.option("--ragged/--no-ragged", default=None, help="Whether rows may differ in length.")
+@click.option(
+    "--null-values", metavar="A,B", multiple=True, callback=comma_list, help="Texts for no value."
+)
+@click.option("--sheet", metavar="NAME", help="Of a workbook.  [default: the first]")
+@click.option(
+    "--node-rows/--no-node-rows", default=None, help="Whether a dst of -1 marks a node's record."
+)
 @click.option(
     "--decoder", metavar="MODULE:CLASS", callback=_decoder, help="Turns lines into records."
 )

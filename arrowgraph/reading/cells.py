@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -25,6 +26,7 @@ _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _NOT_FINITE = r"(?i:nan|inf|infinity)"
 _ITEM = rf"[+-]?(?:(?:\d+\.\d*|\.\d+|\d{{1,15}}){_EXPONENT}|{_NOT_FINITE})"
 _LIST = rf"^\[\s*(?:{_ITEM}(?:(?:\s*,\s*|\s+){_ITEM})*)?\s*\]$"
+_BARE_LIST = rf"^{_ITEM}(?:\s*,\s*{_ITEM})+$"
 _LONG_RUN = 100
 _INTEGER_LIMITS = [str(2**63 - 1), str(-(2**63)), str(2**64 - 1)]
 
@@ -42,7 +44,7 @@ class Reading:
 
     @property
     def noun(self) -> str:
-        if self == LIST:
+        if self.type == LIST.type:
             return "a list of numbers"
         if self == BOOL:
             return "true or false"
@@ -62,7 +64,9 @@ POINT, POINT_GROUPED = _number("."), _number(".", ",")
 COMMA, COMMA_GROUPED = _number(","), _number(",", ".")
 BOOL = Reading(pa.bool_(), "(?i:true|false)")
 LIST = Reading(pa.list_(pa.float64()), r"\[\]")
+BARE_LIST = Reading(LIST.type, _BARE_LIST)  # as DGL writes vectors; only where numbers are wanted
 TEXT = Reading(pa.string(), "")
+_WITH_COMMAS = f"^(?:{POINT_GROUPED.pattern}|{COMMA_GROUPED.pattern})$"
 _READINGS = (INT, UINT, POINT, POINT_GROUPED, COMMA, COMMA_GROUPED, BOOL, LIST)
 
 
@@ -82,6 +86,9 @@ class ColumnType:
         self._misses = {
             each: 0 for each in readings if not only_decimal or each.decimal in (None, decimal)
         }
+        if numeric and decimal != ",":
+            self._misses[BARE_LIST] = 0
+        self.comma_example = ""
         self._has_values, self._values = False, 0
         self._is_plain = True  # Arrow's cast reads every cell as it stands
         self._has_integers = False
@@ -98,7 +105,8 @@ class ColumnType:
 
         Returns the position of the cell, if any, that turns a long run of numbers into text.
         """
-        shapes = _telling_shapes(cells)
+        shapes = _telling_shapes(cells[:1] if _are_plain_integers(cells) else cells, self._numeric)
+        weight = len(cells) // max(len(shapes), 1)
         counts = shapes.drop_null().value_counts()  # in order of first appearance
         for found, count in zip(counts.field(0), counts.field(1).to_numpy().tolist(), strict=True):
             shape = found.as_py()
@@ -107,11 +115,13 @@ class ColumnType:
                 continue
             self._is_plain &= shape.isascii() and not shape.startswith("+")
             fitting = _readings_of(shape, self._numeric)
+            if "," in shape and not self.comma_example:
+                self.comma_example = cells[pc.index(shapes, found).as_py()].as_py()[:60]
             self._has_integers |= INT in fitting
             self.has_numbers |= bool(fitting)
             if self._numeric:
                 for reading in self._misses.keys() - fitting:
-                    self._misses[reading] += count
+                    self._misses[reading] += count * weight
             else:
                 self._misses = {each: 0 for each in self._misses if each in fitting}
             if self.is_text:
@@ -155,7 +165,7 @@ class ColumnType:
         return _cast(cells, reading), bad
 
     def misfits(self, cells: pa.StringArray, reading: Reading) -> np.ndarray:
-        shapes = _telling_shapes(cells).dictionary_encode()
+        shapes = _telling_shapes(cells, self._numeric).dictionary_encode()
         unfit = [
             shape not in MISSING and reading not in _readings_of(shape, self._numeric)
             for shape in shapes.dictionary.to_pylist()
@@ -178,15 +188,26 @@ class ColumnType:
 
 def tidy(cells: pa.StringArray) -> pa.StringArray:
     """Without stray spaces, and null where nothing is left."""
-    cells = pc.utf8_trim_whitespace(cells)
+    if len(data := text_buffers(cells)[1]) and data.view(np.int8).min() <= ord(" "):
+        cells = pc.utf8_trim_whitespace(cells)
     if pc.min(pc.binary_length(cells)).as_py() != 0:
         return cells
     return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
+def with_nulls(cells: pa.Array, null_values: Sequence[str] | None) -> pa.Array:
+    """Null for each text that, but for stray spaces, is one of `null_values`."""
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if not null_values or kind not in (pa.string(), pa.large_string()):
+        return cells
+    cells = cells.cast(kind)
+    missing = pa.array([value.strip() for value in null_values], kind)
+    return pc.if_else(pc.is_in(pc.utf8_trim_whitespace(cells), missing), None, cells)
+
+
 def decimal_mark_of(cell: str) -> str | None:
     """The decimal mark that a number can only be read with, if there is one."""
-    marks = {reading.decimal for reading in _readings_of(cell, True)}
+    marks = {reading.decimal for reading in _readings_of(cell, True) - {BARE_LIST}}
     return marks.pop() if len(marks) == 1 else None
 
 
@@ -197,6 +218,8 @@ def is_number(cell: str) -> bool:
 @lru_cache(maxsize=4096)
 def _readings_of(shape: str, numeric: bool) -> frozenset[Reading]:
     fitting = {each for each in _READINGS if re.fullmatch(each.pattern, shape, re.ASCII)}
+    if numeric and re.match(_BARE_LIST, shape, re.ASCII):
+        fitting.add(BARE_LIST)
     # Codes and phone numbers would lose their leading zero or plus.
     if not numeric and re.match(r"[+-]?0\d|\+\d{7,}$", shape):
         return frozenset()
@@ -213,13 +236,30 @@ def _readings_of(shape: str, numeric: bool) -> frozenset[Reading]:
     return frozenset(fitting)
 
 
-def _telling_shapes(cells: pa.StringArray) -> pa.StringArray:
+def _are_plain_integers(cells: pa.StringArray) -> bool:
+    """Whether all cells fit the same readings as the first: short, and digits with no leading 0."""
+    if not len(cells) or cells.null_count:
+        return False
+    offsets, data = text_buffers(cells)
+    if not len(data) or data.min() < ord("0") or data.max() > ord("9"):
+        return False
+    lengths = np.diff(offsets)
+    if lengths.min() < 1 or lengths.max() > 15:
+        return False
+    return not ((data[offsets[:-1]] == ord("0")) & (lengths > 1)).any()
+
+
+def _telling_shapes(cells: pa.StringArray, numeric: bool) -> pa.StringArray:
     """Shapes that fit the same readings as their cells, even at the ends of a type's range."""
     shapes = shapes_of(cells)
     blurred = shapes.buffers()[2].to_pybytes()
     if b"[" in blurred:
         is_list = pc.match_substring_regex(shapes, _LIST)
         return pc.if_else(is_list, "[]", shapes)
+    if numeric and b"," in blurred:  # vectors have too many shapes, and most are no numbers
+        is_number = pc.match_substring_regex(shapes, _WITH_COMMAS)
+        is_list = pc.and_not(pc.match_substring_regex(shapes, _BARE_LIST), is_number)
+        shapes = pc.if_else(is_list, "1,1,1", shapes)
     if (pc.max(pc.binary_length(cells)).as_py() or 0) >= len(_INTEGER_LIMITS[0]):
         for limit in _INTEGER_LIMITS:
             alike = pc.equal(shapes, re.sub(r"\d", "1", limit))
@@ -232,7 +272,7 @@ def _telling_shapes(cells: pa.StringArray) -> pa.StringArray:
 
 
 def _cast(cells: pa.StringArray, reading: Reading) -> pa.Array:
-    if reading == LIST:
+    if reading.type == LIST.type:
         inner = pc.ascii_trim(pc.replace_substring(cells, ",", " "), "[] \t\n")
         items = pc.ascii_split_whitespace(inner).cast(pa.list_(pa.string()))
         return pc.if_else(pc.equal(inner, ""), pa.scalar([], items.type), items).cast(LIST.type)

@@ -21,6 +21,7 @@ from arrowgraph.reading.source import (
     Chunk,
     ColumnRequest,
     ReadOptions,
+    Source,
     Spellings,
     given_names,
     merged_schema,
@@ -33,12 +34,10 @@ _NANOSECOND_RANGE_IN_MICROSECONDS = 2**63 // 1000
 _DAY = 86_400
 
 
-class _ColumnarSource:
+class _ColumnarSource(Source):
     """Files that carry their own schema."""
 
     format_name: str
-    named = True
-    decimal = "."
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         self.files, self._options = files, options
@@ -164,7 +163,8 @@ def tidy_schema(
 def requested_places(schema: pa.Schema, request: ColumnRequest) -> list[int]:
     """The positions of the columns to read; at least one, so that rows are still counted."""
     names = schema.names
-    places = [at for at, name in enumerate(names) if request.only is None or name in request.only]
+    only = set(names if request.only is None else request.only)
+    places = [at for at, name in enumerate(names) if name in only]
     return places or list(range(len(names)))[:1]
 
 

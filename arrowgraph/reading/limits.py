@@ -1,9 +1,12 @@
 """What the readers refuse. Each limit lies well above real use."""
 
+from collections.abc import Sequence
+
 from arrowgraph.exceptions import InputError
 
 MAX_LINE_BYTES = 64 << 20
 MAX_COLUMNS = 65_536
+MAX_NAMES_BYTES = 4 << 20  # of all of a table's columns
 MAX_LEADING_LINES = 1_000_000
 MAX_JSON_DEPTH = 32
 MAX_JSON_FIELDS = 4_096
@@ -18,11 +21,16 @@ MAX_VALUE_DEPTH = 256  # of a recursive type
 MAX_EMPTY_VALUES = 1 << 22  # in one block: nulls and empty records take no bytes to store
 
 
-def check_column_count(count: int, origin: str) -> None:
-    if count > MAX_COLUMNS:
+def check_columns(names: Sequence[str], origin: str) -> None:
+    if len(names) > MAX_COLUMNS:
         raise InputError(
-            f"{origin} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            f"{origin} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Put a wide vector in one list column."
+        )
+    if (size := sum(map(len, names))) > MAX_NAMES_BYTES:
+        raise InputError(
+            f"{origin}: its column names have {size:,} characters, and the limit is "
+            f"{MAX_NAMES_BYTES:,}. If its first row is no header, say so with header=False."
         )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,15 +20,17 @@ from arrowgraph.reading.files import open_bytes
 
 Rejects = list[tuple[int, str]]
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
-_NOT_ASCII = re.compile(rb"[\x80-\xff]+")
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_ACCENT = re.compile(rb"[\x80-\xff]")
 _UTF8_LETTER = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
+# Any bytes pass for cp1252, but Western text has no whole words of accents.
+_FOREIGN_WORD = re.compile(rb"([\x80-\xff])(?!\1)[\x80-\xff]{3}")
 # Windows-1252, with Latin-1's meaning for the five bytes that it leaves out.
 _WESTERN = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
 _HEAD_BYTES = 4096
@@ -133,13 +136,23 @@ def check_encoding(encoding: str) -> str:
 
 def evident_encoding(head: bytes) -> str | None:
     """The encoding that a byte-order mark, or UTF-16's zero bytes, gives away."""
-    for mark, encoding in _MARKS:
+    for mark, encoding in _MARKS.items():
         if head.startswith(mark):
             return encoding
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 40:
         return "utf-16-le" if odd > even else "utf-16-be"
     return None
+
+
+def _is_western(sample: bytes) -> bool:
+    """Whether text with accents is cp1252 rather than UTF-8, whole or damaged."""
+    from charset_normalizer import from_bytes
+
+    # Among all encodings short texts are misread, and a table is too disorderly for a threshold.
+    fitting = from_bytes(sample, cp_isolation=["utf_8", "cp1252", "latin_1"], threshold=math.inf)
+    is_utf8 = any("utf_8" in match.could_be_from_charset for match in fitting)
+    return not (is_utf8 or _UTF8_LETTER.search(sample) or _FOREIGN_WORD.search(sample))
 
 
 def utf8_pieces(
@@ -179,7 +192,7 @@ def _transcoded(pieces: Iterator[bytes], origin: str, encoding: str) -> Iterator
 def _utf8_or_western(
     pieces: Iterator[bytes], origin: str, notify: Callable[[str], None]
 ) -> Iterator[bytes]:
-    """The first text that is not ASCII decides."""
+    """The first text that is not ASCII decides. Lines that fit neither are left to the caller."""
     for piece in pieces:
         if not piece.isascii():
             break
@@ -188,16 +201,12 @@ def _utf8_or_western(
         return
     piece += next(pieces, b"")  # the first letter may be cut in two
     pieces = chain([piece], pieces)
-    runs = [run[0] for run, _ in zip(_NOT_ASCII.finditer(piece), range(200), strict=False)]
-    if 2 * sum(map(_is_whole, runs)) >= len(runs):
+    start = next(_ACCENT.finditer(piece)).start()
+    sample = piece[start : start + _HEAD_BYTES]
+    sample = sample.rstrip(bytes(range(0x80, 0x100))) or sample  # without a letter that is cut
+    if not _is_western(sample):
         yield from pieces
         return
-    # Western text has accents among ASCII letters; other scripts have whole words of high bytes.
-    if 2 * sum(len(run) for run in runs if len(run) > 2) > sum(map(len, runs)):
-        raise InputError(
-            f"{origin} is neither UTF-8 nor Western European text. Give its encoding, such as "
-            "encoding='cp1251', 'gbk' or 'shift_jis'."
-        )
     notify(f"{origin} is not UTF-8 and is read as Latin-1 (cp1252); encoding= changes that.")
     for piece in pieces:
         if mixed := _UTF8_LETTER.search(piece):
@@ -206,7 +215,3 @@ def _utf8_or_western(
                 "encoding, or choose one with encoding=."
             )
         yield codecs.charmap_decode(piece, "strict", _WESTERN)[0].encode()
-
-
-def _is_whole(run: bytes) -> bool:
-    return run.decode(errors="ignore").encode() == run

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,11 @@ from arrowgraph.reading.columnar import in_chunks, requested_places, tidy_schema
 from arrowgraph.reading.source import Chunk, ColumnRequest, ReadOptions, Source, Spellings
 
 
-class MemorySource:
+class MemorySource(Source):
     """Chunks share the caller's memory where the types allow it.
 
     A stream can be read again for as long as nothing past its first chunk was taken.
     """
-
-    decimal = "."
-    files: Sequence[Path] = ()
 
     def __init__(self, data: Any, options: ReadOptions) -> None:
         self.name = f"the {type(data).__name__}"
@@ -53,9 +49,6 @@ class MemorySource:
         for table, rows in self._cut(self._open()) if self._open else self._once():
             progress = int(rows[-1]) / self._rows if self._rows else None
             yield Chunk(table.select(places), self.name, rows, progress=progress)
-
-    def split(self, request: ColumnRequest) -> Sequence[Source]:
-        return []
 
     def _cut(self, reader: pa.RecordBatchReader) -> Iterator[tuple[pa.Table, np.ndarray]]:
         return in_chunks(reader, self.schema, self._chunk_bytes)

@@ -17,13 +17,13 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from arrowgraph.exceptions import ArgumentError, ArrowGraphError, InputError, WriteError
+from arrowgraph.exceptions import ArrowGraphError, InputError, WriteError
 from arrowgraph.reading.cells import ColumnType
 from arrowgraph.reading.columnar import IpcSource, ParquetSource
 from arrowgraph.reading.delimited.source import DelimitedSource
 from arrowgraph.reading.files import expand, is_compressed, open_bytes
 from arrowgraph.reading.json.source import JsonSource
-from arrowgraph.reading.lines import check_encoding, evident_encoding
+from arrowgraph.reading.lines import evident_encoding
 from arrowgraph.reading.memory import MemorySource
 from arrowgraph.reading.source import Chunk, ColumnRequest, ReadOptions, Source
 
@@ -57,7 +57,6 @@ def open_source(
     A file's content tells its format. `mentioned` are the column names that the user gave: a row
     of text that holds one of them is a header. The files `without` are left out.
     """
-    _check(options)
     entries = source if isinstance(source, list | tuple) else [source]
     if entries and not isinstance(entries[0], str | os.PathLike):
         return MemorySource(source, options)
@@ -125,22 +124,6 @@ def _format_of(path: Path, options: ReadOptions) -> str | None:
     return "delimited text"
 
 
-def _check(options: ReadOptions) -> None:
-    if options.encoding is not None:
-        check_encoding(options.encoding)
-    if options.decimal not in (None, ".", ","):
-        raise ArgumentError(f"decimal must be '.' or ',', not {options.decimal!r}.")
-    if options.skip_rows is not None and not (
-        isinstance(options.skip_rows, int) and options.skip_rows >= 0
-    ):
-        raise ArgumentError(f"skip_rows must be 0 or more lines, not {options.skip_rows!r}.")
-    if options.header not in (None, True, False):
-        raise ArgumentError(f"header must be True or False, not {options.header!r}.")
-    names = options.names
-    if isinstance(names, str) or not all(isinstance(name, str) for name in names or ()):
-        raise ArgumentError(f"names must be a list of column names, not {names!r}.")
-
-
 class Copies:
     """Plain temporary copies of pipes and compressed files, removed with this object."""
 
@@ -180,7 +163,7 @@ class Copies:
         error.args = (self.reword(str(error)),)
 
 
-class FileSource:
+class FileSource(Source):
     """A format's source, under the user's file names and with `key=value` folders as columns.
 
     `files` can be read again: a pipe is listed as its copy.
@@ -192,6 +175,7 @@ class FileSource:
         self._inner, self._copies = inner, copies
         self._is_part = False  # a part's partition values have their types already
         self.files, self.named, self.decimal = files, inner.named, inner.decimal
+        self.traits = replace(inner.traits, advice=copies.reword(inner.traits.advice))
         paths = [copies.original(path) for path in files]
         others = len(paths) - 1
         self.name = f"{paths[0]} and {others} more" if others else str(paths[0])

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from arrowgraph.exceptions import ArgumentError
-from arrowgraph.reading.limits import check_column_count
+from arrowgraph.reading.limits import check_columns
+from arrowgraph.reading.lines import check_encoding
+
+ONE_DIRECTION = (
+    "Each edge is kept once, in one direction. For both, give the source as a second Edges too, "
+    "with src and dst swapped."
+)
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read a source. What is left as None is detected.
+    """How to read a source. What is left as None is detected; docs/inputs.md has the options.
 
     `chunk_bytes` is about how much Arrow data one chunk holds; a reader's whole memory stays
     within a small multiple of it. `usual_decimal` is the mark of delimited files that show none.
@@ -28,8 +34,48 @@ class ReadOptions:
     skip_rows: int | None = None
     encoding: str | None = None
     decimal: str | None = None
+    escape: str | None = None
+    comments: bool | None = None
+    ragged: bool | None = None
+    null_values: Sequence[str] | None = None
+    sheet: str | None = None
     chunk_bytes: int = 32 << 20
     usual_decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.encoding is not None:
+            check_encoding(self.encoding)
+        if self.decimal not in (None, ".", ","):
+            raise ArgumentError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.skip_rows is not None and not (
+            isinstance(self.skip_rows, int) and self.skip_rows >= 0
+        ):
+            raise ArgumentError(f"skip_rows must be 0 or more lines, not {self.skip_rows!r}.")
+        for name in ("header", "comments", "ragged"):
+            if (value := getattr(self, name)) not in (None, True, False):
+                raise ArgumentError(f"{name} must be True or False, not {value!r}.")
+        if self.escape is not None and (len(self.escape) != 1 or self.escape in '"\r\n'):
+            raise ArgumentError(
+                f"escape must be one character, such as a backslash, not {self.escape!r}. Doubled "
+                "quotes need none."
+            )
+        for name in ("names", "null_values"):
+            value = getattr(self, name)
+            if isinstance(value, str) or not all(isinstance(each, str) for each in value or ()):
+                raise ArgumentError(f"{name} must be a list of strings, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a source knows besides its rows.
+
+    `advice` is for an error about its columns, whose cause may lie in the reading. `id_spaces` are
+    the kinds of node at the two ends, if the format declares that it numbers them apart.
+    """
+
+    is_delimited: bool = False
+    advice: str = ""
+    id_spaces: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +110,7 @@ class ColumnRequest:
     notify: Callable[[str], None] = field(default=lambda notice: None, compare=False)
 
 
-class Source(Protocol):
+class Source(ABC):
     """One table, in any number of files or in memory.
 
     `schema` has every column of any file, under unique names; a text file's types are those of
@@ -74,25 +120,31 @@ class Source(Protocol):
 
     name: str
     schema: pa.Schema
-    named: bool
-    decimal: str
-    files: Sequence[Path]
+    named = True
+    decimal = "."
+    files: Sequence[Path] = ()
+    traits = Traits()
 
+    @abstractmethod
     def chunks(self, request: ColumnRequest) -> Iterator[Chunk]:
         """All rows in order. May be called again, except on a one-shot stream."""
-        ...
 
     def split(self, request: ColumnRequest) -> Sequence[Source]:
         """A source for each file, to read in any process; none if the rows are only in this one.
 
         Together, in order, they give the same chunks.
         """
-        ...
+        return []
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 row is`, `2 rows are`."""
+    return f"1 {noun} is" if count == 1 else f"{count:,} {noun}s are"
 
 
 def unique_names(names: Sequence[str], origin: str) -> list[str]:
     """Without stray spaces; an empty name is `column3`, and a repeat of `x` is `x_1`."""
-    check_column_count(len(names), origin)
+    check_columns(names, origin)
     tidy = [name.strip() or f"column{place}" for place, name in enumerate(names)]
     taken = {name.casefold() for name in tidy}
     repeats: dict[str, int] = {}

@@ -28,7 +28,18 @@ Column = str | int
 OptionalColumn = Column | Literal[False] | None
 
 # Beside several tables, these may be given once for all of them.
-SHARED_ARGUMENTS = ("time_unit", "time_format", "time_zone", "encoding", "delimiter", "decimal")
+SHARED_ARGUMENTS = (
+    "time_unit",
+    "time_format",
+    "time_zone",
+    "encoding",
+    "delimiter",
+    "decimal",
+    "escape",
+    "comments",
+    "ragged",
+    "null_values",
+)
 
 
 class _NotGiven(tuple[Column, ...]):
@@ -57,6 +68,11 @@ class TableSpec:
     skip_rows: int | None = None
     encoding: str | None = None
     decimal: str | None = None
+    escape: str | None = None
+    comments: bool | None = None
+    ragged: bool | None = None
+    null_values: Sequence[str] | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         for item in fields(self)[1:]:
@@ -65,8 +81,10 @@ class TableSpec:
                 value = _column_list(item.name, value)
             elif value is None:
                 continue
-            elif item.name == "names":
+            elif item.name in ("names", "null_values"):
                 value = tuple(map(str, _column_list(item.name, value)))
+            elif item.type == "bool | None" and value not in (True, False):
+                raise ArgumentError(f"{item.name} must be True or False, not {value!r}.")
             elif item.name == "time_unit":
                 value = value if isinstance(value, TimeDeltaDG) else TimeDeltaDG(str(value))
             elif item.type == "str | None" and not (isinstance(value, str) and value):
@@ -100,7 +118,8 @@ class Edges(TableSpec):
     A column is a name, a dotted path into a nested column, or a 0-based position. `src`, `dst`,
     `time`, `type`, `weight` and `removed_at` are found by their usual names if left out; False says
     that there is no such column. `src_type`, `dst_type` and `edge_type` are constant type names,
-    and each node type has its own key space.
+    and each node type has its own key space. `node_rows=False` keeps a row whose `dst` is -1 as an
+    edge; beside a type and a weight it is otherwise a node's record, as in DeepGNN.
     """
 
     src: Column | None = None
@@ -110,6 +129,7 @@ class Edges(TableSpec):
     src_type: str | None = None
     dst_type: str | None = None
     edge_type: str | None = None
+    node_rows: bool | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -134,7 +154,7 @@ def _column_list(argument: str, value: Any) -> tuple[Column, ...]:
     if isinstance(value, str | int):
         return (value,)
     if isinstance(value, set | frozenset) or not hasattr(value, "__iter__"):
-        raise ArgumentTypeError(f"{argument} must be a list of columns in order, not {value!r}.")
+        raise ArgumentTypeError(f"{argument} must be a list, in order, not {value!r}.")
     return tuple(value)
 
 

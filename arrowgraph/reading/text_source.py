@@ -11,10 +11,10 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from arrowgraph.reading.cells import TEXT, ColumnType, Reading, text_buffers
+from arrowgraph.reading.cells import TEXT, ColumnType, Reading, text_buffers, with_nulls
 from arrowgraph.reading.columnar import requested_places
 from arrowgraph.reading.files import is_compressed
-from arrowgraph.reading.source import Chunk, ColumnRequest, ReadOptions, merged_schema
+from arrowgraph.reading.source import Chunk, ColumnRequest, ReadOptions, Source, merged_schema
 
 Form = TypeVar("Form")
 
@@ -84,14 +84,14 @@ class _Settled:
     notice: str | None
 
 
-class TextSource(Generic[Form]):
+class TextSource(Source, Generic[Form]):
     """A subclass gives tables whose leaves are all strings, and this class types them.
 
     `forms` has what the subclass found out about each file.
     """
 
-    named = True
     columns_come_late = False
+    _commas_delimit = False
 
     def __init__(self, forms: dict[Path, Form], options: ReadOptions, decimal: str | None) -> None:
         self.files: Sequence[Path] = list(forms)
@@ -125,13 +125,14 @@ class TextSource(Generic[Form]):
         return False
 
     def chunks(self, request: ColumnRequest) -> Iterator[Chunk]:
+        request = _with_sets(request)
         self._settle(request)
         for chunk in self._all_chunks(request):
             if len(chunk.table) or chunk.rejects:
                 yield self._typed(chunk, request)
 
     def split(self, request: ColumnRequest) -> list[Self]:
-        self._settle(request)
+        self._settle(_with_sets(request))
         told = {key: replace(each, notice=None) for key, each in self._settled.items()}
         return [self._part(path, told) for path in self.files]
 
@@ -144,14 +145,27 @@ class TextSource(Generic[Form]):
     def _all_chunks(self, request: ColumnRequest) -> Iterator[Chunk]:
         for done, path in enumerate(self.files):
             blocks = None if is_compressed(path) else path.stat().st_size / self._block_bytes
-            chunks = self._text_chunks(path, self._block_bytes, request.notify)
+            chunks = self._nulled_chunks(path, self._block_bytes, request.notify)
             for count, chunk in enumerate(chunks, 1):
                 progress = (done + (min(count / blocks, 1) if blocks else 0)) / len(self.files)
                 table = chunk.table.select(requested_places(chunk.table.schema, request))
                 yield replace(chunk, table=table, progress=progress)
 
+    def _nulled_chunks(
+        self, path: Path, block_bytes: int, notify: Callable[[str], None]
+    ) -> Iterator[Chunk]:
+        nulls = self._options.null_values
+        for chunk in self._text_chunks(path, block_bytes, notify):
+            if chunk.rejects and not self.traits.advice:
+                advice = "{}, line {}: {}.".format(chunk.origin, *chunk.rejects[0])
+                self.traits = replace(self.traits, advice=advice)
+            if nulls:
+                table = map_leaf_columns(chunk.table, lambda leaf: with_nulls(leaf.cells, nulls))
+                chunk = replace(chunk, table=table)
+            yield chunk
+
     def _first_chunk(self, path: Path) -> Chunk:
-        for chunk in self._text_chunks(path, _SCHEMA_BYTES, lambda notice: None):
+        for chunk in self._nulled_chunks(path, _SCHEMA_BYTES, lambda notice: None):
             if len(chunk.table) or chunk.rejects:
                 break
         return chunk
@@ -198,9 +212,19 @@ class TextSource(Generic[Form]):
                 if notice := self._observe(columns[leaf.path], leaf, chunk):
                     notices[leaf.path] = notice
         return schema, {
-            path: _Settled(column, column.settle(self.name), notices.get(path))
+            path: self._settled_as(path, column, notices.get(path))
             for path, column in columns.items()
         }
+
+    def _settled_as(self, path: str, column: ColumnType, notice: str | None) -> _Settled:
+        reading, example = column.settle(self.name), column.comma_example
+        is_guess = self._commas_delimit and not self._options.decimal
+        if is_guess and reading.decimal == "," and example:
+            notice = (
+                f"{self.name}: in column {path!r}, {example!r} is read with a decimal comma. If "
+                'it is a list, give the column as a feature, with --decimal . (decimal=".").'
+            )
+        return _Settled(column, reading, notice)
 
     def _observe(self, column: ColumnType, leaf: Leaf, chunk: Chunk) -> str | None:
         """Returns a notice if a column of numbers turns out to be text here."""
@@ -249,6 +273,10 @@ class TextSource(Generic[Form]):
         return replace(
             chunk, table=table.filter(kept), rows=chunk.rows[kept], rejects=sorted(rejects)
         )
+
+
+def _with_sets(request: ColumnRequest) -> ColumnRequest:
+    return replace(request, verbatim=set(request.verbatim), numeric=set(request.numeric))
 
 
 def _has_loose_accents(cells: pa.StringArray) -> bool:

@@ -7,7 +7,7 @@ import pytest
 
 from arrowgraph.exceptions import ArgumentError, InputError
 from arrowgraph.reading import limits
-from arrowgraph.reading.delimited import source as rows_module
+from arrowgraph.reading.delimited import splitting
 from tests.reading.reading import read, write
 
 CLEAN = "src,dst,time,amount\nann,José,10,1.5\nJosé,bob,20,-2.25\nbob,ann,30,1234.5\n"
@@ -158,7 +158,16 @@ def test_options_override_what_is_detected(parse):
 
 @pytest.mark.parametrize(
     "options",
-    [{"delimiter": "::"}, {"decimal": ";"}, {"skip_rows": -1}, {"encoding": "x"}, {"names": "a"}],
+    [
+        {"delimiter": '"'},
+        {"escape": "ab"},
+        {"ragged": "yes"},
+        {"null_values": "NA"},
+        {"decimal": ";"},
+        {"skip_rows": -1},
+        {"encoding": "x"},
+        {"names": "a"},
+    ],
 )
 def test_bad_options_are_named(parse, options):
     with pytest.raises(ArgumentError, match=next(iter(options))):
@@ -210,8 +219,8 @@ def test_a_short_first_row_is_a_reject_and_no_title(parse, content):
 def test_other_scripts_ask_for_their_encoding(parse):
     name = "Иван"
     content = f"src,dst\n{name},{name}\n".encode("cp1251")
-    with pytest.raises(InputError, match="encoding="):
-        parse(content)
+    result = parse(content)
+    assert result.lines == [] and "encoding=" in result.rejects[2]
     assert parse(content, encoding="cp1251").rows == [(name, name)]
 
 
@@ -220,7 +229,32 @@ def test_latin_1_is_found_late_and_never_mixed(parse):
     result = parse(start + b"Jos\xe9,b\n", chunk_bytes=1 << 16)
     assert result.rows[-1] == ("José", "b") and "Latin-1" in result.notices[0]
     with pytest.raises(InputError, match="mixes Latin-1 with UTF-8"):
-        parse(start + b"Jos\xe9,Ren\xe9\n" + "José,b\n".encode())
+        parse(start + b"Jos\xe9,Ren\xe9\n" + b"a,b\n" * 2000 + "José,b\n".encode())
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("rows", [1, 700])
+@pytest.mark.parametrize("word", ["é", "€", "£5", "ÅÄÖ", "„Gruß“", "ääni", "€€€€", "1\u00a0x"])
+def test_short_western_words_are_read_right(parse, word, rows, encoding):
+    content = "src,dst\n" + f"1,{word}\n" * rows
+    assert parse(content.encode(encoding)).columns["dst"] == [word] * rows
+
+
+def test_latin_1_has_the_bytes_that_cp1252_lacks(parse):
+    assert parse(b"src,dst\nJos\xe9,a\x81\x80\n").rows == [("José", "a\x81€")]
+
+
+@pytest.mark.parametrize("word", ["José", "北京", "Иван", "😀"])
+def test_damage_in_utf_8_spoils_only_its_line(parse, word):
+    result = parse(b"src,dst\n1,\xc3\n" + f"2,{word}\n".encode() * 3)
+    assert (result.columns["dst"], list(result.rejects)) == ([word] * 3, [2])
+
+
+@pytest.mark.parametrize("start", range(4088, 4094))
+def test_a_sample_may_end_inside_a_character(parse, start):
+    assert parse("src,dst\nł," + "x" * start + "łł\n").rows[0][0] == "ł"
+    wide = "src,dst\n1," + "x" * (start - 2054) + "😀😀\n"
+    assert parse(wide.encode("utf-16")).rows[0][1].endswith("x😀😀")
 
 
 def test_files_may_differ_in_layout(tmp_path):
@@ -254,7 +288,7 @@ def test_a_file_with_no_rows(parse, content):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_tables_read_as_the_csv_module_wrote_them(parse, monkeypatch, seed, fast):
     if not fast:
-        monkeypatch.setattr(rows_module, "regular_rows", lambda block, layout: None)
+        monkeypatch.setattr(splitting, "regular_rows", lambda block, layout: None)
     rng = random.Random(seed)
     delimiter = ",;\t"[seed % 3]
     alphabet = "abé01" * (1 + 20 * (seed % 2)) + ',;\t"\n #'

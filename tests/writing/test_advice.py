@@ -133,7 +133,6 @@ def test_a_dataset_as_a_source_says_what_is_left_behind(notices, tmp_path):
         (["src,dst,unit\n1,2,EUR\n"], {"features": ["unit"]}, "--categorical"),
         (["src,dst\n1,2\n", "id,label\n1,0\n"], {}, "TOML file"),
         (["1::2::5\n1::3::4\n"], {"header": False}, "only one column.*--delimiter"),
-        (["1::2::5\n"], {"delimiter": "::"}, "sed 's/::/"),
     ],
 )
 def test_an_error_names_the_way_out(notices, tmp_path, texts, options, advice):

@@ -18,21 +18,18 @@ from arrowgraph.reading.avro.blocks import BlockDecoder
 from arrowgraph.reading.avro.container import AvroFile, Block
 from arrowgraph.reading.avro.evolution import align
 from arrowgraph.reading.avro.schema import arrow_type, columns_of
-from arrowgraph.reading.source import Chunk, ColumnRequest, ReadOptions
+from arrowgraph.reading.source import Chunk, ColumnRequest, ReadOptions, Source
 
 _MAX_THREADS = 8
 _MAX_TASK_BYTES = 8 << 20  # small enough to stay in the processor's cache
 
 
-class AvroSource:
+class AvroSource(Source):
     """A `Source` over Avro container files. Making one reads only their headers.
 
     Every chunk has every column, in the type that its own file gives it. A damaged file raises
     `InputError`; no row is ever a reject, as the rows after a damaged one cannot be found.
     """
-
-    named = True
-    decimal = "."
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         self.files: Sequence[Path] = list(files)
@@ -111,11 +108,12 @@ class AvroSource:
                 continue
             self._inflation = size / max(stored_size, 1)
             first = blocks[0].first
-            for table in decoder.tables(file, blocks, names):
+            for table in decoder.tables(file, blocks, set(names)):
                 rows = np.arange(first, first + len(table), dtype=np.int64)
                 first += len(table)
                 if len(table):
-                    ordered = table.select([name for name in names if name in table.column_names])
+                    present = set(table.column_names)
+                    ordered = table.select([name for name in names if name in present])
                     yield Chunk(ordered, str(file.path), rows, "record", progress=progress)
             blocks, size, stored_size = [], 0, 0
 

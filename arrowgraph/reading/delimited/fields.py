@@ -1,6 +1,7 @@
 """Lines to records and records to fields: the one definition of quoting.
 
 A field is quoted if, but for spaces, it starts and ends with `"`. Any other quote is text.
+Escaped characters and a delimiter of several bytes are masked first, so that one grammar does.
 """
 
 from __future__ import annotations
@@ -12,31 +13,50 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arrowgraph.exceptions import InputError
 from arrowgraph.reading import limits
 from arrowgraph.reading.lines import Block, Rejects, cut
 
 WHITESPACE = " "
 _QUOTED = r'"(?:[^"]|"")*"'
 _FIELD_END = b"\xff"  # never part of UTF-8
+_ONE_BYTE_DELIMITER = "\x01"
+_MASKS = "\ufdd0\ufdd1\ufdd2\ufdd3"  # Unicode keeps these for a program's own use
+_STAYS_QUOTED = re.compile(rb'(?:[^"]++|"")*+')
+SAY_ESCAPE = "say so with --escape '\\' (escape=\"\\\\\")"
 
 
 @dataclass(frozen=True)
 class Records:
     """Records without line ends, and the line on which each starts.
 
-    `unfinished` has the lines from a quote that the next block may close.
+    `unfinished` has the lines from a quote that the next block may close. `comments` are
+    the comment lines, and `comment_lines` their numbers.
     """
 
     text: pa.BinaryArray
     lines: np.ndarray
     rejects: Rejects
     unfinished: Block | None
+    comments: pa.BinaryArray
+    comment_lines: np.ndarray
 
 
 class Grammar:
     """The syntax of a file with one delimiter; `WHITESPACE` stands for any run of blanks."""
 
-    def __init__(self, delimiter: str) -> None:
+    def __init__(self, delimiter: str, escape: str | None = None) -> None:
+        self.escape = escape
+        self._masks: list[tuple[str, str, str]] = []  # as written, as parsed, and as meant
+        if escape:
+            escaped = zip((escape, '"', delimiter), _MASKS, strict=False)
+            self._masks += [(escape + meant, mask, meant) for meant, mask in escaped]
+        if len(delimiter.encode()) > 1:
+            self._masks += [
+                (_ONE_BYTE_DELIMITER, _MASKS[-1], _ONE_BYTE_DELIMITER),
+                (delimiter, _ONE_BYTE_DELIMITER, delimiter),
+            ]
+            delimiter = _ONE_BYTE_DELIMITER
         self.delimiter = delimiter
         runs = delimiter == WHITESPACE
         marks = r" \t" if runs else rf"\x{ord(delimiter):02x}"
@@ -52,6 +72,41 @@ class Grammar:
         self._open_quote = re.compile(rf' *+(?:{whole}{end})*+{blank}"(?:[^"]++|"")*+\Z'.encode())
         self._regular = _repeated(rf'(?:"(?:[^"\n]|"")*"|[^{marks}"\n]*)', end)
 
+    def mask(self, block: Block) -> Block:
+        """The block as the other methods take it."""
+        data = block.data
+        if self._masks and not data.isascii() and any(mask.encode() in data for mask in _MASKS):
+            raise InputError(
+                f"From line {block.first_line} on, the text has one of the non-characters U+FDD0 "
+                "to U+FDD3, which do not go with escape= or a long delimiter. Remove it."
+            )
+        for written, mask, _ in self._masks:
+            data = data.replace(written.encode(), mask.encode())
+        return Block(data, block.first_line)
+
+    def unmask(self, cells: pa.StringArray) -> pa.StringArray:
+        for _, mask, meant in reversed(self._masks):
+            cells = pc.replace_substring(cells, mask, meant)
+        return cells
+
+    def as_written(self, record: str) -> str:
+        for written, mask, _ in reversed(self._masks):
+            record = record.replace(mask, written)
+        return record
+
+    def escape_hint(self, record: bytes) -> str:
+        """The end of a bad row's reason, if a backslash may be its cause."""
+        pairs = (b'\\"', b"\\" + self.delimiter.encode())
+        if self.escape or not any(pair in record for pair in pairs):
+            return ""
+        return f"; if a backslash escapes, {SAY_ESCAPE}"
+
+    def record_end(self, data: bytes) -> int | None:
+        """Where the first record ends: 0 if it cannot, and None if a quote is still open."""
+        if record := self._record.match(data):
+            return record.end()
+        return None if self._open_quote.match(data) else 0
+
     def is_regular(self, data: bytes) -> bool:
         """Whether each line is a record in which every CSV parser sees the same fields."""
         if b'"' not in data:
@@ -63,11 +118,11 @@ class Grammar:
         """Lines that match the pattern `comment` are left out, unless they lie within quotes."""
         lines = block.lines()
         offsets = np.frombuffer(lines.buffers()[1], np.int32)
-        is_comment = _matching(lines, comment) if comment else np.zeros(len(lines), bool)
+        is_comment = matching(lines, comment) if comment else np.zeros(len(lines), bool)
         starts, kept = np.ones(len(lines), bool), ~is_comment
         rejects, unfinished, resume = [], None, 0
         if b'"' in block.data:
-            is_open = ~_matching(lines, rf"^[ ]*{self._closed_line}$") & kept
+            is_open = ~matching(lines, rf"^[ ]*{self._closed_line}$") & kept
             for place in np.flatnonzero(is_open).tolist():
                 if place < resume:
                     continue
@@ -81,10 +136,13 @@ class Grammar:
                     and self._open_quote.match(block.data, start)
                 ):
                     unfinished = Block(block.data[start:], block.first_line + place)
-                    kept[place:] = False
+                    kept[place:] = is_comment[place:] = False
                     break
                 else:
-                    rejects.append((block.first_line + place, "a quote opens and is not closed"))
+                    hint = self.escape_hint(lines[place].as_py())
+                    rejects.append(
+                        (block.first_line + place, "a quote opens and is not closed" + hint)
+                    )
                     kept[place] = False
         places = np.flatnonzero(starts)
         text = cut(block.data, np.append(offsets[places], offsets[-1])).filter(kept[places])
@@ -93,7 +151,9 @@ class Grammar:
             reason = f"the row has more fields than the limit of {limits.MAX_COLUMNS:,} columns"
             rejects += [(line, reason) for line in numbers[too_wide].tolist()]
             text, numbers = text.filter(~too_wide), numbers[~too_wide]
-        return Records(pc.binary_slice(text, 0, -1), numbers, rejects, unfinished)
+        marked = np.flatnonzero(is_comment & starts)
+        text, comments = (pc.binary_slice(each, 0, -1) for each in (text, lines.take(marked)))
+        return Records(text, numbers, rejects, unfinished, comments, block.first_line + marked)
 
     def _too_wide(self, records: pa.BinaryArray) -> np.ndarray:
         """Counts delimiters without splitting, which would take many times a row's size."""
@@ -122,16 +182,19 @@ class Grammar:
         else:
             fields = pc.split_pattern(records, self.delimiter)
             cells = fields.values
-        return pa.ListArray.from_arrays(
-            fields.offsets, pc.utf8_trim_whitespace(cells.view(pa.string()))
-        )
+        cells = pc.utf8_trim_whitespace(self.unmask(cells.view(pa.string())))
+        return pa.ListArray.from_arrays(fields.offsets, cells)
+
+
+def may_close_quote(block: Block) -> bool:
+    return b'"' in block.data and not _STAYS_QUOTED.fullmatch(block.data)
 
 
 def _repeated(field: str, end: str) -> str:
     return f"{field}(?:{end}{field})*"
 
 
-def _matching(lines: pa.Array, pattern: str) -> np.ndarray:
+def matching(lines: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(lines, pattern).to_numpy(zero_copy_only=False)
 
 

@@ -18,6 +18,8 @@ _OTHERS = (
     "date datetime node user item subject predicate object parent child"
 )
 _USUAL_NAMES = _SOURCES | _TARGETS | frozenset(_OTHERS.split())
+NEO4J_END = re.compile(r"[^:]*+:(START|END)_ID(?:\((.+)\))?")
+_NAME_CHARACTERS = 256
 _DATE = re.compile(r"\d{1,4}[-/.: ]\w{1,9}[-/.: ]\d|[A-Za-z]{3,9}\.?,? .*\d{4}")
 
 
@@ -68,8 +70,10 @@ def is_header(row: Cells, below: Sequence[Cells], mentioned: Collection[str]) ->
 
 
 def _stem(name: str) -> str:
-    """`from` for `FromNodeId`, `user` for `user_id`."""
-    word = re.sub(r"[\W_]", "", name.lower())
+    """`from` for `FromNodeId`, `user` for `user_id`, `start` for Neo4j's `:START_ID(Person)`."""
+    if neo4j := NEO4J_END.fullmatch(name):
+        return neo4j[1].lower()
+    word = re.sub(r"[\W_]", "", name[:_NAME_CHARACTERS].lower())
     return re.sub(r"(?<=.)(node|user)?(id|key|name)?$", "", word, count=1)
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
 
 from arrowgraph.exceptions import InputError
 from arrowgraph.reading.cells import decimal_mark_of, is_number
+from arrowgraph.reading.delimited.banners import Banner
 from arrowgraph.reading.delimited.fields import WHITESPACE, Grammar
 from arrowgraph.reading.delimited.header import (
     is_header,
@@ -20,8 +21,16 @@ from arrowgraph.reading.delimited.header import (
     names_both_ends,
     usual_names,
 )
-from arrowgraph.reading.delimited.sample import TITLE_ROWS, Row, Sample, take_sample
-from arrowgraph.reading.source import ReadOptions
+from arrowgraph.reading.delimited.sample import (
+    ANY_COMMENT,
+    PLAIN_COMMENT,
+    TITLE_ROWS,
+    Row,
+    Sample,
+    take_sample,
+)
+from arrowgraph.reading.lines import Block
+from arrowgraph.reading.source import ReadOptions, unique_names
 
 _SPACED_TIME = re.compile(
     r"^\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\n\d\d?:\d\d\S*(\n[AP]M)?(\n(UTC|GMT|[+-]\d\d:?\d\d))?$",
@@ -31,21 +40,28 @@ _SPACED_TIME = re.compile(
 
 @dataclass(frozen=True)
 class Layout:
-    """A file's rows start at `first_line`.
+    """A file's rows start at `first_line`, where comments may still precede `first_row`.
 
     A row has `width` fields, and may have empty ones after them (`padding` is how many the first
     rows have). If `header` has fewer names than that, the last names all the fields that remain.
     The fields `joined` make one column.
-    `marked_keys` says that a full row which starts with `#` or `%` is data.
+    `comment` matches the lines that are comments for sure, and `comments` is what the user or the
+    file says about them. A `ragged` file's rows may be shorter; most have `usual_width` fields.
     """
 
     grammar: Grammar
     first_line: int
+    first_row: int
+    header_line: int
     header: Sequence[str] | None
     width: int
     padding: int
     joined: range
-    marked_keys: bool
+    comment: str | None
+    comments: bool | None
+    ragged: bool
+    usual_width: int
+    banner: Banner
     decimal: str | None
     notices: Sequence[str]
 
@@ -53,20 +69,29 @@ class Layout:
     def column_count(self) -> int:
         return len(self.header) if self.header else self.width - len(self.joined[1:])
 
+    def widened(self, width: int) -> Layout:
+        """With a column, which has no name, for each of `width` fields."""
+        width = max(width, self.width)
+        unnamed = width - len(self.joined[1:]) - len(self.header or ())
+        header = self.header and [*self.header, *[""] * unnamed]
+        return replace(self, header=header, width=width, padding=0)
+
 
 def find_layout(
     path: Path, options: ReadOptions, mentioned: Collection[str], undecided: bool | None = None
 ) -> Layout | None:
     """None if the file has no rows. `undecided` is whether there is a header if nothing tells."""
     sample = take_sample(path, options)
-    width, marked_keys = sample.width, _has_marked_keys(sample.rows)
+    width, banner = sample.width, sample.banner
+    comments = banner.comments if options.comments is None else options.comments
+    marked_keys = comments is None and _has_marked_keys(sample.rows)
     rows = [r for r in sample.rows if not r.is_marked or (marked_keys and len(r.cells) == width)]
     if not rows and sample.rejects:
         raise InputError("{}, line {}: {}.".format(path, *sample.rejects[0]))
     if not rows:
         return None
     known = {name.strip().casefold() for name in (*mentioned, *(options.names or ()))}
-    start, has_header = _table_start(rows, width, options, known)
+    start, has_header = (0, False) if banner.header else _table_start(rows, width, options, known)
     first = rows[start]
     if has_header is None:
         has_header = False if options.names is not None else undecided
@@ -81,7 +106,8 @@ def find_layout(
         header = [first.cells[0].lstrip("#%/ " if first.is_marked else ""), *first.cells[1:]]
         first_line = first.line + first.text.count("\n") + 1
     else:
-        header = None if options.header is False else _commented_header(sample, first, known)
+        header = list(banner.header or ()) or _commented_header(sample, first, known)
+        header = None if options.header is False else header
         # Lines above that could not be split are still to be rejected.
         first_line = first.line if start else sample.head.first_line
     if joined := _spaced_time(sample, header or options.names):
@@ -89,7 +115,11 @@ def find_layout(
     else:
         names, filled = _fit(header, [row for row in data if len(row.cells) == width], width)
 
-    notices = []
+    notices = [*banner.notices, *sample.notices]
+    for name, second in zip(names or (), unique_names(names or (), str(path)), strict=True):
+        if name and name != second and options.names is None:
+            notices.append(f"{path}: the name {name!r} occurs twice; the second is {second!r}.")
+            break
     if start:
         notices.append(
             f"{path}: the table starts at line {first.line}, and the text above it "
@@ -98,17 +128,30 @@ def find_layout(
     if marked := [row for row in data if row.is_marked]:
         notices.append(
             f"{path}: rows such as line {marked[0].line} ({marked[0].text[:40]!r}) are read as "
-            "data. A comment needs a space after its mark."
+            "data. A comment needs a space after its mark, or comments=True."
         )
-    if names and len(names) < filled and not joined:
+    if names and len(names) < filled and not joined and not options.ragged:
         notices.append(
             f"{path}: the rows have more fields than the header has names, so the last "
             f"{filled - len(names) + 1} make one list, {names[-1]!r}."
         )
     decimal = options.decimal or _decimal_mark(data, sample.grammar)
-    padding = max(width - filled, 0)
     return Layout(
-        sample.grammar, first_line, names, filled, padding, joined, marked_keys, decimal, notices
+        sample.grammar,
+        first_line,
+        first.line,
+        first.line if has_header else _last_comment(sample, first)[0] if header else 0,
+        names,
+        width=filled,
+        padding=max(width - filled, 0),
+        joined=joined,
+        comment=None if comments is False else PLAIN_COMMENT if marked_keys else ANY_COMMENT,
+        comments=comments,
+        ragged=bool(options.ragged),
+        usual_width=min(width, filled),
+        banner=banner,
+        decimal=decimal,
+        notices=notices,
     )
 
 
@@ -194,11 +237,18 @@ def _spaced_time(sample: Sample, header: Sequence[str] | None) -> range:
     return range(0)
 
 
+def _last_comment(sample: Sample, first: Row) -> tuple[int, bytes]:
+    """The number and text of the last line above `first` that says anything."""
+    above = sample.head.data.split(b"\n")[: first.line - sample.head.first_line]
+    lines = reversed(list(enumerate(above, sample.head.first_line)))
+    return next(((line, text) for line, text in lines if text.strip(b"#% \t")), (0, b""))
+
+
 def _commented_header(sample: Sample, first: Row, known: Collection[str]) -> list[str] | None:
     """Names in the last comment above the rows, as SNAP and NumPy write them."""
-    above = sample.head.data.split(b"\n")[: first.line - sample.head.first_line]
-    comment = next((line for line in reversed(above) if line.strip(b"#% \t")), b"")
-    cells = sample.grammar.split(pa.array([comment.lstrip(b"#% \t")]))[0].as_py()
+    comment = _last_comment(sample, first)[1]
+    text = sample.grammar.mask(Block(comment.lstrip(b"#% \t"), first.line)).data
+    cells = sample.grammar.split(pa.array([text]))[0].as_py()
     names_columns = names_both_ends(cells) or any(cell.casefold() in known for cell in cells)
     return cells if len(cells) == sample.width and names_columns else None
 

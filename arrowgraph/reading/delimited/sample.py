@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ import pyarrow as pa
 from arrowgraph.exceptions import ArgumentError, InputError
 from arrowgraph.reading import limits
 from arrowgraph.reading.cells import is_number
+from arrowgraph.reading.delimited.banners import Banner, read_banner
 from arrowgraph.reading.delimited.fields import WHITESPACE, Grammar
 from arrowgraph.reading.lines import Block, Rejects, read_blocks, without_damage
 from arrowgraph.reading.source import ReadOptions
@@ -27,9 +29,6 @@ _SPELLED = {"\\t": "\t", "tab": "\t", "space": WHITESPACE, "whitespace": WHITESP
 _SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 1 << 16
 _IS_FILLER = re.compile(PLAIN_COMMENT.encode() + rb"|\s*$")
-_EXCEL_HINT = re.compile(rb'"?sep=([\t-~])"?[,;\t]*\n', re.IGNORECASE)
-# Its first row has the matrix's sizes, and is no edge.
-_MATRIX_MARKET_START = re.compile(rb"%%MatrixMarket matrix coordinate.*\n(?:%.*\n|\n)*+.*\n")
 # A cell that looks like several fields, or like a piece of a quoted one.
 _TORN = re.compile(r'[\t;|]|^[",]|[",]$|^[-+\d.,]+( +[-+\d.,]+)+$|^[\d.]+,[\d.]+,')
 
@@ -39,10 +38,7 @@ class Row:
     line: int
     text: str
     cells: list[str]
-
-    @property
-    def is_marked(self) -> bool:
-        return bool(re.match(ANY_COMMENT, self.text))
+    is_marked: bool
 
 
 @dataclass(frozen=True)
@@ -53,6 +49,8 @@ class Sample:
     grammar: Grammar
     rows: list[Row]
     rejects: Rejects
+    banner: Banner
+    notices: Sequence[str] = ()
 
     @property
     def width(self) -> int:
@@ -61,20 +59,48 @@ class Sample:
 
 def take_sample(path: Path, options: ReadOptions) -> Sample:
     head, is_whole = _head(path, options)
-    delimiter = _checked(options.delimiter)
-    if hint := _EXCEL_HINT.match(head.data):
-        delimiter = delimiter or _checked(hint[1].decode())
-        head = head.from_line(head.first_line + 1)
-    if sizes := _MATRIX_MARKET_START.match(head.data):
-        head = head.from_line(head.first_line + sizes[0].count(b"\n"))
-    if delimiter:
-        return _split(head, is_whole, delimiter)
+    banner = read_banner(head, str(path))
+    head = head.from_line(head.first_line + banner.lines)
+    split = partial(_split, head, is_whole, banner, options)
+    if delimiter := _checked(options.delimiter or banner.delimiter, options.escape):
+        return split(delimiter)
     present = [each for each in _DELIMITERS if each.encode() in head.data]
     if not present or b" " in head.data or b"\t" in head.data:
         present.append(WHITESPACE)
-    best = max((_split(head, is_whole, each) for each in present), key=_score)
-    # With one column, a space in a later cell does not split it.
-    return _split(head, is_whole, ",") if best.width == 1 else best
+    samples = list(map(split, present))
+    best = max(samples, key=_score)
+    if best.width == 1:  # a space in a later cell does not split the column
+        return split(",")
+    rival = next((each for each in samples if _competes(each, best)), None)
+    if rival is None:
+        return best
+    first, second = (_delimiter_name(each.grammar.delimiter) for each in (best, rival))
+    doubt = f"{path}: both {first} and {second} split rows like {best.rows[-1].text[:60]!r} evenly."
+    ends = (cell for row in _unmarked(rival.rows)[-20:] for cell in row.cells[:2])
+    if _score(rival) == _score(best) or all(map(str.isdigit, ends)):
+        raise InputError(f"{doubt} Choose one with --delimiter (delimiter=).")
+    return replace(best, notices=[f"{doubt} The first is used; delimiter= changes that."])
+
+
+def _competes(rival: Sample, best: Sample) -> bool:
+    """Whether `rival` splits all rows evenly too, and finds other nodes at their start."""
+    ours, theirs = _unmarked(best.rows), _unmarked(rival.rows)
+    if rival.rejects or rival.width < 2 or len(ours) != len(theirs):
+        return False
+    if any(len(row.cells) != rival.width for row in theirs):
+        return False
+    if all(one.cells[:2] == other.cells[:2] for one, other in zip(ours, theirs, strict=True)):
+        return False
+    if rival.grammar.delimiter == WHITESPACE and best.grammar.delimiter == "\t":
+        return False  # tabs are there so that cells may hold spaces
+    if _score(rival) == _score(best):
+        return True
+    used = " \t" if best.grammar.delimiter == WHITESPACE else best.grammar.delimiter
+    return not any(mark in cell for row in theirs for cell in row.cells[:2] for mark in used)
+
+
+def _delimiter_name(delimiter: str) -> str:
+    return {WHITESPACE: "whitespace", "\t": "tab"}.get(delimiter, repr(delimiter))
 
 
 def _head(path: Path, options: ReadOptions) -> tuple[Block, bool]:
@@ -95,25 +121,35 @@ def _head(path: Path, options: ReadOptions) -> tuple[Block, bool]:
     return Block(b"".join(lines), first_line), True
 
 
-def _checked(delimiter: str | None) -> str | None:
+def _checked(delimiter: str | None, escape: str | None) -> str | None:
     if delimiter is None:
         return None
     delimiter = _SPELLED.get(delimiter, delimiter)
-    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+    if not delimiter or set(delimiter) & {'"', "\r", "\n", escape}:
         raise ArgumentError(
-            f"delimiter must be one ASCII character, 'tab' or 'whitespace', not {delimiter!r}. "
-            "Replace a longer one first, as in: sed 's/::/\\t/g' old.dat > new.tsv"
+            "delimiter must be 'tab', 'whitespace', or text without a quote, a line break or the "
+            f"escape character, not {delimiter!r}."
         )
     return delimiter
 
 
-def _split(head: Block, is_whole: bool, delimiter: str) -> Sample:
-    grammar = Grammar(delimiter)
-    records = grammar.records(head, is_whole, PLAIN_COMMENT)
-    fields = grammar.split(records.text)
-    texts = records.text.view(pa.string()).to_pylist()
-    rows = map(Row, records.lines.tolist(), texts, fields.to_pylist())
-    return Sample(head, grammar, [row for row in rows if any(row.cells)], records.rejects)
+def _split(
+    head: Block, is_whole: bool, banner: Banner, options: ReadOptions, delimiter: str
+) -> Sample:
+    grammar = Grammar(delimiter, options.escape)
+    comments = banner.comments if options.comments is None else options.comments
+    comment, masked = None if comments is False else PLAIN_COMMENT, grammar.mask(head)
+    records = grammar.records(masked, is_whole, comment)
+    if records.unfinished and len(records.text) < 2:  # a stray quote must not hide all the rows
+        records = grammar.records(masked, True, comment)
+    texts = map(grammar.as_written, records.text.view(pa.string()).to_pylist())
+    rows = [
+        Row(line, text, cells, comments is not False and bool(re.match(ANY_COMMENT, text)))
+        for line, text, cells in zip(
+            records.lines.tolist(), texts, grammar.split(records.text).to_pylist(), strict=True
+        )
+    ]
+    return Sample(head, grammar, [row for row in rows if any(row.cells)], records.rejects, banner)
 
 
 def _unmarked(rows: Sequence[Row]) -> Sequence[Row]:

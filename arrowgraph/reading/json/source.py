@@ -26,10 +26,9 @@ class JsonSource(TextSource[Document | None]):
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         documents = {path: find_document(path, options.encoding) for path in files}
         self._spellings = Spellings()
-        self._first_reject: str | None = None
         super().__init__(documents, options, options.decimal or ".")
         if not self.schema:
-            raise InputError(self._first_reject or f"{self.name} has no records.")
+            raise InputError(self.traits.advice or f"{self.name} has no records.")
 
     def _text_chunks(
         self, path: Path, block_bytes: int, notify: Callable[[str], None]
@@ -45,8 +44,6 @@ class JsonSource(TextSource[Document | None]):
         names: dict[str, str] = {}
         for block in blocks:
             for parsed in parser.parse(block):
-                if parsed.rejects and not self._first_reject:
-                    self._first_reject = "{}, line {}: {}.".format(origin, *parsed.rejects[0])
                 if pa.types.is_struct(parsed.records.type):
                     yield self._from_objects(parsed, names, origin)
                 else:

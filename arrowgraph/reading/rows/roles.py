@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, InputError
+from arrowgraph.reading.delimited.header import NEO4J_END
 from arrowgraph.reading.rows.values import plain
 from arrowgraph.reading.source import Chunk, Source
 from arrowgraph.reading.specs import Edges, Nodes, TableSpec
@@ -33,6 +34,16 @@ _USUAL_NAMES = {
     "weight": "weight edgeweight w",
     "removed_at": "removedat",
 }
+_ENDPOINT_SUFFIX = re.compile(r"(?<=.)(nodeid|node|id)$")
+_OPPOSITES = (
+    ("src source from sender origin", "dst dest destination target to receiver recipient"),
+    ("head", "tail"),
+    ("start", "end"),
+    ("user", "item"),
+    ("u", "v i"),
+    ("i", "j"),
+    ("1", "2"),
+)
 # These only bring a notice.
 _PEOPLE = "user|customer|buyer|reviewer|visitor"
 _THINGS = "item|movie|product|book|song|track|artist|business|video|article|game|recipe"
@@ -74,14 +85,26 @@ def resolve_roles(spec: Spec, source: Source, notify: Callable[[str], None]) -> 
 def _find_the_rest(spec: Edges, source: Source, chosen: dict[str, Any]) -> None:
     if spec.edge_type is not None and chosen.setdefault("type", False):
         raise ArgumentError("Give either type, a column, or edge_type, a constant; not both.")
-    free = [name for name in source.schema.names if name not in chosen.values()]
+    names = source.schema.names
+    free = [name for name in names if name not in chosen.values()]
     ends = [role for role in ("src", "dst") if role not in chosen]
+    if not ends and spec.src == spec.dst and (twin := f"{chosen['src']}_1") in names:
+        raise InputError(
+            f"{source.name}: the name {chosen['src']!r} occurs twice, and the second is {twin!r}. "
+            f"As it is, every edge is a self-loop. Give --dst {shlex.quote(twin)} (dst=)."
+        )
     if not source.named and len(free) == len(ends):
         chosen.update(zip(ends, free, strict=True))
+    has_j = "j" in map(_word, names)
+    usual = {name: _usual_role(name, has_j) for name in free}
     for role in EDGE_ROLES:
         if role in chosen or (role == "removed_at" and not chosen.get("time")):
             continue
-        found = [name for name in free if _usual_role(name, source.schema.names) == role]
+        if ends == [role]:
+            found = _partners(chosen["dst" if role == "src" else "src"], role, free)
+            usual.update(dict.fromkeys(found))
+        else:
+            found = [name for name in free if usual[name] == role]
         if len(found) > 1:
             none = "" if role in ends else f", or none with --no-{role} ({role}=False)"
             raise InputError(
@@ -100,15 +123,35 @@ def _find_the_rest(spec: Edges, source: Source, chosen: dict[str, Any]) -> None:
         raise ArgumentError("removed_at needs a time column too. Name it with --time (time=).")
 
 
-def _usual_role(name: str, beside: list[str]) -> str | None:
+def _usual_role(name: str, has_j: bool) -> str | None:
+    if neo4j := NEO4J_END.fullmatch(name):
+        return "src" if neo4j[1] == "START" else "dst"
     word = _word(name)
-    if word == "i" and "j" in map(_word, beside):
+    if word == "i" and has_j:
         return "src"
-    endpoint = re.sub(r"(?<=.)(nodeid|node|id)$", "", word)
+    endpoint = _ENDPOINT_SUFFIX.sub("", word)
     for role, names in _USUAL_NAMES.items():
         if (endpoint if role in ("src", "dst") else word) in names.split():
             return role
     return None
+
+
+def _partners(given: str, role: str, free: Sequence[str]) -> list[str]:
+    """The columns that are evidently the other end: `to_address` for `from_address`."""
+    if NEO4J_END.fullmatch(given):
+        return [name for name in free if NEO4J_END.fullmatch(name)]
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W_]", given)
+    words = [word.casefold() for word in words]
+    spellings = {
+        _ENDPOINT_SUFFIX.sub("", "".join([*words[:place], other, *words[place + 1 :]]))
+        for place, word in enumerate(words)
+        for pair in _OPPOSITES
+        for ours, theirs in (pair, pair[::-1])
+        if _ENDPOINT_SUFFIX.sub("", word) in ours.split()
+        for other in theirs.split()
+    }
+    found = [name for name in free if _ENDPOINT_SUFFIX.sub("", _word(name)) in spellings]
+    return found or [name for name in free if _word(name) == role]
 
 
 def _word(name: str) -> str:
@@ -120,7 +163,17 @@ def _warn(
 ) -> None:
     src, dst = chosen["src"], chosen["dst"]
     person, thing = re.match(_PEOPLE, _word(src)), re.match(_THINGS, _word(dst))
-    if spec.src_type is None and person and thing:
+    ends = [NEO4J_END.fullmatch(name) for name in (src, dst)]
+    spaces = source.traits.id_spaces or [end[2] for end in ends if end and end[2]]
+    if src == dst:
+        notify(f"{src!r} is both src and dst, so every edge is a self-loop.")
+    if spec.src_type is None and len(set(spaces)) == 2:
+        first, second = map(shlex.quote, spaces)
+        notify(
+            f"{source.name} declares two id spaces, which overlap: equal keys at the two ends "
+            f"become one node. To keep them apart, give --src-type {first} --dst-type {second}."
+        )
+    elif spec.src_type is None and person and thing:
         notify(
             f"{src!r} and {dst!r} share one key space, so {person[0]} 1 is {thing[0]} 1. To keep "
             f"them apart, give --src-type {person[0]} --dst-type {thing[0]}."
@@ -131,10 +184,16 @@ def _warn(
             "are one node. For that, give each pair of types as Edges(src_type=, dst_type=)."
         )
     if "time" not in chosen:
-        dated = [each.name for each in source.schema if pa.types.is_temporal(each.type)]
-        dated += filter(_SOUNDS_LIKE_TIME.search, source.schema.names)
-        if dated or (not source.named and len(source.schema) > 2):
-            example = shlex.quote(dated[0]) if dated else len(source.schema) - 1
+        taken = set(map(str, (*chosen.values(), *spec.features, *spec.categorical)))
+        free = {
+            place: each
+            for place, each in enumerate(source.schema)
+            if not taken & {each.name, str(place)}
+        }
+        dated = [each.name for each in free.values() if pa.types.is_temporal(each.type)]
+        dated += [each.name for each in free.values() if _SOUNDS_LIKE_TIME.search(each.name)]
+        if dated or (not source.named and free):
+            example = shlex.quote(dated[0]) if dated else max(free)
             notify(
                 f"{source.name} is read without times. If it has them, add e.g. --time {example}."
             )
@@ -142,9 +201,8 @@ def _warn(
 
 def find_column(source: Source, wanted: object, role: str) -> str:
     """The source's own spelling of a column's name or path. Case and outer spaces may differ."""
-    names = source.schema.names
     if isinstance(wanted, str):
-        if path := _path(list(source.schema), wanted):
+        if path := _column_path(source.schema, wanted):
             return ".".join(path)
         with suppress(ValueError):  # a command line has only text
             wanted = int(wanted)
@@ -158,32 +216,35 @@ def find_column(source: Source, wanted: object, role: str) -> str:
         problem = f"there is no column {wanted!r} for {role}.{hint}"
     elif isinstance(wanted, bool) or not hasattr(wanted, "__index__"):
         raise ArgumentTypeError(f"{role} must be a column's name or position, not {wanted!r}.")
-    elif 0 <= (position := operator.index(wanted)) < len(names):
-        return str(names[position])
+    elif 0 <= (position := operator.index(wanted)) < len(source.schema):
+        return str(source.schema.field(position).name)
     else:
         problem = f"there is no column at position {position} for {role}; the first is 0."
     raise InputError(f"{source.name}: {problem} {describe_columns(source)}")
 
 
 def describe_columns(source: Source) -> str:
-    names = source.schema.names
-    if len(names) == 1:
-        return (
+    """For the end of an error: the columns and nested paths, and what else may be wrong."""
+    names = [name[:80] for name in _paths(list(source.schema))]
+    if len(names) == 1 and source.traits.is_delimited:
+        columns = (
             f"It has only one column, {names[0]!r}. If its lines have several, say what is "
             "between them with --delimiter (delimiter=)."
         )
-    if not source.named:
-        return (
-            f"It has {len(names)} columns and no header, so give columns by position "
+    elif not source.named:
+        columns = (
+            f"It has {len(source.schema)} columns and no header, so give columns by position "
             "(--src 0 --dst 1 --time 2) or name them (--names src,dst,time)."
         )
-    more = f" and {len(names) - _COLUMNS_SHOWN} more" if len(names) > _COLUMNS_SHOWN else ""
-    return f"Its columns are: {', '.join(map(repr, names[:_COLUMNS_SHOWN]))}{more}."
+    else:
+        more = f" and {len(names) - _COLUMNS_SHOWN} more" if len(names) > _COLUMNS_SHOWN else ""
+        columns = f"Its columns are: {', '.join(map(repr, names[:_COLUMNS_SHOWN]))}{more}."
+    return f"{columns} Also, {source.traits.advice}" if source.traits.advice else columns
 
 
 def read_column(chunk: Chunk, name: str, *, required: bool = True) -> pa.Array:
     """The column that `find_column` named. One that this file lacks is null, unless required."""
-    path = _path(list(chunk.table.schema), name)
+    path = _column_path(chunk.table.schema, name)
     if path is None and required and chunk.table.num_rows:
         raise InputError(
             f"{chunk.origin}: there is no column {name!r}, which the source's other files have. "
@@ -202,6 +263,12 @@ def _paths(fields: Sequence[pa.Field]) -> Iterator[str]:
         yield each.name
         if pa.types.is_struct(each.type):
             yield from (f"{each.name}.{path}" for path in _paths(list(each.type)))
+
+
+def _column_path(schema: pa.Schema, name: str) -> list[str] | None:
+    # Arrow's look-up is hashed, so that a wide table costs the same for each column.
+    is_exact = name.isprintable() and schema.get_field_index(name) >= 0
+    return [name] if is_exact else _path(list(schema), name)
 
 
 def _path(fields: Sequence[pa.Field], wanted: str) -> list[str] | None:

@@ -74,7 +74,7 @@ class TableRules:
                 read_column(chunk, str(spec.type)), str(spec.type), screen
             )
         is_node = np.zeros(len(chunk.rows), bool)
-        if spec.type and spec.weight and spec.src_type is None:
+        if spec.type and spec.weight and spec.src_type is None and spec.node_rows is not False:
             dst = keys[1][1]
             is_node = np.asarray(pc.equal(dst, "-1" if is_text(dst.type) else -1))
         roles = [spec.src, spec.dst, spec.type, spec.weight]
@@ -170,20 +170,20 @@ class TableRules:
     ) -> pa.Table:
         """The columns that have no role, and those that are features too."""
         chosen = [*map(str, features), *_names(self.spec.categorical)]
-        spelled = {name.casefold(): name for name in chosen if name not in chunk.table.schema.names}
-        taken = {
-            str(name).casefold() for name in roles if name and name not in chunk.table.schema.names
-        }
+        stored = dict.fromkeys(chunk.table.schema.names)
+        spelled = {name.casefold(): name for name in chosen if name not in stored}
+        taken = {str(name).casefold() for name in roles if name and name not in stored}
         names = [
             spelled.get(name.casefold(), name)
-            for name in chunk.table.schema.names
+            for name in stored
             if name not in roles and name.casefold() not in taken
         ]
+        categorical, is_label = set(self.spec.categorical), set(labels).__contains__
         columns = {name: read_column(chunk, name, required=False) for name in (*names, *chosen)}
         for name, column in columns.items():
             check_storable(pa.field(name, column.type), chunk.origin)
         for name in dict.fromkeys(chosen):
-            if name in self.spec.categorical:
+            if name in categorical:
                 columns[name] = as_categories(columns[name], name, chunk.origin)
             else:
                 columns[name] = as_feature(
@@ -191,7 +191,7 @@ class TableRules:
                     name,
                     chunk.origin,
                     has_role=name in roles,
-                    is_label=name in labels,
+                    is_label=is_label(name),
                 )
         return pa.table(columns)
 

@@ -6,6 +6,7 @@ An Avro union of numbers and text arrives as a struct of branches, and becomes o
 from __future__ import annotations
 
 import re
+import shlex
 from contextlib import suppress
 from functools import cache
 
@@ -114,7 +115,10 @@ def doubt_about_key(key: str) -> str | None:
             "as text, so 1001.0 is not the node 1001."
         )
     if key in MISSING or key.lower() == "nan":
-        return f"has the key {key}, which becomes a node. Only an empty cell is a missing key."
+        return (
+            f"has the key {key}, which becomes a node. If it means a missing key, say so with "
+            f"--null-values {shlex.quote(key)} (null_values=)."
+        )
     return None
 
 
