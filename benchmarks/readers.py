@@ -6,7 +6,8 @@ check every row before they fix a type, and know each row's line.
 
 import argparse
 import tempfile
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,25 +20,27 @@ import pyarrow.json
 from arrowgraph.reading.opening import open_source
 from arrowgraph.reading.source import ColumnRequest, ReadOptions
 from arrowgraph.reading.times.parser import TimeParser
-from benchmarks.harness import median_seconds, print_table, skewed_ids
+from benchmarks.harness import print_table, skewed_ids
 
-Case = tuple[str, str, Callable[[], int], Callable[[], int]]
+Case = tuple[str, str, Callable[[], object], Callable[[], object]]
 
 
 def edges(count: int) -> pd.DataFrame:
     rng = np.random.default_rng(0)
     src, dst = (skewed_ids(rng, count, 1_000_000) for _ in range(2))
-    time = 1_600_000_000 + rng.integers(0, 10**8, count)
-    return pd.DataFrame({"src": src, "dst": dst, "time": time, "rank": rng.integers(0, 99, count)})
+    times = 1_600_000_000 + rng.integers(0, 10**8, count)
+    return pd.DataFrame({"src": src, "dst": dst, "time": times, "rank": rng.integers(0, 99, count)})
 
 
-def our_total(path: Path) -> int:
+def our_total(path: Path) -> list[int]:
     chunks = open_source(path, ReadOptions()).chunks(ColumnRequest(verbatim=["src", "dst", "time"]))
-    return sum(pc.sum(chunk.table["rank"]).as_py() for chunk in chunks)
+    return total(chunk.table for chunk in chunks)
 
 
-def total(batches: pa.RecordBatchReader) -> int:
-    return sum(pc.sum(batch["rank"]).as_py() for batch in batches)
+def total(batches: Iterable[pa.RecordBatch | pa.Table]) -> list[int]:
+    """The sum of each column. Our keys and times are text until here, and the cast is timed."""
+    sums = [[pc.sum(each.cast(pa.int64())).as_py() for each in batch.columns] for batch in batches]
+    return np.sum(sums, axis=0).tolist()
 
 
 def file_cases(frame: pd.DataFrame, folder: Path) -> Iterator[Case]:
@@ -50,7 +53,7 @@ def file_cases(frame: pd.DataFrame, folder: Path) -> Iterator[Case]:
         "runs of spaces",
         "pandas",
         lambda: our_total(text),
-        lambda: pd.read_csv(text, sep=r"\s+")["rank"].sum(),
+        lambda: pd.read_csv(text, sep=r"\s+").sum().tolist(),
     )
     yield (
         "JSON Lines",
@@ -76,21 +79,36 @@ def time_case(frame: pd.DataFrame, format: str) -> Case:
     return f"times as {format}", "pandas", ours, theirs
 
 
+def in_turns(case: Case, rounds: int) -> tuple[float, float, float]:
+    """The median seconds of each side, and the median ratio of their speeds within a round."""
+    name, peer, ours, theirs = case
+    timings = []
+    for _ in range(1 + rounds):  # the first round warms up
+        start, mine, middle = time.perf_counter(), ours(), time.perf_counter()
+        other, end = theirs(), time.perf_counter()
+        if mine != other:
+            raise AssertionError(f"{name}: {peer} reads other values")
+        timings.append((middle - start, end - middle, (end - middle) / (middle - start)))
+    return tuple(np.median(timings[1:], axis=0))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    count = parser.parse_args().rows
-    frame, rows = edges(count), []
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--only", default="", help="the inputs whose name has this text")
+    arguments = parser.parse_args()
+    count, rows = arguments.rows, []
+    frame = edges(count)
     with tempfile.TemporaryDirectory() as folder:
         cases = list(file_cases(frame, Path(folder)))
         cases += [time_case(frame, each) for each in ("%Y-%m-%d %H:%M:%S", "%m/%d/%Y %I:%M %p")]
-        for name, peer, ours, theirs in cases:
-            if ours() != theirs():
-                raise AssertionError(f"{name}: {peer} reads other values")
-            mine, other = (count / median_seconds(work, 3, 0) / 1e6 for work in (ours, theirs))
-            rows.append([name, f"{mine:.2f}", peer, f"{other:.2f}", f"{mine / other:.2f}"])
+        for case in (case for case in cases if arguments.only in case[0]):
+            *seconds, ratio = in_turns(case, arguments.rounds)
+            mine, other = (f"{count / each / 1e6:.2f}" for each in seconds)
+            rows.append([case[0], mine, case[1], other, f"{ratio:.2f}"])
     header = ["Input", "arrowgraph, M rows/s", "Peer", "Peer, M rows/s", "Ratio"]
-    print_table(f"Reading {count:,} edges", header, rows)
+    print_table(f"Reading {count:,} edges, median of {arguments.rounds} rounds", header, rows)
 
 
 if __name__ == "__main__":

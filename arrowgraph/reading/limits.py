@@ -46,3 +46,16 @@ def too_long(what: str, origin: str, line: int) -> InputError:
         f"{origin}, line {line}: the {what} is longer than the limit of "
         f"{MAX_LINE_BYTES >> 20} MiB. Check that the file is text, with one record a line."
     )
+
+
+def max_json_values(chunk_bytes: int) -> int:
+    """How many values one record may have. Each takes about 80 bytes on its way to a dataset."""
+    return MAX_LINE_BYTES if chunk_bytes >= 32 << 20 else max(chunk_bytes, 1 << 20)
+
+
+def too_many_values(origin: str, line: int, most: int) -> InputError:
+    return InputError(
+        f"{origin}, line {line}: one JSON record has more than {most:,} values, which is too many "
+        "for the memory limit. Write one object a row (in pandas: orient='records'), or raise "
+        "--memory-limit (memory_limit=)."
+    )

@@ -95,10 +95,10 @@ def read_blocks(
 
 def without_damage(block: Block) -> tuple[Block, Rejects]:
     """The block with every line that is not UTF-8 emptied, and those lines as rejects."""
-    if _is_utf8(block.data):
+    if is_utf8(block.data):
         return block, []
     lines = block.data.split(b"\n")
-    damaged = [place for place, line in enumerate(lines) if not _is_utf8(line)]
+    damaged = [place for place, line in enumerate(lines) if not is_utf8(line)]
     for place in damaged:
         lines[place] = b""
     reason = "the line is not UTF-8; if the file has another encoding, give it with encoding="
@@ -116,7 +116,7 @@ def cut(data: bytes | np.ndarray, offsets: np.ndarray) -> pa.BinaryArray:
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 
 
-def _is_utf8(data: bytes) -> bool:
+def is_utf8(data: bytes) -> bool:
     try:
         return data.isascii() or bool(data.decode())
     except UnicodeDecodeError:

@@ -6,7 +6,11 @@ import pytest
 
 from arrowgraph.exceptions import InputError
 from arrowgraph.reading import limits
+from arrowgraph.reading.json import records as general
+from arrowgraph.reading.json.kernel import read_records
+from arrowgraph.reading.lines import Block
 from tests.reading.reading import read, write
+from tests.support import fuzz_seeds
 
 RECORDS = [
     {"src": "ann", "dst": 'J"o\\sé {[', "w": 1.5, "at": "2020-01-01", "v": [1, 2], "m": {"k": 1}},
@@ -31,8 +35,9 @@ SAVED = {
 }
 
 
-@pytest.fixture
-def parse(tmp_path):
+@pytest.fixture(params=["compiled", "general"])
+def parse(tmp_path, request, monkeypatch):
+    monkeypatch.setattr(general, "_COMPILED_FROM", 0 if request.param == "compiled" else 1 << 60)
     return lambda content, **options: read(write(tmp_path / "edges", content), **options)
 
 
@@ -178,3 +183,44 @@ def test_damaged_json_ends_in_rows_or_in_our_errors(parse, seed):
             assert len(chunk.rows) == len(chunk.table)
         outcomes.add(bool(result.rejects))
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize("seed", fuzz_seeds(4))
+def test_fuzz_what_the_kernel_accepts_it_reads_as_the_general_way_does(seed):
+    rng, accepted = random.Random(seed), 0
+    for damage in [0, 1, 1, 1, 2] * 60:
+        rows = [list(random_record(rng).items()) for _ in range(3)]
+        rows = [dict(rng.sample(row, rng.randrange(1, 5))) for row in rows]
+        data = bytearray("".join(json.dumps(row) + "\n" for row in rows).encode())
+        for _ in range(damage):
+            at = rng.randrange(len(data) - 1)
+            data[at : at + rng.randrange(3)] = rng.choices(
+                b'"\\{}[],: \n\t1nud', k=rng.randrange(2)
+            )
+        found = read_records(bytes(data), True, 1 << 20)
+        assert found or damage
+        if found:
+            accepted += bool(damage)
+            (plain,) = general.RecordParser("f", True, 1 << 20, 0).parse(Block(bytes(data), 0))
+            found[0].validate(full=True)
+            assert (found[0].type, found[0].to_pylist()) == (
+                plain.records.type,
+                plain.records.to_pylist(),
+            )
+            assert (found[1].tolist(), plain.rejects) == (plain.lines.tolist(), [])
+    assert accepted > 20
+
+
+@pytest.mark.parametrize("form", ["{}\n", "{}\n{}\n", "[{}]", "[{},\n{}]", '{{"edges": [{}]}}'])
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_record_of_megabytes_is_read(parse, form, indent):
+    record = {"src": 1, "note": "x" * (1 << 20), "v": [0.5] * 30_000}
+    text = json.dumps(record, indent=indent)
+    assert parse(form.format(text, text)).table.to_pylist() == [record] * form.count("{}")
+
+
+@pytest.mark.parametrize("form", ["{}\n", "[{}]"])
+def test_a_list_too_long_for_the_memory_is_refused(parse, form):
+    content = form.format('{"v": [' + "1," * (3 << 20) + "1]}")
+    with pytest.raises(InputError, match="line 1: .* more than 1,048,576 values.*--memory-limit"):
+        parse(content, chunk_bytes=1 << 20)

@@ -141,6 +141,7 @@ def document_blocks(
     document: Document,
     encoding: str | None,
     block_bytes: int,
+    most_values: int,
     notify: Callable[[str], None],
 ) -> Iterator[Block]:
     """Whole records with the commas between them. A block need not end with a line."""
@@ -165,6 +166,9 @@ def document_blocks(
                 yield Block(data[:end], line)
                 line += count_lines(data[:end])
             begun = data[end:]
+            del scan, data
+            if begun.count(b",") > most_values:
+                raise limits.too_many_values(str(path), line, most_values)
             if len(begun) > limits.MAX_LINE_BYTES:
                 raise limits.too_long("JSON record", str(path), line)
     if document.in_array or not FILLER.fullmatch(begun):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from arrowgraph._machine import cores
 from arrowgraph.exceptions import InputError
 from arrowgraph.reading import limits
 from arrowgraph.reading.json.documents import FILLER, STRING_MARK, Scan
-from arrowgraph.reading.lines import Block, Rejects, cut
+from arrowgraph.reading.lines import Block, Rejects, cut, is_utf8
 
 _OBJECT, _LIST, _SCALAR = "an object", "a list", "a single value"
 _ITEMS = "[]"
+_MAX_THREADS = 4
+_ARROW_RECORD_BYTES = 400_000  # Arrow refuses a megabyte, and our quotes can double a record
+_COMPILED_FROM = 2 << 20  # a smaller file is read before the compiler has loaded
 
 # What stands at each path of field names; the empty path is the record.
 _Structure = dict[tuple[str, ...], str]
@@ -36,11 +42,42 @@ class Parsed:
 class RecordParser:
     """Reads one file in order. A record that is built unlike those before it is a reject."""
 
-    def __init__(self, origin: str, by_line: bool, block_bytes: int) -> None:
+    def __init__(self, origin: str, by_line: bool, block_bytes: int, file_bytes: int) -> None:
         self._origin, self._by_line, self._block_bytes = origin, by_line, block_bytes
         self._structure: _Structure = {}
+        self._bytes_seen = file_bytes  # a compressed file shows its size only as it is read
+
+    def parse_all(self, blocks: Iterator[Block]) -> Iterator[Parsed]:
+        """The blocks' records, in order. Threads run the kernel a few blocks ahead."""
+        threads, ahead = min(cores(), _MAX_THREADS), deque[tuple[Block, Future]]()
+        with ThreadPoolExecutor(threads, thread_name_prefix="arrowgraph-json") as pool:
+            for block in blocks:
+                self._bytes_seen += len(block.data)
+                if self._bytes_seen < _COMPILED_FROM:
+                    yield from self.parse(block)
+                    continue
+                ahead.append((block, pool.submit(self._compiled, block)))
+                while sum(len(each.data) for each, _ in ahead) > threads * self._block_bytes:
+                    yield from self._finish(*ahead.popleft())
+            while ahead:
+                yield from self._finish(*ahead.popleft())
+
+    def _compiled(self, block: Block) -> Parsed | None:
+        from arrowgraph.reading.json.kernel import read_records
+
+        most = max(self._block_bytes, len(block.data))
+        found = read_records(block.data, self._by_line, most) if is_utf8(block.data) else None
+        return found and Parsed(found[0], block.first_line + found[1], [])
+
+    def _finish(self, block: Block, compiled: Future) -> Iterator[Parsed]:
+        if (parsed := compiled.result()) and self._continues(parsed.records.type):
+            self._check_field_count(0, block.first_line)
+            yield parsed
+        else:
+            yield from self.parse(block)
 
     def parse(self, block: Block) -> Iterator[Parsed]:
+        """The general way, which also finds the bad records."""
         scan = Scan(block.data)
         starts = scan.starts()
         lines = block.first_line + np.searchsorted(scan.line_ends, starts)
@@ -59,6 +96,14 @@ class RecordParser:
                 return
         yield from self._parse_good_ones(block, scan)
 
+    def _continues(self, kind: pa.DataType) -> bool:
+        """Whether records of this type are built like those before. If so, they are noted."""
+        found, known = dict(_structure_of_type(kind, ())), self._structure
+        if any(known.get(path, each) != each for path, each in found.items()):
+            return False
+        known.update(found)
+        return True
+
     def _read(self, scan: Scan, count: int) -> pa.Array | None:
         """None unless all records are valid and built alike."""
         if not count:
@@ -73,16 +118,9 @@ class RecordParser:
         try:
             table = pyarrow.json.read_json(pa.BufferReader(pa.py_buffer(text)), options)
             records = (table[0] if are_arrays else table.to_struct_array()).combine_chunks()
-            found = dict(_structure_of_type(records.type, ()))
+            return records if len(table) == count and self._continues(records.type) else None
         except (pa.ArrowException, ValueError):
             return None
-        known = self._structure
-        if len(table) != count or any(
-            known.get(path, kind) != kind for path, kind in found.items()
-        ):
-            return None
-        known.update(found)
-        return records
 
     def _parse_good_ones(self, block: Block, scan: Scan) -> Iterator[Parsed]:
         """Python's parser finds the faulty records, and the others go the usual way."""
@@ -101,7 +139,11 @@ class RecordParser:
         step = max(max(self._block_bytes, len(block.data)) // max(len(self._structure), 1), 1)
         for first in range(0, len(good), step):
             some = good[first : first + step]
-            if (records := self._read(Scan(b"\n".join(some)), len(some))) is None:
+            if max(map(len, some)) < _ARROW_RECORD_BYTES:
+                records = self._read(Scan(b"\n".join(some)), len(some))
+            else:
+                records = _read_long(some)
+            if records is None:
                 raise InputError(f"{self._origin}: cannot read the JSON from line {lines[first]}.")
             yield Parsed(records, np.array(lines[first : first + step]), [])
 
@@ -144,6 +186,13 @@ class RecordParser:
                 f"{limits.MAX_JSON_FIELDS:,} different fields, which is the limit. Write one "
                 "object a row, with column names as its keys (in pandas: orient='records')."
             )
+
+
+def _read_long(valid: list[bytes]) -> pa.Array | None:
+    from arrowgraph.reading.json.kernel import read_records
+
+    found = read_records(b" ".join(valid).replace(b"\n", b" "), False, 1 << 62)
+    return found and found[0]
 
 
 def _structure_of_type(

@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgraph.exceptions import ArgumentError, InputError
-from arrowgraph.reading.cells import tidy
+from arrowgraph.reading import limits
+from arrowgraph.reading.cells import text_buffers, tidy
 from arrowgraph.reading.json.documents import STRING_MARK, Document, document_blocks, find_document
 from arrowgraph.reading.json.records import Parsed, RecordParser
-from arrowgraph.reading.lines import read_blocks
+from arrowgraph.reading.lines import Block, read_blocks
 from arrowgraph.reading.source import Chunk, ReadOptions, Spellings, given_names, unique_names
 from arrowgraph.reading.text_source import Leaf, TextSource
 
@@ -33,27 +34,36 @@ class JsonSource(TextSource[Document | None]):
     def _text_chunks(
         self, path: Path, block_bytes: int, notify: Callable[[str], None]
     ) -> Iterator[Chunk]:
+        origin, by_line = str(path), self._forms[path] is None
+        parser = RecordParser(origin, by_line, block_bytes, path.stat().st_size)
+        names: dict[str, str] = {}
+        for parsed in parser.parse_all(self._blocks(path, block_bytes, notify)):
+            if pa.types.is_struct(parsed.records.type):
+                yield self._from_objects(parsed, names, origin)
+            else:
+                yield self._from_arrays(parsed, names, origin)
+
+    def _blocks(
+        self, path: Path, block_bytes: int, notify: Callable[[str], None]
+    ) -> Iterator[Block]:
         origin, document, encoding = str(path), self._forms[path], self._options.encoding
-        if document is None:
-            blocks = read_blocks(path, origin, encoding, block_bytes, notify)
-        else:
-            blocks = document_blocks(path, document, encoding, block_bytes, notify)
+        most = limits.max_json_values(self._options.chunk_bytes)
+        if document is not None:
             if document.field:
                 notify(f"{origin}: the rows are those of its list {document.field!r}.")
-        parser = RecordParser(origin, document is None, block_bytes)
-        names: dict[str, str] = {}
-        for block in blocks:
-            for parsed in parser.parse(block):
-                if pa.types.is_struct(parsed.records.type):
-                    yield self._from_objects(parsed, names, origin)
-                else:
-                    yield self._from_arrays(parsed, names, origin)
+            yield from document_blocks(path, document, encoding, block_bytes, most, notify)
+            return
+        for block in read_blocks(path, origin, encoding, block_bytes, notify):
+            # Only a block's first line can be longer than the block's usual size.
+            if block.data.count(b",", 0, block.data.find(b"\n")) > most:
+                raise limits.too_many_values(origin, block.first_line, most)
+            yield block
 
     def _cells(self, leaf: Leaf) -> pa.StringArray:
         return tidy(leaf.cells.cast(pa.string()))
 
     def _has_strings(self, leaf: Leaf) -> bool:
-        return bool(pc.any(pc.starts_with(leaf.cells, STRING_MARK)).as_py())
+        return bool((text_buffers(leaf.cells)[1] == ord(STRING_MARK)).any())  # numbers have none
 
     def _from_objects(self, parsed: Parsed, names: dict[str, str], origin: str) -> Chunk:
         """`names` has the column of each key that the file has had so far."""
