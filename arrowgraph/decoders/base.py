@@ -25,10 +25,15 @@ class Decoder(ABC):
 
     `node_feature_names` and `edge_feature_names` name the features' columns, by position. Set them
     on the class or on an instance. A feature without a name is `feature_<position>`.
+
+    `parallel = True` says that no record's result depends on an earlier one, so that several
+    processes may share the work. It is not inherited, as a subclass may add state.
     """
 
     node_feature_names: Sequence[str | None] = ()
     edge_feature_names: Sequence[str | None] = ()
+
+    parallel: bool = False
 
     convert_map: Mapping[str, type] = {
         "float_feature": np.float32,

@@ -48,6 +48,8 @@ class EdgeListDecoder(Decoder):
     lists go by feature, with None where the column is present.
     """
 
+    parallel = True
+
     def __init__(
         self,
         default_node_type: int | None = None,

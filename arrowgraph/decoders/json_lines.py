@@ -32,6 +32,8 @@ class JsonDecoder(Decoder):
     `is_temporal` is accepted for DeepGNN's sake.
     """
 
+    parallel = True
+
     def __init__(self, is_temporal: bool = False) -> None:
         self.is_temporal = is_temporal
 

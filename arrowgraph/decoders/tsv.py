@@ -36,6 +36,8 @@ class TsvDecoder(Decoder):
     destination. Trailing columns may be missing; an empty type or weight is 0.
     """
 
+    parallel = True
+
     def decode(self, line: str) -> Iterator[Record]:
         line = text_of(line, self).rstrip("\r\n")
         if not line.strip():

@@ -16,16 +16,20 @@ import pyarrow as pa
 from arrowgraph.decoders.values import brief
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.reading.decoding.batches import Batch, decode_batch
-from arrowgraph.reading.decoding.pool import KEEPS_STATE, Decoded, Pool, Refusal, pickled
+from arrowgraph.reading.decoding.pool import Decoded, Pool, Refusal, pickled
 from arrowgraph.reading.decoding.sources import read_batches
 from arrowgraph.reading.records import RecordChunk, slot_of
 from arrowgraph.reading.source import ReadOptions
 
+STATE_ADVICE = (
+    "several would be faster, but each would see only some of the records. If it keeps no state "
+    "between them, give --workers (workers=), or set `parallel = True` in its class"
+)
 _FIRST_BATCH = 64
 _BATCH_SECONDS = 0.1
 _POOL_SECONDS = 1.0  # less work than this does not repay starting the processes
 _MAX_DEFAULT_WORKERS = 8
-_MAX_WATCHED_BYTES = 1 << 20  # a larger decoder is watched for changes only before the pool starts
+
 
 _OBJECT_BYTES = 4096
 
@@ -45,11 +49,18 @@ def decode_records(
     """What `decoder` makes of each record of `source`, in the source's order.
 
     `source` is files, a table, or an iterable of records. Up to `workers` processes run, if
-    there is enough work and the decoder is not seen to keep state; `insist` waives both tests.
+    there is enough work and the decoder allows it; `insist` waives both tests.
     A record that the decoder fails on raises `DecoderError`, or with `skip_errors` is a reject.
     """
     run = _Run(_checked(decoder), options, workers, skip_errors, insist, notify)
     return joined(run.chunks(source), options.chunk_bytes // 2)
+
+
+def allows_processes(decoder: Any) -> bool:
+    """Whether the decoder itself or its own class says so. A subclass may have added state."""
+    owners = (decoder,) if isinstance(decoder, type) else (decoder, type(decoder))
+    said = any("parallel" in getattr(owner, "__dict__", ()) for owner in owners)
+    return said and decoder.parallel is True
 
 
 def _checked(decoder: Any) -> Any:
@@ -97,10 +108,9 @@ class _Run:
     def chunks(self, source: Any) -> Iterator[RecordChunk]:
         batches = read_batches(source, self._options, lambda: self._batch_size)
         if self._workers > 1 and os.name == "posix":
-            first_state = self._state() if self._automatic else None
             for batch in batches:
                 if self._pool_pays(batch.progress):
-                    batches = yield from self._share(chain([batch], batches), first_state)
+                    batches = yield from self._share(chain([batch], batches))
                     break
                 yield self._decode_here(batch)
         yield from map(self._decode_here, batches)
@@ -124,17 +134,9 @@ class _Run:
         left = self._seconds * ((1 - progress) / progress if progress and progress < 1 else 1)
         return self._seconds > _BATCH_SECONDS and left > _POOL_SECONDS
 
-    def _state(self) -> bytes | Refusal:
-        try:
-            return pickled(self._decoder)
-        except Exception as error:
-            return Refusal(f"it cannot be pickled ({error})")
-
-    def _share(
-        self, batches: Iterator[Batch], first_state: bytes | Refusal | None
-    ) -> Generator[RecordChunk, None, Iterator[Batch]]:
+    def _share(self, batches: Iterator[Batch]) -> Generator[RecordChunk, None, Iterator[Batch]]:
         """Decode on the pool, and return the batches that are left for this process."""
-        pool = self._start_pool(first_state)
+        pool = self._start_pool()
         if isinstance(pool, Refusal):
             self._stay_here(pool)
             return batches
@@ -153,15 +155,15 @@ class _Run:
         finally:
             pool.close()
 
-    def _start_pool(self, first_state: bytes | Refusal | None) -> Pool | Refusal:
-        state = self._state()
-        if isinstance(state, Refusal):
-            return state
-        if self._automatic and state != first_state:
-            return KEEPS_STATE
-        watch_state = self._automatic and len(state) <= _MAX_WATCHED_BYTES
+    def _start_pool(self) -> Pool | Refusal:
+        if self._automatic and not allows_processes(self._decoder):
+            return Refusal(STATE_ADVICE)
         try:
-            return Pool(state, self._workers, self._skip_errors, watch_state)
+            state = pickled(self._decoder)
+        except Exception as error:
+            return Refusal(f"it cannot be pickled ({error})")
+        try:
+            return Pool(state, self._workers, self._skip_errors)
         except OSError as error:
             return Refusal(f"no other process would start ({error})")
 

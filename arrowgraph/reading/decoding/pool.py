@@ -50,12 +50,6 @@ class Refusal:
     reason: str
 
 
-KEEPS_STATE = Refusal(
-    "it changes as it runs, and each process would see only some of the records "
-    "(if that does no harm, set workers)"
-)
-
-
 def serve(descriptor: int) -> None:
     """The first message is the job. Each later one is a batch, and gets one reply."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process hears it, and ends this one
@@ -73,11 +67,9 @@ def serve(descriptor: int) -> None:
 class _Job:
     def __init__(self, message: bytes) -> None:
         self._refusal: Refusal | None = None
-        self._state: bytes | None = None
         try:
-            decoder, self._skip_errors, watch_state = pickle.loads(message)
+            decoder, self._skip_errors = pickle.loads(message)
             self._decoder = pickle.loads(decoder)
-            self._state = pickled(self._decoder) if watch_state else None
         except Exception as error:
             self._refusal = Refusal(f"another process could not load it ({error!r})")
 
@@ -93,23 +85,14 @@ class _Job:
             chunk = decode_batch(self._decoder, batch, self._skip_errors)
         except InputError as error:
             return error
-        seconds = time.perf_counter() - start
-        return KEEPS_STATE if self._has_changed() else Decoded(chunk, seconds)
-
-    def _has_changed(self) -> bool:
-        if self._state is None:
-            return False
-        try:
-            return pickled(self._decoder) != self._state
-        except Exception:
-            return True
+        return Decoded(chunk, time.perf_counter() - start)
 
 
 class Pool:
     """`size` processes, each with its own copy of the pickled `decoder`."""
 
-    def __init__(self, decoder: bytes, size: int, skip_errors: bool, watch_state: bool) -> None:
-        job = pickle.dumps((decoder, skip_errors, watch_state))
+    def __init__(self, decoder: bytes, size: int, skip_errors: bool) -> None:
+        job = pickle.dumps((decoder, skip_errors))
         self._threads = ThreadPoolExecutor(size, thread_name_prefix="arrowgraph-decoder")
         self._workers: list[_Worker] = []
         self._idle: SimpleQueue[_Worker] = SimpleQueue()
@@ -188,7 +171,7 @@ class _Worker:
 
 
 def pickled(decoder: Any) -> bytes:
-    """The same bytes for as long as the decoder does not change."""
+    """The decoder with all that it reaches: its attributes, closures and a script's globals."""
     stream = io.BytesIO()
     _Pickler(stream).dump(decoder)
     return stream.getvalue()

@@ -12,7 +12,7 @@ import psutil
 import pyarrow as pa
 import pytest
 
-from arrowgraph.decoders import Decoder
+from arrowgraph.decoders import Decoder, EdgeListDecoder, JsonDecoder, TsvDecoder
 from arrowgraph.exceptions import DecoderError
 from arrowgraph.reading.decoding import driver
 from arrowgraph.reading.decoding.driver import decode_records
@@ -60,6 +60,8 @@ def test_a_small_input_starts_no_process():
 
 def test_enough_work_starts_processes_even_for_a_local_class():
     class Slow(Decoder):
+        parallel = True
+
         def decode(self, line):
             time.sleep(0.002)
             yield node(line, np.array([os.getpid()]))
@@ -129,17 +131,33 @@ def test_a_worker_that_dies_is_an_error_even_when_skipping(die, cause):
         run(range(5000), decode, workers=2, insist=True, skip_errors=True)
 
 
-@pytest.mark.parametrize("counts_from", [0, 3000])
-def test_a_decoder_that_keeps_state_sees_every_record(counts_from, eager):
-    seen, notices = {}, []
+NUMBERS = {}  # a worker would import this module, and count from 0 again
 
-    def number_them(key):
-        return [node(seen.setdefault(key, len(seen)))] if key >= counts_from else ()
 
-    chunks = run(range(9000), number_them, workers=2, notify=notices.append)
-    assert [row["src"] for row in rows_of(chunks, "nodes")] == list(range(9000 - counts_from))
-    assert len(notices) == 1
-    assert "runs in one process: it changes as it runs" in notices[0]
+class Numbering(Decoder):
+    def decode(self, line):
+        yield node(NUMBERS.setdefault(line, len(NUMBERS)))
+
+
+class NumberingSubclass(JsonDecoder):
+    decode = Numbering.decode
+
+
+@pytest.mark.parametrize("decoder", [Numbering, NumberingSubclass])
+def test_a_decoder_that_says_nothing_sees_every_record(decoder, eager):
+    NUMBERS.clear()
+    notices = []
+    chunks = run(range(4000), decoder, workers=2, notify=notices.append)
+    assert [row["src"] for row in rows_of(chunks, "nodes")] == list(range(4000))
+    (notice,) = notices
+    assert "runs in one process" in notice and "workers=" in notice and "parallel = True" in notice
+
+
+def test_our_decoders_and_an_instance_may_allow_processes():
+    mine = Numbering()
+    assert not driver.allows_processes(mine)
+    mine.parallel = True
+    assert all(map(driver.allows_processes, [mine, JsonDecoder, TsvDecoder(), EdgeListDecoder()]))
 
 
 class Homebound:
