@@ -33,6 +33,17 @@ else:
 
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, zstd.ZstdError)
 _TABLE_SUFFIXES = "csv|tsv|jsonl?|ndjson|parquet|pq|avro|arrow|feather"  # citation.csv is data
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
+_WAYS_IN = {
+    "Delta": "Give its folder as a source of its own or, to a decoder, pass "
+    "deltalake.DeltaTable(path).scan().",
+    "Iceberg": "Read it with pyiceberg, and convert table.scan().to_arrow_batch_reader().",
+    "Hudi": "Read a snapshot with the package hudi or with Spark, and convert its Arrow batches.",
+}
+_AVRO_FRAMINGS = {
+    "Confluent's wire format (a zero byte, then a schema registry's id)": rb"\0\0[\0-\x0f]",
+    "Avro's single-object encoding (C3 01, then a fingerprint)": rb"\xc3\x01",
+}
 _NOTES = re.compile(
     rf"(readme|licen[cs]e|citation)(\.(?!({_TABLE_SUFFIXES})$)\w+)?|.*\.(crc|md|md5|sha\d*)",
     re.IGNORECASE,
@@ -68,15 +79,42 @@ def open_bytes(path: Path) -> BinaryIO:
         return io.BufferedReader(_Content(content, path, resources.pop_all()))
 
 
+def is_workbook(path: Path) -> bool:
+    """Excel's .xlsx, .xlsb or .xls, or OpenDocument's .ods."""
+    with _reporting_damage(path), open(path, "rb") as file:
+        if (head := file.read(8)).startswith(b"PK\x03\x04"):
+            with zipfile.ZipFile(file) as archive:
+                return bool(_WORKBOOK_PARTS & set(archive.namelist()))
+        return head == b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+
+
 def is_compressed(path: Path) -> bool:
     with _reporting_damage(path), open(path, "rb") as file:
         return _decompressor(file.read(10)) is not None
 
 
+def table_format(folder: Path) -> str | None:
+    """The format of a folder whose own log says which of its files hold live rows."""
+    if (folder / "_delta_log").is_dir():
+        return "Delta"
+    if (folder / ".hoodie").is_dir():
+        return "Hudi"
+    return "Iceberg" if any((folder / "metadata").glob("*.metadata.json*")) else None
+
+
+def refuse_avro_message(head: bytes, path: Path) -> None:
+    """A message from a queue has the id of its schema, where a container file has the schema."""
+    for framing, start in _AVRO_FRAMINGS.items():
+        if re.match(start, head):
+            raise InputError(
+                f"{path} is no Avro container file, and starts like a message in {framing}, which "
+                "does not hold its schema. Decode the messages with that schema "
+                "(fastavro.schemaless_reader), and pass the records as a list or to a decoder."
+            )
+
+
 def _expand_one(entry: Any) -> list[Path]:
-    if not isinstance(entry, str | os.PathLike):
-        raise ArgumentTypeError(f"Expected a path, a glob or a folder, not {type(entry).__name__}.")
-    text = _local_path(os.fspath(entry))
+    text = _local_text(entry)
     path = Path(text)
     if os.path.isdir(text):
         files = list(_data_files(path))
@@ -93,7 +131,14 @@ def _expand_one(entry: Any) -> list[Path]:
     return files
 
 
-def _local_path(text: str) -> str:
+def local_path(entry: Any) -> Path:
+    return Path(_local_text(entry))
+
+
+def _local_text(entry: Any) -> str:
+    if not isinstance(entry, str | os.PathLike):
+        raise ArgumentTypeError(f"Expected a path, a glob or a folder, not {type(entry).__name__}.")
+    text = os.fspath(entry)
     if text.startswith("file://"):
         return unquote(urlsplit(text).path)
     if scheme := re.match(r"([a-z][a-z0-9+]+)://", text):
@@ -106,15 +151,20 @@ def _matches(pattern: str) -> list[Path]:
     root = next(folder for folder in Path(pattern).parents if folder.is_dir())
     found = glob.glob(str(Path(pattern).relative_to(root)), root_dir=root, recursive=True)
     kept = [name for name in found if all(map(_is_data, PurePath(name).parts))]
-    return [root / name for name in sorted(kept, key=_natural_order)]
+    return [root / name for name in sorted(kept, key=natural_order)]
 
 
 def _data_files(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
         return
+    if name := table_format(path):
+        raise InputError(
+            f"{path} is a table of {name}, whose files also hold deleted and replaced rows. "
+            + _WAYS_IN[name]
+        )
     with _reporting_damage(path):
-        names = sorted(filter(_is_data, os.listdir(path)), key=_natural_order)
+        names = sorted(filter(_is_data, os.listdir(path)), key=natural_order)
     for name in names:
         yield from _data_files(path / name)
 
@@ -124,7 +174,7 @@ def _is_data(name: str) -> bool:
     return is_partition or not (name.startswith((".", "_")) or _NOTES.fullmatch(name))
 
 
-def _natural_order(name: str) -> tuple[list[int | str], str]:
+def natural_order(name: str) -> tuple[list[int | str], str]:
     pieces = re.split(r"([0-9]+)", name)
     return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], name
 
@@ -146,8 +196,8 @@ def _decompressor(head: bytes) -> Callable[[Any], Any] | None:
 @contextmanager
 def _only_member(file: BinaryIO) -> Iterator[IO[bytes]]:
     with zipfile.ZipFile(file) as archive:
-        if "xl/workbook.xml" in archive.namelist():
-            raise InputError(f"{file.name} is an Excel workbook. Save the sheet as CSV.")
+        if _WORKBOOK_PARTS & set(archive.namelist()):
+            raise InputError(f"{file.name} is a workbook, which has no lines. Save it as CSV.")
         names = [
             member.filename
             for member in archive.infolist()

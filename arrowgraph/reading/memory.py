@@ -21,8 +21,10 @@ class MemorySource(Source):
     A stream can be read again for as long as nothing past its first chunk was taken.
     """
 
-    def __init__(self, data: Any, options: ReadOptions) -> None:
-        self.name = f"the {type(data).__name__}"
+    def __init__(self, data: Any, options: ReadOptions, name: str = "") -> None:
+        self.name = name or f"the {type(data).__name__}"
+        if is_instance(data, "torch", "Tensor"):
+            data = data.detach().cpu().numpy()
         self.named = options.names is not None or not _is_numbered(data)
         self._chunk_bytes = options.chunk_bytes
         self._rows: int | None = None
@@ -68,14 +70,14 @@ class MemorySource(Source):
             yield chunk
 
 
-def _is(data: Any, module: str, *classes: str) -> bool:
+def is_instance(data: Any, module: str, *classes: str) -> bool:
     """`isinstance` that imports nothing: an object's library is loaded already."""
     library = sys.modules.get(module)
     return bool(library) and isinstance(data, tuple(getattr(library, name) for name in classes))
 
 
 def _is_numbered(data: Any) -> bool:
-    if _is(data, "pandas", "DataFrame"):
+    if is_instance(data, "pandas", "DataFrame"):
         return list(data.columns) == list(range(data.shape[1]))
     return isinstance(data, np.ndarray) and data.dtype.names is None
 
@@ -83,9 +85,9 @@ def _is_numbered(data: Any) -> bool:
 def _as_table(data: Any) -> pa.Table | None:
     if isinstance(data, pa.Table | pa.RecordBatch | Mapping):
         return pa.table(dict(data) if isinstance(data, Mapping) else data)
-    if _is(data, "pandas", "DataFrame"):
+    if is_instance(data, "pandas", "DataFrame"):
         return _from_pandas(data)
-    if _is(data, "polars", "DataFrame"):
+    if is_instance(data, "polars", "DataFrame"):
         return data.to_arrow()
     if isinstance(data, np.ndarray) and data.dtype.names:
         return pa.table({name: data[name] for name in data.dtype.names})
@@ -117,9 +119,9 @@ def _from_series(name: str, values: Any) -> pa.Array:
 
 def _opener(data: Any) -> Callable[[], pa.RecordBatchReader] | None:
     """How to start a lazy table from its first row, if it allows that more than once."""
-    if _is(data, "pyarrow.dataset", "Dataset"):
+    if is_instance(data, "pyarrow.dataset", "Dataset"):
         return lambda: data.scanner(batch_readahead=2, fragment_readahead=1).to_reader()
-    if _is(data, "polars", "LazyFrame"):
+    if is_instance(data, "polars", "LazyFrame"):
         return lambda: _as_stream(chain([data.clear().collect()], data.collect_batches()))
     return None
 

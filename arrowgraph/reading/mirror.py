@@ -1,6 +1,7 @@
 """Local copies of sources that lie in an object store."""
 
 import glob
+import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -42,6 +43,11 @@ class Mirror:
         protocol, _, rest = after.partition(os.sep)
         return f"{before}{protocol}://{self.reword(rest)}"
 
+    def restore(self, name: str) -> str:
+        """The path that `reword` makes `name` of."""
+        protocol, is_uri, rest = name.partition("://")
+        return str(self.root / protocol / rest) if is_uri else name
+
     def rename(self, chunk: Any) -> Any:
         """A reader's chunk, with the URI as its origin."""
         return replace(chunk, origin=self.reword(chunk.origin))
@@ -70,4 +76,7 @@ class Mirror:
         parts = str(place).partition("://")[2].split("/")
         if ".." in parts:
             raise InputError(f"Cannot read {place}: its path has '..'. Copy it to another name.")
+        # The query tells two URLs apart, and may be a secret, so the name gets only its hash.
+        if place.protocol.startswith("http") and (query := place.uri.partition("?")[2]):
+            parts[-1] += "?" + hashlib.sha256(query.encode(errors="replace")).hexdigest()[:12]
         return self.root.joinpath(place.protocol, *parts)

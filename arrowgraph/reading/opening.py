@@ -7,7 +7,8 @@ import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from itertools import takewhile
@@ -21,11 +22,30 @@ from arrowgraph.exceptions import ArrowGraphError, InputError, WriteError
 from arrowgraph.reading.cells import ColumnType
 from arrowgraph.reading.columnar import IpcSource, ParquetSource
 from arrowgraph.reading.delimited.source import DelimitedSource
-from arrowgraph.reading.files import expand, is_compressed, open_bytes
+from arrowgraph.reading.files import (
+    expand,
+    is_compressed,
+    is_workbook,
+    local_path,
+    open_bytes,
+    refuse_avro_message,
+    table_format,
+)
 from arrowgraph.reading.json.source import JsonSource
+from arrowgraph.reading.libraries import DeltaSource, csv_options, write_sheet
 from arrowgraph.reading.lines import evident_encoding
 from arrowgraph.reading.memory import MemorySource
+from arrowgraph.reading.networkx_graphs import (
+    GRAPH_FORMATS,
+    EdgeListSource,
+    format_of_graph,
+    graph_file_source,
+    graph_source,
+    is_graph,
+)
+from arrowgraph.reading.pyg_graphs import pyg_tables
 from arrowgraph.reading.source import Chunk, ColumnRequest, ReadOptions, Source
+from arrowgraph.reading.specs import Edges, Nodes
 
 _HEAD_BYTES = 4096
 _MAGIC = {
@@ -59,19 +79,71 @@ def open_source(
     """
     entries = source if isinstance(source, list | tuple) else [source]
     if entries and not isinstance(entries[0], str | os.PathLike):
+        if is_graph(source):
+            return graph_source(source, options)
         return MemorySource(source, options)
+    roots = [folder for entry in entries if (folder := local_path(entry)).is_dir()]
+    if len(entries) == len(roots) == 1 and table_format(roots[0]) == "Delta":
+        return DeltaSource(roots[0], options, without)
     copies = Copies()
     paths = [
         path if path.is_file() else copies.add(path, decompress=False)
         for path in expand(source)
         if path not in without
     ]
-    roots = [folder for entry in entries if (folder := Path(entry).expanduser()).is_dir()]
+    notices = _inside_tables(paths)
     try:
-        return FileSource(_open_files(paths, options, mentioned, copies), paths, copies, roots)
+        readable = paths
+        if any(map(is_workbook, paths)):
+            readable = [_as_csv(path, options, copies, notices) for path in paths]
+            options = replace(options, **csv_options(options))
+        inner = _open_files(readable, options, mentioned, copies)
+        return FileSource(inner, paths, copies, roots, notices)
     except ArrowGraphError as error:
         copies.reword_error(error)
         raise
+
+
+def graph_tables(spec: Edges, notify: Callable[[str], None]) -> list[Edges | Nodes]:
+    """The tables of a source that is a whole graph, with `spec`'s arguments; none for another."""
+    entries = spec.source if isinstance(spec.source, list | tuple) else [spec.source]
+    if tables := pyg_tables(spec, notify):
+        return tables
+    if entries and isinstance(entries[0], str | os.PathLike):
+        if table_format(local_path(entries[0])):
+            return []
+        first = expand(entries[0])[0]
+        if not first.is_file() or is_workbook(first):
+            return []
+        if _format_of(first, spec._read_options(0)) not in GRAPH_FORMATS:
+            return []
+    elif not is_graph(spec.source):
+        return []
+    ends = {end: end for end in ("src", "dst") if getattr(spec, end) is None}
+    if spec.src_type != spec.dst_type:
+        notify("With two node types, only the graph's edges are read, and not its nodes.")
+        return [replace(spec, **ends)]
+    nodes = Nodes(spec.source, key="key", node_type=spec.src_type, encoding=spec.encoding)
+    return [nodes, replace(spec, **ends)]
+
+
+def _inside_tables(paths: Sequence[Path]) -> list[str]:
+    """A notice for each Delta, Iceberg or Hudi table whose files are named one by one."""
+    folders = {path.absolute().parent for path in paths if path.suffix == ".parquet"}
+    return [
+        f"The files lie in the {name} table {folder}, and are read without its log, so deleted "
+        "and replaced rows may be among them. Give the table's folder as the source."
+        for folder in sorted({each for folder in folders for each in (folder, *folder.parents)})
+        if (name := table_format(folder))
+    ]
+
+
+def _as_csv(path: Path, options: ReadOptions, copies: Copies, notices: list[str]) -> Path:
+    if not is_workbook(path):
+        raise InputError(f"{path} is no workbook, as other files of its source are. Use a glob.")
+    with copies.writing(path) as target:
+        notices += write_sheet(path, target, options)
+    return target
 
 
 def _open_files(
@@ -93,6 +165,10 @@ def _open_files(
         return DelimitedSource(files, options, mentioned)
     if name == "JSON":
         return JsonSource(files, options)
+    if name == "NetworkX's edge list":
+        return EdgeListSource(files, options)
+    if name in GRAPH_FORMATS:
+        return graph_file_source(files, name, options)
     if name == "Avro":
         from arrowgraph.reading.avro.source import AvroSource  # slow to import
 
@@ -108,10 +184,14 @@ def _format_of(path: Path, options: ReadOptions) -> str | None:
     for magic, name in _MAGIC.items():
         if head.startswith(magic):
             return name
+    if options.encoding is None:
+        refuse_avro_message(head, path)
     text = head.decode(options.encoding or evident_encoding(head) or "utf-8", "replace")
     text = text.lstrip("\ufeff").replace("\r", "\n")
     if not text.strip() and len(head) < _HEAD_BYTES:
         return None
+    if graph_format := format_of_graph(text, options):
+        return graph_format
     if options.delimiter is None and _JSON_START.match(text):
         return "JSON"
     if len(_CONTROL_CHARACTER.findall(text)) > 2 + len(text) / 25 and options.delimiter is None:
@@ -132,6 +212,17 @@ class Copies:
         self._folder: Path | None = None
 
     def add(self, path: Path, *, decompress: bool) -> Path:
+        with (
+            self.writing(path) as target,
+            open_bytes(path) if decompress else open(path, "rb") as data,
+            target.open("wb") as to,
+        ):
+            shutil.copyfileobj(data, to)
+        return target
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """Where to write what stands for `path`."""
         if self._folder is None:
             self._folder = Path(tempfile.mkdtemp(prefix="arrowgraph-"))
             weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
@@ -139,16 +230,11 @@ class Copies:
         target = self._folder / f"{len(self.originals)}-{original.name}"
         self.originals[str(target)] = original
         try:
-            with (
-                open_bytes(path) if decompress else open(path, "rb") as data,
-                target.open("wb") as to,
-            ):
-                shutil.copyfileobj(data, to)
+            yield target
         except OSError as error:
             raise WriteError(
                 f"Cannot copy {original} to {self._folder}: {error}. TMPDIR chooses the folder."
             ) from error
-        return target
 
     def original(self, path: Path | str) -> Path:
         return self.originals.get(str(path), Path(path))
@@ -170,12 +256,19 @@ class FileSource(Source):
     """
 
     def __init__(
-        self, inner: Source, files: Sequence[Path], copies: Copies, roots: Sequence[Path]
+        self,
+        inner: Source,
+        files: Sequence[Path],
+        copies: Copies,
+        roots: Sequence[Path],
+        notices: Sequence[str] = (),
     ) -> None:
-        self._inner, self._copies = inner, copies
+        self._inner, self._copies, self._notices = inner, copies, notices
         self._is_part = False  # a part's partition values have their types already
         self.files, self.named, self.decimal = files, inner.named, inner.decimal
-        self.traits = replace(inner.traits, advice=copies.reword(inner.traits.advice))
+        self.traits = replace(
+            inner.traits, advice=copies.reword(" ".join([*notices, inner.traits.advice]).strip())
+        )
         paths = [copies.original(path) for path in files]
         others = len(paths) - 1
         self.name = f"{paths[0]} and {others} more" if others else str(paths[0])
@@ -197,6 +290,8 @@ class FileSource(Source):
         reworded = replace(
             request, notify=lambda notice: request.notify(self._copies.reword(notice))
         )
+        for notice in self._notices:
+            reworded.notify(notice)
         try:
             for chunk in self._inner.chunks(reworded):
                 path, table = self._copies.original(chunk.origin), chunk.table

@@ -21,11 +21,24 @@ ONE_DIRECTION = (
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """What earlier readings of the same table came to: its columns, and the files' paths.
+
+    `avro_schemas` has each reading's `Traits.avro_schemas`, oldest first.
+    """
+
+    columns: Sequence[str] = ()
+    paths: Sequence[str] = ()
+    avro_schemas: Sequence[Sequence[str]] = ()
+
+
+@dataclass(frozen=True)
 class ReadOptions:
     """How to read a source. What is left as None is detected; docs/inputs.md has the options.
 
     `chunk_bytes` is about how much Arrow data one chunk holds; a reader's whole memory stays
     within a small multiple of it. `usual_decimal` is the mark of delimited files that show none.
+    `as_nodes` reads the nodes of a whole graph, and not its edges.
     """
 
     names: Sequence[str] | None = None
@@ -41,6 +54,8 @@ class ReadOptions:
     sheet: str | None = None
     chunk_bytes: int = 32 << 20
     usual_decimal: str | None = None
+    earlier: Earlier = field(default_factory=Earlier)
+    as_nodes: bool = False
 
     def __post_init__(self) -> None:
         if self.encoding is not None:
@@ -76,6 +91,7 @@ class Traits:
     is_delimited: bool = False
     advice: str = ""
     id_spaces: tuple[str, str] | None = None
+    avro_schemas: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,8 @@ class TableSpec:
     def _read_options(self, chunk_bytes: int, usual_decimal: str | None = None) -> ReadOptions:
         names = [item.name for item in fields(ReadOptions) if hasattr(self, item.name)]
         shared = {name: getattr(self, name) for name in names}
-        return ReadOptions(chunk_bytes=chunk_bytes, usual_decimal=usual_decimal, **shared)
+        shared |= {"as_nodes": isinstance(self, Nodes), "usual_decimal": usual_decimal}
+        return ReadOptions(chunk_bytes=chunk_bytes, **shared)
 
     def _given(self) -> dict[str, Any]:
         """The arguments that are set, without the source."""

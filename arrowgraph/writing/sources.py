@@ -1,5 +1,6 @@
 """A conversion's sources as streams of rows, given what the dataset has already."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,12 +10,12 @@ from typing import Any
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.reading.files import expand
 from arrowgraph.reading.mirror import Mirror
-from arrowgraph.reading.opening import open_source
+from arrowgraph.reading.opening import graph_tables, open_source
 from arrowgraph.reading.rows.checked import TypeLabel
 from arrowgraph.reading.rows.roles import EDGE_ROLES, resolve_roles
 from arrowgraph.reading.rows.rules import RecordRules, TableRules
 from arrowgraph.reading.rows.ticks import ORDER_ONLY
-from arrowgraph.reading.source import ColumnRequest, Source
+from arrowgraph.reading.source import ColumnRequest, Earlier, Source
 from arrowgraph.reading.specs import SHARED_ARGUMENTS, Edges, Nodes, read_spec_file
 from arrowgraph.reading.streams import (
     RowStream,
@@ -30,6 +31,7 @@ from arrowgraph.storage.feature_types import is_text
 from arrowgraph.storage.location import locate
 from arrowgraph.storage.meta import Meta, span_of
 from arrowgraph.storage.meta_file import META_NAME, is_dataset
+from arrowgraph.storage.views import OWN_COLUMNS
 from arrowgraph.timedelta import TimeDeltaDG, as_time_delta
 from arrowgraph.writing.catalog import (
     Catalog,
@@ -46,6 +48,7 @@ from arrowgraph.writing.job import Job
 from arrowgraph.writing.ledger import Ledger
 
 _RECORDS = ["records"]  # the ledger's word for files that are read as graph records
+_AVRO_SCHEMAS = "avro_schemas"
 _RECORD_ARGUMENTS = {"time_unit", "encoding"}
 
 
@@ -78,6 +81,8 @@ class Sources:
                 f"The dataset was made with the decoder {made_by}. Give it again with --decoder "
                 "(decoder=), or name the columns of a plain table with --src and --dst."
             )
+        if not tables and (parts := graph_tables(specs[0], self.notify)):
+            return self._tables(parts, plain=False)
         return self._tables(specs, plain=not tables)
 
     def notify(self, notice: str) -> None:
@@ -150,7 +155,28 @@ class Sources:
         ]
         decimal = usual_decimal(self._catalog.tables, spec)
         options = spec._read_options(self._job.settings.chunk_bytes, decimal)
+        options = replace(options, earlier=self._earlier(spec))
         return open_source(spec.source, options, mentioned, **leaving_out)
+
+    def _earlier(self, spec: Edges | Nodes) -> Earlier:
+        if self._base is None:
+            return Earlier()
+        own = identity(to_stored(spec))
+        table = self._base.tables.get(own[0])
+        columns = {*(table.schema.names if table else ())} - {*OWN_COLUMNS[own[0]]}
+        for stored in (each for each in self._base.options["tables"] if identity(each) == own):
+            columns |= {stored[role] for role in (*EDGE_ROLES, "key") if stored.get(role)}
+        paths = [each["path"] for each in self._base.sources if each["use"][0] == own[0]]
+        schemas = self._base.options.get(_AVRO_SCHEMAS, {}).get(json.dumps(own), ())
+        return Earlier(sorted(columns), list(map(self.mirror.restore, paths)), schemas)
+
+    def _remember_avro_schemas(self, spec: Edges | Nodes, texts: Sequence[str]) -> None:
+        """An append's aliases and defaults relate to these."""
+        tables, table = self._catalog.options.get(_AVRO_SCHEMAS, {}), identity(to_stored(spec))
+        readings = tables.get(json.dumps(table), [])
+        if not set(texts) <= {text for reading in readings for text in reading}:
+            readings = [*readings, list(texts)]
+            self._catalog.options[_AVRO_SCHEMAS] = tables | {json.dumps(table): readings}
 
     def _new_files(self, spec: Edges | Nodes, source: Source, use: Sequence[Any]) -> Source | None:
         if not (repeats := self._ledger.admit(source.files, use)):
@@ -185,6 +211,7 @@ class Sources:
             self._number_units.add(unit)
         settled = replace(spec, time_format=times["time"].format) if times else spec
         remember(catalog.tables, settled, source.decimal)
+        self._remember_avro_schemas(settled, source.traits.avro_schemas)
         return TableRules(spec, spaces, self._type_label(spec), times)
 
     def _type_label(self, spec: Edges | Nodes) -> TypeLabel:

@@ -6,6 +6,7 @@ staged on its own, with its keys and local codes for its types, and these are se
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -108,6 +109,11 @@ def stage(job: Job, streams: Iterable[RowStream], mirror: Mirror) -> Staged:
                 notify(notice)
             count += sum(rows.count for rows in chunk.rows)
             job.reporter.update(chunk.progress, f"{count:,} rows")
+        counts = Counter[str]()
+        for rows in found:
+            counts[rows.table] += rows.count
+        for notice in stream.summary(counts):
+            notify(notice)
         # Node records go first, so that dense ids do not depend on where the chunks were cut.
         whole.rows += sorted(found, key=lambda rows: rows.table != "nodes")
     return whole

@@ -76,12 +76,15 @@ def test_an_archive_that_is_cut_short(tmp_path, codec):
     ("content", "message"),
     [
         (zipped(b"1,2\n", "other"), "must hold one data file, and holds 2"),
-        (zipped(b"1,2\n", "xl/workbook.xml"), "Excel workbook"),
+        (zipped(b"1,2\n", "xl/workbook.xml"), "as a workbook"),
+        (b"\0\0\0\0\x07\x02\x04", "Confluent's wire format"),
+        (b"\0\0\x01\x86\xa1\x0ahello", "Confluent's wire format"),
+        (b"\xc3\x01" + bytes(range(65, 80)), "single-object encoding"),
         (bytes(range(256)) * 4, "is not text, Parquet"),
         (encoded("parquet")[:-9], "as Parquet"),
         (gzip.compress(encoded("file")[:-9]), "/bad as Arrow IPC"),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_files_that_hold_no_table(tmp_path, content, message):
     with pytest.raises(InputError, match=message):

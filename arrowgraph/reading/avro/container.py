@@ -17,7 +17,7 @@ import cramjam
 
 from arrowgraph.exceptions import InputError
 from arrowgraph.reading.avro.schema import Node, SchemaError, parse_schema
-from arrowgraph.reading.files import open_bytes
+from arrowgraph.reading.files import open_bytes, refuse_avro_message
 from arrowgraph.reading.limits import MAX_BLOCK_BYTES, MAX_HEADER_BYTES
 
 MAGIC = b"Obj\x01"
@@ -169,7 +169,8 @@ def _scan(path: Path, window_bytes: int) -> Iterator[_Scanner]:
 
 
 def _read_header(scanner: _Scanner, path: Path) -> tuple[dict[bytes, bytes], bytes]:
-    if not scanner.has(len(MAGIC)) or scanner.take(len(MAGIC)) != MAGIC:
+    if (start := bytes(scanner.take(len(MAGIC))) if scanner.has(len(MAGIC)) else b"") != MAGIC:
+        refuse_avro_message(start, path)
         cause = "does not start with 'Obj'" if scanner.offset or scanner.has(1) else "is empty"
         raise InputError(f"{path} is not an Avro container file: it {cause}.")
 

@@ -16,9 +16,9 @@ from arrowgraph._machine import cores
 from arrowgraph.exceptions import InputError
 from arrowgraph.reading.avro.blocks import BlockDecoder
 from arrowgraph.reading.avro.container import AvroFile, Block
-from arrowgraph.reading.avro.evolution import align
-from arrowgraph.reading.avro.schema import arrow_type, columns_of
-from arrowgraph.reading.source import Chunk, ColumnRequest, ReadOptions, Source
+from arrowgraph.reading.avro.evolution import align, known_columns
+from arrowgraph.reading.avro.schema import NO_DEFAULT, Node, arrow_type, columns_of, parse_schema
+from arrowgraph.reading.source import Chunk, ColumnRequest, Earlier, ReadOptions, Source, Traits
 
 _MAX_THREADS = 8
 _MAX_TASK_BYTES = 8 << 20  # small enough to stay in the processor's cache
@@ -37,7 +37,8 @@ class AvroSource(Source):
         self._files = [AvroFile.open(path) for path in files]
         examples = {file.schema_text: file for file in self._files}
         roots = {text: file.parse_schema() for text, file in examples.items()}
-        align(list(roots.values()))
+        self._notices = _evolve(roots, options.earlier, self.name)
+        self.traits = Traits(avro_schemas=list(roots))
         for text, root in roots.items():
             if not columns_of(root):
                 raise InputError(f"{examples[text].path}: the Avro schema has no fields.")
@@ -52,6 +53,8 @@ class AvroSource(Source):
         self._inflation = 4.0  # decompressed bytes for each stored byte, as last seen
 
     def chunks(self, request: ColumnRequest) -> Iterator[Chunk]:
+        for notice in self._notices:
+            request.notify(notice)
         # A task usually gives one chunk, which a thread fetches. If its blocks inflate more than
         # was expected, the rest waits until it is asked for, and so memory stays bounded.
         pending: deque[tuple[Future[list[Chunk]], Iterator[Chunk]]] = deque()
@@ -116,6 +119,34 @@ class AvroSource(Source):
                     ordered = table.select([name for name in names if name in present])
                     yield Chunk(ordered, str(file.path), rows, "record", progress=progress)
             blocks, size, stored_size = [], 0, 0
+
+
+def _evolve(roots: dict[str, Node], earlier: Earlier, name: str) -> list[str]:
+    """Align the files' schemas with each other and with those read earlier; give any notices."""
+    settled: list[Node] = []
+    for texts in earlier.avro_schemas:
+        trees = list(map(parse_schema, texts))
+        align(trees, settled)
+        settled += trees
+    written = {field: field.name for root in roots.values() for field in columns_of(root)}
+    align(list(roots.values()), [*settled, known_columns(earlier.columns)])
+    if not earlier.columns:
+        return []
+    known = {*earlier.columns, *(field.name for root in settled for field in root.children)}
+    notices = []
+    for field, as_written in written.items():
+        if field.name != as_written and field.name in known:
+            notices.append(
+                f"{name}: by an alias, the field {as_written!r} continues {field.name!r}, and the "
+                "column keeps that name."
+            )
+        elif field.name not in known and field.default not in (None, NO_DEFAULT):
+            notices.append(
+                f"{name}: the field {field.name!r} is new. Earlier rows are not written again, so "
+                f"they have null there, and not its default, {field.default!r}. For that, convert "
+                "all the files together."
+            )
+    return notices
 
 
 def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType:

@@ -25,11 +25,14 @@ class JsonSource(TextSource[Document | None]):
     columns_come_late = True
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
-        documents = {path: find_document(path, options.encoding) for path in files}
+        documents = {path: self._document(path, options.encoding) for path in files}
         self._spellings = Spellings()
         super().__init__(documents, options, options.decimal or ".")
         if not self.schema:
             raise InputError(self.traits.advice or f"{self.name} has no records.")
+
+    def _document(self, path: Path, encoding: str | None) -> Document | None:
+        return find_document(path, encoding)
 
     def _text_chunks(
         self, path: Path, block_bytes: int, notify: Callable[[str], None]
@@ -63,7 +66,8 @@ class JsonSource(TextSource[Document | None]):
         return tidy(leaf.cells.cast(pa.string()))
 
     def _has_strings(self, leaf: Leaf) -> bool:
-        return bool((text_buffers(leaf.cells)[1] == ord(STRING_MARK)).any())  # numbers have none
+        text = text_buffers(leaf.cells.drop_null())[1]
+        return bool((text == ord(STRING_MARK)).any())  # numbers have no spaces
 
     def _from_objects(self, parsed: Parsed, names: dict[str, str], origin: str) -> Chunk:
         """`names` has the column of each key that the file has had so far."""

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arrowgraph.reading.cells import with_nulls
 from arrowgraph.reading.records import RecordChunk, slot_of
 from arrowgraph.reading.rows.checked import CheckedChunk, Rows, Screen, TypeLabel, is_null
 from arrowgraph.reading.rows.roles import read_column
@@ -49,6 +50,9 @@ class TableRules:
     times: Mapping[str, TimeColumn]
 
     def __call__(self, chunk: Chunk) -> CheckedChunk:
+        if nulls := self.spec.null_values:  # a text file's reader has done so, to find its types
+            columns = [with_nulls(column, nulls) for column in chunk.table.columns]
+            chunk = replace(chunk, table=pa.table(columns, chunk.table.schema.names))
         screen = Screen(chunk.origin, chunk.unit, chunk.rows, chunk.rejects)
         notices: list[str] = []
         own = {"row": chunk.rows, "type": np.zeros(len(chunk.rows), np.int32)}
