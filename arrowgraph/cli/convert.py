@@ -82,7 +82,7 @@ class _Convert(click.Command):
     "--names", metavar="A,B", multiple=True, callback=comma_list, help="For a file with no header."
 )
 @click.option("--header/--no-header", default=None, help="Whether the first row has names.")
-@click.option("--delimiter", metavar="TEXT", help="Between cells; or tab, or whitespace.")
+@click.option("--delimiter", metavar="CHAR", help="One or more; or tab, or whitespace.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
 @click.option("--encoding", metavar="NAME", help="Of a text file.")
 @click.option("--skip-rows", type=int, metavar="N", help="Lines to skip at the top of each file.")

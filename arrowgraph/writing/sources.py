@@ -81,7 +81,9 @@ class Sources:
                 f"The dataset was made with the decoder {made_by}. Give it again with --decoder "
                 "(decoder=), or name the columns of a plain table with --src and --dst."
             )
-        if not tables and (parts := graph_tables(specs[0], self.notify)):
+        if not tables and (
+            parts := graph_tables(replace(spec, source=specs[0].source), self.notify)
+        ):
             return self._tables(parts, plain=False)
         return self._tables(specs, plain=not tables)
 

@@ -79,6 +79,8 @@ def test_a_killed_worker_does_no_harm(client, tmp_path):
     mark, coordinator = tmp_path / "killed", os.getpid()
 
     class Fatal(Decoder):
+        parallel = True
+
         def decode(self, line):
             if line["time"] == 7 and os.getpid() != coordinator and not mark.exists():
                 mark.touch()
