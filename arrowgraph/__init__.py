@@ -1,5 +1,6 @@
 """A dataset layer for graphs on Arrow and Parquet."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from arrowgraph._lazy import lazy_exports
@@ -38,6 +39,12 @@ from arrowgraph.exceptions import (
     WriteError,
 )
 from arrowgraph.timedelta import TimeDeltaDG
+
+if sys.platform == "win32":  # it maps files through libc, forks workers and replaces open files
+    raise MissingDependencyError(
+        "arrowgraph does not run on Windows itself: it needs WSL, the Windows Subsystem for Linux. "
+        "Set that up with `wsl --install`, and install arrowgraph inside it."
+    )
 
 if TYPE_CHECKING:
     from arrowgraph.batching import (

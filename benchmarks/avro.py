@@ -15,12 +15,14 @@ import numpy as np
 import pyarrow as pa
 
 import arrowgraph as ag
+from arrowgraph._machine import cores
 from arrowgraph.binary import MemoryGraph
 from arrowgraph.decoders import Decoder
 from arrowgraph.reading.avro.source import AvroSource
 from arrowgraph.reading.source import ColumnRequest, ReadOptions
 from benchmarks.harness import median_seconds, print_table, seconds, skewed_ids
 
+PEER = "DeepGNN's BinaryWriter fed by fastavro"
 WIDTH = 16
 SCHEMA = {
     "type": "record",
@@ -111,22 +113,34 @@ def write_with_deepgnn(path: Path, dest: Path) -> None:
 
 
 def compare_conversion(folder: Path, count: int, repeats: int) -> None:
+    """Rounds taken in turns, so that a change in the machine's speed hits both sides alike."""
     path, theirs, dest = folder / "null.avro", folder / "deepgnn", folder / "dataset"
-    slow = statistics.median(run_deepgnn(path, theirs) for _ in range(repeats))
-    rows = [["DeepGNN's BinaryWriter fed by fastavro", f"{slow:.2f}", f"{count / slow:,.0f}", ""]]
-    ways = {"by columns": {"features": ["vector"]}, "with a Decoder": {"decoder": VectorDecoder()}}
-    for name, options in ways.items():
-        timings = []
-        for _ in range(repeats + 1):
-            shutil.rmtree(dest, ignore_errors=True)
-            timings.append(seconds(lambda o=options: ag.convert(path, dest, progress=False, **o)))
-        check_binaries(dest, theirs)
-        ours = statistics.median(timings[1:])  # the first run loads the kernels
-        rows.append(
-            [f"convert, {name}", f"{ours:.2f}", f"{count / ours:,.0f}", f"{slow / ours:.1f}x"]
-        )
-    title = f"Avro to binaries (and for convert, Parquet), {count:,} records"
-    print_table(title, ["", "seconds", "records/s", "speed-up"], rows)
+    ways = {
+        "convert, by columns": {"features": ["vector"]},
+        "convert, with a Decoder": {"decoder": VectorDecoder(), "workers": cores()},
+    }
+
+    def convert(options: dict) -> float:
+        shutil.rmtree(dest, ignore_errors=True)
+        os.sync()  # or our fsync would wait for the other side's files
+        return seconds(lambda: ag.convert(path, dest, progress=False, **options))
+
+    for options in ways.values():
+        convert(options)  # imports and kernels, which the peer's time leaves out too
+    timings = {name: [] for name in (PEER, *ways)}
+    for _ in range(repeats):
+        shutil.rmtree(theirs, ignore_errors=True)
+        timings[PEER].append(run_deepgnn(path, theirs))
+        for name, options in ways.items():
+            timings[name].append(convert(options))
+            check_binaries(dest, theirs)
+    rows = []
+    for name, own in timings.items():
+        middle, ratios = statistics.median(own), np.divide(timings[PEER], own)
+        speed_up = [f"{np.median(ratios):.1f}x", f"{ratios.min():.1f} to {ratios.max():.1f}"]
+        rows.append([name, f"{middle:.2f}", f"{count / middle:,.0f}", *speed_up])
+    title = f"Avro to binaries (and for convert, Parquet), {count:,} records, {repeats} rounds"
+    print_table(title, ["", "seconds", "records/s", "median speed-up", "range"], rows)
 
 
 def check_binaries(ours: Path, theirs: Path) -> None:
@@ -148,7 +162,7 @@ def check_binaries(ours: Path, theirs: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=2_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", choices=["read", "convert"])
     parser.add_argument("--deepgnn", nargs=2, type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import psutil
 
+from arrowgraph._machine import cores
+
 
 def median_seconds(work: Callable[[], object], repeats: int = 5, warm_up: int = 1) -> float:
     for _ in range(warm_up):
@@ -61,9 +63,7 @@ def skewed_ids(rng: np.random.Generator, count: int, nodes: int) -> np.ndarray:
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Print a Markdown table, under its title and the machine that gave the figures."""
-    machine = (
-        f"{psutil.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
-    )
+    machine = f"{cores()} cores, {platform.machine()}, Python {platform.python_version()}"
     print(f"\n{title} ({machine})\n")
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -19,6 +19,8 @@ def encode_slots(slots: Sequence[Sequence[pa.Array]], rows: int) -> tuple[pa.Arr
     row's null slots are empty, and those at its end are dropped. A null inside a list becomes 0,
     and a decimal a float64.
     """
+    if rows and slots and (blocks := _even_blocks(slots, rows)):
+        return _side_by_side(blocks, rows)
     sizes = np.zeros((rows, len(slots)), np.int64)
     counts = np.zeros(rows, np.int64)
     parts = []
@@ -35,6 +37,29 @@ def encode_slots(slots: Sequence[Sequence[pa.Array]], rows: int) -> tuple[pa.Arr
     kept = sizes[np.arange(len(slots)) < counts[:, None]]
     slot_sizes = pa.ListArray.from_arrays(pa.array(offsets_of(counts), pa.int32()), kept)
     return slot_sizes, to_binary(join(parts, rows))
+
+
+def _even_blocks(slots: Sequence[Sequence[pa.Array]], rows: int) -> list[np.ndarray] | None:
+    """Each slot as uint8 `[rows, bytes]`, in the usual case of equally many numbers in each row."""
+    blocks = []
+    for columns in slots:
+        if len(columns) != 1 or columns[0].null_count or kind_of(columns[0].type) != "dense":
+            return None
+        column = single_array(columns[0])
+        if is_list(column.type):
+            if np.ptp(pc.list_value_length(column).to_numpy()):
+                return None
+            column = column.flatten()
+        blocks.append(_numbers(column).view(np.uint8).reshape(rows, -1))
+    return blocks
+
+
+def _side_by_side(blocks: Sequence[np.ndarray], rows: int) -> tuple[pa.Array, pa.Array]:
+    widths, steps = np.array([block.shape[1] for block in blocks]), np.arange(rows + 1)
+    data = np.hstack(blocks) if len(blocks) > 1 else blocks[0]
+    offsets = pa.array(steps * len(blocks), pa.int32())
+    payload = Ragged(data.reshape(-1), steps[:-1] * widths.sum(), np.full(rows, widths.sum()))
+    return pa.ListArray.from_arrays(offsets, np.tile(widths, rows)), to_binary(payload)
 
 
 def _encode(column: pa.Array) -> Ragged:

@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -62,8 +63,10 @@ class Mirror:
                     files.glob(path) if glob.has_magic(path) and not files.isdir(path) else [path]
                 )
                 names = [name for match in matches for name in files.find(match) if name[-1] != "/"]
-                store = str(place).removesuffix(path)  # some file systems leave the host out
-                wanted = {name: self._copy_of(Remote(store + name)) for name in names}
+                # A path may differ from its URI in the host or the account, but never at its end.
+                fixed = re.sub(r"/[^/]*[*?[].*", "", path, flags=re.DOTALL)
+                uri = str(place).removesuffix(path[len(fixed) :])
+                wanted = {name: self._copy_of(Remote(uri + name[len(fixed) :])) for name in names}
             if not wanted:
                 raise NotFoundError(f"There is no file or folder at {place}.")
             for target in wanted.values():

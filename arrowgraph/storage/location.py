@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +22,8 @@ from arrowgraph.exceptions import (
     StoreError,
 )
 
+TRANSFERS = 8  # requests at once
+
 _S3 = ("s3", "s3a")
 _BLOCK_BYTES = 4 << 20
 
@@ -32,12 +36,13 @@ class Remote:
 
     def __str__(self) -> str:
         shown = re.sub(r"(?<=://)[^/]*:[^/]*@", "", self.uri, count=1)
-        return shown.partition("?")[0] if self.protocol.startswith("http") else shown
+        return shown.partition("?")[0] if self.is_http else shown
 
     __repr__ = __str__
 
     def __truediv__(self, name: object) -> Remote:
-        return Remote(f"{self.uri}/{name}")
+        folder, mark, query = self.uri.partition("?") if self.is_http else (self.uri, "", "")
+        return Remote(f"{folder.rstrip('/') if mark else folder}/{name}{mark}{query}")
 
     @property
     def parent(self) -> Remote:
@@ -50,6 +55,10 @@ class Remote:
     @property
     def is_s3(self) -> bool:
         return self.protocol in _S3
+
+    @property
+    def is_http(self) -> bool:
+        return self.protocol in ("http", "https")
 
     @contextmanager
     def reaching(self) -> Iterator[tuple[Any, str]]:
@@ -65,10 +74,12 @@ class Remote:
             raise
         except ImportError as error:
             raise MissingDependencyError(f"Reading {self} needs a package: {error}") from None
-        except FileNotFoundError:
-            raise NotFoundError(f"{self} does not exist.") from None
         except Exception as error:  # each store's client has errors of its own
-            cause = f"{type(error).__name__}: {error}"
+            # fsspec says that a URL is not found whatever went wrong, and keeps that as the cause.
+            failure = (error.__cause__ if self.is_http else None) or error
+            if isinstance(failure, FileNotFoundError) or getattr(failure, "status", None) == 404:
+                raise NotFoundError(f"{self} does not exist.") from None
+            cause = f"{type(failure).__name__}: {failure}"
             for secret in re.findall(r"://[^/]*:([^/]+)@", self.uri) + self.uri.split("?", 1)[1:]:
                 cause = cause.replace(secret, "...")
             raise StoreError(
@@ -78,12 +89,36 @@ class Remote:
 
     def read_bytes(self, start: int | None = None, end: int | None = None) -> bytes:
         with self.reaching() as (files, path):
-            return bytes(files.cat_file(path, start=start, end=end))
+            data = bytes(files.cat_file(path, start=start, end=end))
+        # A web server may ignore the range, and send the whole file.
+        return data[start:end] if end is not None and len(data) > end - (start or 0) else data
 
     @contextmanager
     def open(self, mode: str = "rb") -> Iterator[IO[bytes]]:
-        with self.reaching() as (files, path), files.open(path, mode, _BLOCK_BYTES) as file:
-            yield file
+        with self.reaching() as (files, path):
+            if self.is_http:
+                # A web server need not serve ranges, so the file is fetched once, and whole.
+                with tempfile.TemporaryFile() as copy:
+                    files.get_file(path, copy)
+                    copy.seek(0)
+                    yield copy
+            else:
+                with files.open(path, mode, _BLOCK_BYTES) as file:
+                    yield file
+
+    def sizes_of(self, names: Sequence[str]) -> list[int | None]:
+        """The sizes of these files below this folder; None for one that is missing."""
+        if not self.is_http:
+            return list(map(self.sizes().get, names))
+
+        def size(name: str) -> int | None:
+            with suppress(NotFoundError), (self / name).reaching() as (files, path):
+                told = files.size(path)
+                return len(files.cat_file(path)) if told is None else int(told)
+            return None
+
+        with ThreadPoolExecutor(TRANSFERS) as pool:  # a web server has no listing to rely on
+            return list(pool.map(size, names))
 
     def sizes(self) -> dict[str, int]:
         """Every file below this folder, by its relative path, from one listing."""

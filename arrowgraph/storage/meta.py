@@ -75,11 +75,11 @@ class TableMeta:
         return {
             "columns": [{"name": column.name, "type": str(column.type)} for column in self.schema],
             "arrow_schema": base64.b64encode(self.schema.serialize()).decode(),
-            "features": [asdict(feature) for feature in self.features],
-            "labels": [asdict(label) for label in self.labels],
+            "features": [dict(vars(feature)) for feature in self.features],
+            "labels": [dict(vars(label)) for label in self.labels],
             "widths": dict(self.widths),
             "categories": dict(self.categories),
-            "files": [asdict(file) for file in self.files],
+            "files": [dict(vars(file)) for file in self.files],
         }
 
     @classmethod
@@ -145,7 +145,7 @@ class Meta:
         ours.update(
             time_unit=asdict(self.time_unit),
             tables={name: table.to_json() for name, table in self.tables.items()},
-            binary_files=[asdict(file) for file in self.binary_files],
+            binary_files=[dict(vars(file)) for file in self.binary_files],
         )
         return {**deepgnn, "arrowgraph": {"format_version": FORMAT_VERSION, **ours}}
 

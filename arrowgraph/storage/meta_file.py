@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,28 @@ META_NAME = "meta.json"
 def is_dataset(folder: Location) -> bool:
     """Whether `folder` has a meta.json of ours, of any format version."""
     try:
-        return "arrowgraph" in _read_document(folder)
+        return "arrowgraph" in _document(folder, _read_bytes(folder))
     except (NotFoundError, DatasetError):
         return False
 
 
 def read_meta(folder: Location) -> Meta:
-    document, path = _read_document(folder), folder / META_NAME
+    return _parse(folder, _read_bytes(folder))
+
+
+def read_identity(folder: Location) -> tuple[str, int, int]:
+    """The present `dataset_id`, `base_version` and `version`. It is cheap to ask again."""
+    return _identity(folder, _read_bytes(folder))
+
+
+@lru_cache(maxsize=4)
+def _identity(folder: Location, data: bytes) -> tuple[str, int, int]:
+    meta = _parse(folder, data)
+    return meta.dataset_id, meta.base_version, meta.version
+
+
+def _parse(folder: Location, data: bytes) -> Meta:
+    document, path = _document(folder, data), folder / META_NAME
     if "arrowgraph" not in document:
         if "binary_data_version" in document:
             raise DatasetError(
@@ -61,10 +77,10 @@ def write_json(path: Path, document: Any, *, via: Path) -> None:
     sync(path.parent)
 
 
-def _read_document(folder: Location) -> dict[str, Any]:
+def _read_bytes(folder: Location) -> bytes:
     path = folder / META_NAME
     try:
-        document = json.loads(path.read_bytes())
+        return path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         if not isinstance(folder, Path):
             cause = f"has no {META_NAME}."
@@ -75,7 +91,15 @@ def _read_document(folder: Location) -> dict[str, Any]:
         raise NotFoundError(f"No dataset here: {folder} {cause}") from None
     except ArrowGraphError:
         raise
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        raise _damaged(path, str(error)) from error
+
+
+def _document(folder: Location, data: bytes) -> dict[str, Any]:
+    path = folder / META_NAME
+    try:
+        document = json.loads(data)
+    except ValueError as error:
         raise _damaged(path, str(error)) from error
     if not isinstance(document, dict):
         raise _damaged(path, "it is not a JSON object")

@@ -20,17 +20,17 @@ from typing import Any
 from arrowgraph.exceptions import (
     ArrowGraphError,
     ConcurrentWriteError,
+    DestinationError,
     NotFoundError,
     StoreError,
     WriteError,
 )
 from arrowgraph.storage.commit import JOURNAL, STAGING, Transaction, check_contents, write_errors
-from arrowgraph.storage.location import Remote
+from arrowgraph.storage.location import TRANSFERS, Remote
 from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.meta_file import META_NAME, encode, is_dataset
 from arrowgraph.storage.snapshot import Snapshot
 
-_TRANSFERS = 8
 _CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict", "412")
 
 
@@ -85,6 +85,10 @@ class RemoteTransaction(Transaction):
 @contextmanager
 def remote_transaction(folder: Remote, *, may_exist: bool) -> Iterator[Transaction]:
     """As `transaction`. Files are staged in the local temporary folder."""
+    if folder.is_http:
+        raise DestinationError(
+            f"{folder} can only be read over HTTP. Write to a local folder or an object store."
+        )
     token = uuid.uuid4().hex[:8]
     pending = _settle(folder)
     tag = _tag(folder / META_NAME)
@@ -223,7 +227,7 @@ def _make_parent(files: Any, path: str) -> None:
 
 
 def _each(action: Callable[[Any], None], items: Iterable[Any]) -> None:
-    with ThreadPoolExecutor(_TRANSFERS) as pool:
+    with ThreadPoolExecutor(TRANSFERS) as pool:
         try:
             list(pool.map(action, items))
         except ArrowGraphError:

@@ -17,7 +17,7 @@ from arrowgraph.storage.connection import Database, serve_remote_files
 from arrowgraph.storage.files import checksum
 from arrowgraph.storage.location import Location, Remote, absolute, locate
 from arrowgraph.storage.meta import DataFile, Meta
-from arrowgraph.storage.meta_file import read_meta
+from arrowgraph.storage.meta_file import read_identity, read_meta
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.sql import read_parquet, remote_path
 from arrowgraph.storage.views import OWN_COLUMNS, view_statements
@@ -51,18 +51,18 @@ class Snapshot:
     def check_current(self) -> None:
         """Raise unless this version's files are still the dataset's. Appends leave them so."""
         try:
-            now = read_meta(self.path)
+            dataset_id, base_version, version = read_identity(self.path)
         except NotFoundError:
             raise StaleDatasetError(f"{self.path} was removed after it was opened.") from None
-        if now.dataset_id != self.meta.dataset_id:
+        if dataset_id != self.meta.dataset_id:
             change = "overwritten"
-        elif now.base_version > self.meta.version:
+        elif base_version > self.meta.version:
             change = "compacted"
         else:
             return
         raise StaleDatasetError(
             f"{self.path} was {change} after it was opened (version {self.meta.version} then, "
-            f"{now.version} now). Open it again."
+            f"{version} now). Open it again."
         )
 
     def check_files(self, files: Sequence[DataFile]) -> None:
@@ -104,8 +104,7 @@ class Snapshot:
     def sizes(self, files: Sequence[DataFile]) -> list[int | None]:
         """What each file really measures; None if it is missing."""
         if isinstance(self.path, Remote):
-            listed = self.path.sizes()
-            return [listed.get(file.path) for file in files]
+            return self.path.sizes_of([file.path for file in files])
         paths = [self.path / file.path for file in files]
         return [path.stat().st_size if path.is_file() else None for path in paths]
 

@@ -79,3 +79,21 @@ def test_uneven_sparse_features_are_refused(coordinates):
 def test_other_types_are_refused():
     with pytest.raises(ArgumentTypeError, match="cannot be a feature"):
         encode_slots([[pa.array([["a"]])]], 1)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_even_rows_match_the_plain_payloads(seed):
+    rng = np.random.default_rng(seed)
+    shapes = [(), (3,), (0,), (1,)]
+    arrays = [
+        rng.integers(0, 99, (9, *shapes[rng.integers(4)])).astype(
+            rng.choice(["?", "i2", "f4", "f8"])
+        )
+        for _ in range(1 + seed % 4)
+    ]
+    slots = []
+    for array in arrays:
+        kind = pa.from_numpy_dtype(array.dtype)
+        slots.append([pa.array(array.tolist(), pa.list_(kind) if array.ndim > 1 else kind)[2:]])
+    payloads = [[array[row].tobytes() for array in arrays] for row in range(2, 9)]
+    assert encoded(slots, 7) == [(list(map(len, each)), b"".join(each)) for each in payloads]

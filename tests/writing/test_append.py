@@ -220,3 +220,33 @@ def test_a_decimal_comma_holds_for_later_files_that_show_no_mark(tmp_path, featu
         (file := tmp_path / f"{number}.csv").write_text(f"src;dst;amount\n1;2;{amount}\n")
         dataset = convert(file, tmp_path / "d", mode="append", features=features, binary=False)
     assert column(dataset, "SELECT amount FROM edges ORDER BY eid") == [1234.5, 2345, 3.125, 0.5]
+
+
+def test_an_explicit_empty_list_is_not_filled_from_the_dataset(tmp_path, capsys):
+    first = {"src": [0], "dst": [1], "time": [1], "x": [2.0]}
+    convert(first, tmp_path, features=["x"], edge_type="a")
+    convert(first, tmp_path, mode="append", features=[], edge_type="b")
+    convert(first, tmp_path, mode="append", edge_type="b")
+    convert(first, tmp_path, mode="append", edge_type="a")
+    with pytest.raises(ag.InputError, match="given no features, but earlier edges .* have 'x'"):
+        convert(first, tmp_path, mode="append", features=[], edge_type="a")
+    bare = ag.Edges({"src": [0], "dst": [1], "time": [1]}, features=[], edge_type="a")
+    dataset = convert(bare, tmp_path, mode="append")
+    assert "The new edges have no features" in capsys.readouterr().err
+    assert dataset.graph().edge_x.flatten().tolist() == [2, 0, 0, 2, 0]
+    assert rows(dataset, "SELECT x FROM edges ORDER BY eid") == [(2,)] * 4 + [(None,)]
+    dataset.verify()
+
+
+@pytest.mark.parametrize("zones", [(None, "UTC"), ("UTC", None), ("Asia/Tokyo", "Europe/Paris")])
+def test_times_in_another_zone_stay_in_their_column(tmp_path, capsys, zones):
+    for number, (unit, zone) in enumerate(zip(("ms", "us"), zones, strict=True)):
+        seen = pa.array([3600 * number], pa.timestamp("s", zone)).cast(pa.timestamp(unit, zone))
+        nested = pa.StructArray.from_arrays([pa.ListArray.from_arrays([0, 1], seen)], ["all"])
+        table = pa.table({"src": [0], "dst": [1], "seen": seen, "nested": nested})
+        dataset = convert(table, tmp_path, mode="append")
+    assert dataset.sql("FROM edges").columns[-2:] == ["seen", "nested"]
+    assert "without one counts as UTC" in capsys.readouterr().err
+    query = "SELECT epoch(seen), epoch(nested.all[1]) FROM edges ORDER BY eid"
+    assert rows(dataset, query) == [(0, 0), (3600, 3600)]
+    assert rows(dataset.compact(), query) == [(0, 0), (3600, 3600)]

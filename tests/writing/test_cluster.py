@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import fastavro
 import pyarrow.csv
@@ -11,6 +12,7 @@ import pytest
 import arrowgraph as ag
 from arrowgraph.decoders import Decoder
 from arrowgraph.storage.snapshot import Snapshot
+from arrowgraph.writing import cluster
 from tests.datasets import convert, random_edges, rows
 from tests.support import peer
 
@@ -34,8 +36,8 @@ def client():
     with (
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=1, scheduler_kwargs=web, **options
-        ) as cluster,
-        distributed.Client(cluster, set_as_default=False) as connected,
+        ) as local,
+        distributed.Client(local, set_as_default=False) as connected,
     ):
         yield connected
 
@@ -138,3 +140,32 @@ def test_edges_as_a_dask_frame(client, tmp_path):
     assert [tuple(row.values()) for row in whole.to_pylist()] == rows(dataset, "FROM edges")
     counts = client.compute(frame.groupby("src_key").new.count()).result().to_dict()
     assert counts == dict(rows(dataset, "SELECT src_key, count(new) FROM edges GROUP BY 1"))
+
+
+@pytest.fixture
+def scheduler(monkeypatch):
+    """A cluster without workers."""
+    monkeypatch.setattr(cluster, "_SECONDS_BETWEEN_LOOKS", 0.05)
+    web = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options = {"host": "127.0.0.1", "processes": True, "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=0, scheduler_kwargs=web, **options) as empty:
+        yield empty
+
+
+def test_a_cluster_without_workers_is_not_waited_for_for_ever(
+    scheduler, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(cluster, "_SECONDS_WITHOUT_WORKERS", 0.3)
+    with pytest.raises(ag.WriteError, match="has had no workers .* `dask worker ADDRESS`"):
+        convert(random_edges(5), tmp_path / "d", executor=scheduler.scheduler_address)
+    assert "Waiting for one" in capsys.readouterr().err
+    assert not (tmp_path / "d").exists()
+
+
+def test_a_lost_scheduler_is_a_clear_error(scheduler, tmp_path):
+    with distributed.Client(scheduler.scheduler_address, set_as_default=False, timeout=1) as lost:
+        threading.Timer(0.5, scheduler.close).start()
+        for _ in ("while waiting", "before starting"):
+            with pytest.raises(ag.WriteError, match="connection to the Dask scheduler was lost"):
+                convert(random_edges(5), tmp_path / "d", executor=lost)
+    assert not (tmp_path / "d").exists()

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import arrowgraph as ag
@@ -33,3 +34,25 @@ def test_keys_in_buckets_get_the_ids_that_they_get_together(
     monkeypatch.setattr(key_map, "_BYTES_A_MENTION", 60_000_000)
     assert grown(tmp_path / "it's a=1 [apart]", text_keys, types) == together
     assert min(counts) > 3 and all(together)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_flags_give_the_dataset_that_the_database_gives(tmp_path, monkeypatch, seed):
+    rng, used = np.random.default_rng(seed), []
+    highest, kind = (30, 200, 330)[seed % 3], (None, "user")[seed % 2]
+    nodes = [{"key": rng.integers(0, highest, 20), "x": rng.random(20)} for _ in range(seed % 4)]
+    tables = [ag.Nodes(each, key="key", node_type=kind, features=["x"]) for each in nodes]
+    edges = random_edges(80, seed=seed, nodes=highest)
+    tables.insert(seed % 2, ag.Edges(edges, src_type=kind, dst_type=kind))
+
+    def made(name):
+        dataset = convert(tables, tmp_path / name, on_error="skip", ids=(None, "keep")[seed // 6])
+        meta = dataset._snapshot.meta
+        return [file.checksum for file in meta.files], meta.ids, meta.max_node_id, meta.node_counts
+
+    key_flags = key_map._key_flags
+    monkeypatch.setattr(key_map, "_key_flags", lambda *a: used.append(key_flags(*a)) or used[0])
+    quick = made("quick")
+    assert (used[0] is not None) == (quick[1] == "keep")
+    monkeypatch.setattr(key_map, "_key_flags", lambda *a: None)
+    assert made("plain") == quick

@@ -245,3 +245,15 @@ class TestToml:
         (tmp_path / "graph.toml").write_text(text)
         with pytest.raises(ag.InputError, match=message):
             convert(tmp_path / "graph.toml", tmp_path / "d")
+
+
+def test_sparse_type_codes_get_a_notice(tmp_path, capsys):
+    (tmp_path / "e.csv").write_text("src,dst,type\n1,2,1000\n2,3,5\n")
+    dataset = convert(tmp_path / "e.csv", tmp_path / "d")
+    notice = capsys.readouterr().err
+    assert "up to 1,000, and 999 of those" in notice and "--no-binary" in notice
+    assert rows(dataset, "SELECT type FROM edges") == [(1000,), (5,)]
+    for number, way in enumerate([{"binary": False}, {"type": False, "categorical": ["type"]}]):
+        convert(tmp_path / "e.csv", tmp_path / str(number), **way)
+        assert "no rows" not in capsys.readouterr().err
+        assert len(list((tmp_path / str(number)).iterdir())) < 20
