@@ -70,7 +70,8 @@ def inputs_and_labels(
     else:
         inputs = features_named(table, as_names(features))
         if label is None:
-            labels = tuple(each for each in labels if each.column not in as_names(features))
+            named = set(as_names(features))
+            labels = tuple(each for each in labels if each.column not in named)
         elif leaked := label_names.intersection(as_names(features)):
             raise ArgumentError(
                 f"{min(leaked)!r} is both the label and a feature, so a model would be shown its "
@@ -98,7 +99,8 @@ def value_column(meta: Meta, table: str, name: str) -> Column | None:
     float32 for other numbers (missing: NaN), and a matrix for lists.
     """
     stored = meta.tables[table]
-    if name in stored.schema.names and pa.types.is_timestamp(stored.schema.field(name).type):
+    place = stored.schema.get_field_index(name)
+    if place >= 0 and pa.types.is_timestamp(stored.schema.field(place).type):
         return Column(table, (name,), np.dtype(np.int64))
     features = features_named(stored, [name])
     arrow_type = stored.schema.field(name).type

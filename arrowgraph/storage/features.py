@@ -18,19 +18,20 @@ def features_named(table: TableMeta, columns: Sequence[str]) -> tuple[Feature, .
     """`columns` as the features of every type, in this order. Each must fit in a tensor."""
     features = []
     for slot, name in enumerate(columns):
-        if name not in table.schema.names:
+        if table.schema.get_field_index(name) < 0:
             raise ArgumentError(
                 f"There is no column {name!r}. The columns are: {', '.join(table.schema.names)}."
             )
         arrow_type = table.schema.field(name).type
-        by_type = [feature for feature in table.features if feature.column == name]
         if name in table.categories:
             features.append(Feature(name, slot, "category", 1))
         elif is_number(arrow_type):
             features.append(Feature(name, slot, "dense", 1))
         elif name in table.widths:
             features.append(Feature(name, slot, "dense", table.widths[name]))
-        elif by_type and all(feature.kind == "dense" for feature in by_type):
+        elif (by_type := [each for each in table.features if each.column == name]) and all(
+            feature.kind == "dense" for feature in by_type
+        ):
             features.append(Feature(name, slot, "dense", max(each.width for each in by_type)))
         else:
             holds = "lists of different lengths" if is_number_list(arrow_type) else arrow_type
