@@ -11,8 +11,7 @@ from arrowgraph.exceptions import BadHookProtocolError
 from arrowgraph.hooks.base import BaseDGHook
 from arrowgraph.hooks.contract import DGHook, HookContract
 
-# A class vouches for its own code. A subclass that replaces one of these may do anything.
-_BEHAVIOUR = ("__call__", "add_batch_attribute", "reset_state", "state_dict")
+_HARMLESS_OVERRIDES = ("__init__", "__post_init__", "__repr__")
 _NOTHING_DECLARED = HookContract()
 
 
@@ -91,10 +90,16 @@ def _declared(hook: Any) -> HookContract:
 
 
 def _behaves_as(author: type, hook: Any) -> bool:
+    """A class vouches for its own code. A subclass that replaces any of it may do anything."""
     if hook.has_state and not getattr(author, "has_state", True):
         return False
     if not hook.has_state and getattr(hook, "uses_global_rng", False):
         return False
-    return all(
-        getattr(type(hook), name, None) is getattr(author, name, None) for name in _BEHAVIOUR
+    classes = type(hook).__mro__
+    return not any(
+        isinstance(member, property)  # it may stand in for an attribute
+        or name == "state_dict"
+        or (callable(member) and hasattr(author, name) and name not in _HARMLESS_OVERRIDES)
+        for subclass in classes[: classes.index(author)]
+        for name, member in vars(subclass).items()
     )

@@ -61,7 +61,7 @@ class NeighborHook(SeedableHook):
         self._keys = _paired(nodes_keys, times_keys)
         self._include_batch = include_batch
         self._id = id
-        self._warned_of: set[str] = set()
+        self._warned: set[str] = set()  # not a flag, whose assignment would void work made ahead
         self.seed_keys = nodes_keys
 
     @property
@@ -80,7 +80,7 @@ class NeighborHook(SeedableHook):
         seeds = self._seeds([dg], [batch])
         end_edge = visible_edges(dg, self._include_batch)
         found = self._sampler.sample(dg, end_edge, *seeds.joined(), key, earlier)
-        return self._set_neighbors(dg, batch, found, seeds.rows[0])
+        return self.__set_neighbors(dg, batch, found, seeds.rows[0])
 
     def _add_block_neighbors(
         self,
@@ -94,9 +94,9 @@ class NeighborHook(SeedableHook):
         found = self._sampler.sample_block(
             views[0].context.view, *seeds.joined(), seeds.bounds, end_edges, keys, earlier
         )
-        return map(self._set_neighbors, views, batches, found, seeds.rows)
+        return map(self.__set_neighbors, views, batches, found, seeds.rows)
 
-    def _set_neighbors(
+    def __set_neighbors(
         self, dg: DGraph, batch: DGBatch, found: Neighbors, rows: dict[str, tuple[int, int]]
     ) -> DGBatch:
         # In TGM, a batch without seeds has flat empty tensors. A rank's share keeps its shape.
@@ -135,8 +135,8 @@ class NeighborHook(SeedableHook):
         return seeds
 
     def _warn_once(self, key: str) -> None:
-        if not self._warned_of:
-            self._warned_of.add(key)
+        if not self._warned:
+            self._warned.add(key)
             warnings.warn(f"batch.{key} is None, so {self!r} takes no seeds from it.", stacklevel=2)
 
 
@@ -184,8 +184,8 @@ class RecencyNeighborHook(NeighborHook, StatefulHook):
         return HookContract(
             pure=True,
             prepare=self._prepare,
-            call_block=self._sample_for_block,
-            watch=lambda: (*self.num_nbrs, self._graphs.revision),
+            call_block=self.__sample_for_block,
+            watch=lambda: (*self._sampler.num_nbrs, self._graphs.revision),
             settings=self._arguments,
             state=self._graphs,
         )
@@ -193,7 +193,7 @@ class RecencyNeighborHook(NeighborHook, StatefulHook):
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         return self._add_neighbors(dg, batch, earlier=self._graphs.visit(dg.context.view))
 
-    def _sample_for_block(
+    def __sample_for_block(
         self, views: Sequence[DGraph], batches: Sequence[DGBatch]
     ) -> Iterable[DGBatch]:
         earlier = self._graphs.visit(views[0].context.view)
@@ -243,8 +243,8 @@ class NeighborSamplerHook(NeighborHook, StatelessHook):
         return HookContract(
             pure=True,
             prepare=self._prepare,
-            call_block=self._sample_for_block,
-            watch=self.num_nbrs.copy,
+            call_block=self.__sample_for_block,
+            watch=self._sampler.num_nbrs.copy,
             settings=self._arguments,
             seeded=True,
         )
@@ -252,7 +252,7 @@ class NeighborSamplerHook(NeighborHook, StatelessHook):
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         return self._add_neighbors(dg, batch, dg.context.key(self.seed))
 
-    def _sample_for_block(
+    def __sample_for_block(
         self, views: Sequence[DGraph], batches: Sequence[DGBatch]
     ) -> Iterable[DGBatch]:
         keys = [dg.context.key(self.seed) for dg in views]

@@ -1,6 +1,9 @@
 """The three loaders on one small dataset, with hooks of every kind."""
 
+import gc
 import random
+import resource
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -92,3 +95,14 @@ def fields(batch):
 
 def listed(loader):
     return list(map(fields, loader))
+
+
+@contextmanager
+def few_descriptors(most):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    gc.collect()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, limits[0]), limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

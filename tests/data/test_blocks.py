@@ -2,10 +2,8 @@
 
 import gc
 import pickle
-import resource
 import tracemalloc
 import weakref
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -15,7 +13,7 @@ import arrowgraph as ag
 from arrowgraph import hooks
 from arrowgraph.data import DGDataLoader, NodeLoader, blocks
 from tests.core import plain
-from tests.data.loaders import Noise
+from tests.data.loaders import Noise, few_descriptors
 from tests.hooks.small_graphs import graph_of, random_edges
 
 pytestmark = pytest.mark.filterwarnings("error:A call_block raised")
@@ -242,10 +240,14 @@ def test_an_error_comes_at_its_own_batch(graph, lazily, options):
 
 def test_a_faulty_block_call_is_named(graph):
     class Failing(Scaled):
+        __hook_contract__ = Scaled.__hook_contract__
+
         def on_block(self, views, batches):
             raise KeyError("only in blocks")
 
     class Reversing(Scaled):
+        __hook_contract__ = Scaled.__hook_contract__
+
         def on_block(self, views, batches):
             return reversed(batches)
 
@@ -271,20 +273,9 @@ class Many(hooks.StatelessHook):
         return batch
 
 
-@contextmanager
-def descriptors(most):
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    gc.collect()
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, limits[0]), limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-
-
 def test_workers_bring_any_number_and_kind_of_tensors(graph):
     expected = list(DGDataLoader(graph, 25, hooks=[Many()]))
-    with descriptors(1024):
+    with few_descriptors(1024):
         found = list(DGDataLoader(graph, 25, hooks=[Many()], num_workers=2, timeout=60))
     for one, other in zip(found, expected, strict=True):
         assert torch.equal(torch.stack(one.many), torch.stack(other.many))

@@ -12,7 +12,9 @@ import arrowgraph as ag
 from arrowgraph import hooks
 from arrowgraph.data import DGDataLoader, NodeLoader
 from arrowgraph.hooks import HookContract, neighbors
+from arrowgraph.hooks.adapter import contract_of
 from tests.core import plain
+from tests.data.released import job
 from tests.hooks.small_graphs import batches, graph_of, random_edges
 
 
@@ -97,7 +99,7 @@ def test_an_empty_subclass_runs_where_its_parent_does(graph, options, monkeypatc
         batch.place = os.getpid(), threading.get_ident()
         return batch
 
-    monkeypatch.setattr(neighbors.NeighborHook, "_set_neighbors", noting)
+    monkeypatch.setattr(neighbors.NeighborHook, "_NeighborHook__set_neighbors", noting)
     loader = DGDataLoader(graph, 50, hooks=[Empty(num_nbrs=[2])], **options)
     assert (os.getpid(), threading.get_ident()) not in [batch.place for batch in loader]
     loader.load_state_dict(loader.state_dict())
@@ -117,6 +119,24 @@ def test_a_subclass_with_code_of_its_own_sees_the_loop(graph, base, method, opti
     for step, batch in enumerate(DGDataLoader(graph, 10, hooks=[hook], **options)):
         assert batch.step == step
         loop["step"] += 1
+
+
+def test_a_subclass_may_compute_an_attribute_from_the_loop(graph):
+    loop = {"step": 0}
+
+    class Growing(hooks.NegativeEdgeSamplerHook):
+        num_negatives = property(lambda self: loop["step"] + 1, lambda self, value: None)
+
+    for batch in DGDataLoader(graph, 10, hooks=[Growing()]):
+        loop["step"] += 1
+        assert len(batch.neg) == 10 * loop["step"]
+
+
+def test_the_built_in_hooks_are_pure():
+    _, loader = job.loaders()
+    made = loader._hook_manager.active_hooks
+    impure = {type(hook).__name__ for hook in made if not contract_of(hook).pure}
+    assert impure == {"NodeAnalyticsHook", "Noise", "Shifted", "Counting"}
 
 
 @pytest.mark.parametrize("base", [hooks.StatelessHook, hooks.NeighborSamplerHook])

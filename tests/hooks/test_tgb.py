@@ -11,6 +11,7 @@ from arrowgraph.hooks import (
     TGBTHGNegativeEdgeSamplerHook,
     TGBTKGNegativeEdgeSamplerHook,
 )
+from tests.data.loaders import few_descriptors
 from tests.hooks.small_graphs import batches, graph_of, joined
 from tests.hooks.tgb_files import link_dataset, write_pickle
 from tests.support import peer
@@ -130,3 +131,14 @@ def test_bad_arguments(tmp_path):
     ]:
         with pytest.raises(error, match=message):
             cls(*arguments, root=tmp_path)
+
+
+def test_large_batches_of_lists_come_through_workers_with_few_descriptors(tmp_path):
+    edges = [(time % 7, time % 11, time) for time in range(2500)]
+    lists = {edge: np.arange(edge[2] % 5) for edge in edges}
+    write_pickle(tmp_path / "tgbl_wiki" / "tgbl-wiki_val_ns_v2.pkl", lists)
+    hook = TGBNegativeEdgeSamplerHook("tgbl-wiki", "val", root=tmp_path)
+    with few_descriptors(1024):
+        passed = batches(graph_of(edges), hook, size=500, num_workers=2, timeout=60)
+    found = [each.tolist() for batch in passed for each in batch.neg_batch_list]
+    assert found == [each.tolist() for each in lists.values()]

@@ -105,6 +105,9 @@ class InductiveNegativePairSamplerHook(HistoricalNegativePairSamplerHook):
         self._arguments = as_settings(locals())
         self._new_since = new_since
 
+    def __hook_contract__(self) -> HookContract:
+        return super().__hook_contract__()  # it holds with the method below too
+
     def _observed_edges(self, view: DGraph) -> int:
         if self._new_since is None:
             return through(view).num_edge_events - view.num_edge_events

@@ -83,7 +83,7 @@ class NegativeEdgeSamplerHook(StatelessHook):
         return HookContract(
             pure=True,
             prepare=self._prepare,
-            call_block=self._draw_for_block,
+            call_block=self.__draw_for_block,
             ranks="edges" if self.neg_ratio == 1 else "apart",
             settings=self._arguments,
             seeded=True,
@@ -104,9 +104,9 @@ class NegativeEdgeSamplerHook(StatelessHook):
             neg = self._draw_by_positive(key, dg, batch)
         else:
             neg = self._pool.get(dg.context.view, self._make_pool).draw(key, len(time))
-        return self._add_negatives(batch, neg, time)
+        return self.__add_negatives(batch, neg, time)
 
-    def _draw_for_block(
+    def __draw_for_block(
         self, views: Sequence[DGraph], batches: Sequence[DGBatch]
     ) -> Iterable[DGBatch]:
         if self.exclude or self.same_type:
@@ -117,9 +117,9 @@ class NegativeEdgeSamplerHook(StatelessHook):
         drawn = pool.draw_block([dg.context.key(self.seed) for dg in views], bounds)
         # Copies, so that a batch which is kept does not hold the block's memory.
         negatives = (drawn[start:stop].copy() for start, stop in pairwise(bounds))
-        return map(self._add_negatives, batches, negatives, times)
+        return map(self.__add_negatives, batches, negatives, times)
 
-    def _add_negatives(self, batch: DGBatch, neg: np.ndarray, time: np.ndarray) -> DGBatch:
+    def __add_negatives(self, batch: DGBatch, neg: np.ndarray, time: np.ndarray) -> DGBatch:
         self.add_batch_attribute(batch, "neg", as_tensor(neg, batch))
         self.add_batch_attribute(batch, "neg_time", as_tensor(time, batch))
         return batch
