@@ -31,6 +31,70 @@ class Tally:
 PartitionStats = dict[Kind, Tally]
 
 
+class RecordBlock:
+    """Consecutive `layout.RECORDS`, one at least, as the rows of a partition's files.
+
+    Its offsets count from its own start, so that blocks can be made side by side.
+    """
+
+    def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
+        columns = {name: single_array(table.column(name)) for name in layout.RECORDS.names}
+        src, dst, types = (columns[name].to_numpy() for name in ("src", "dst", "type"))
+        is_node = dst == layout.NODE
+        opens_row = is_node | (src != np.append(-1, src[:-1]))
+        edge_types = np.where(is_node, -1, types)
+        _check(src, dst, types, edge_types, opens_row)
+        # The source and the edge type, which is -1 for a node.
+        self.first, self.last = ((int(src[at]), int(edge_types[at])) for at in (0, -1))
+        slot_counts = pc.list_value_length(columns["slot_sizes"]).to_numpy()
+        nodes, edges, opening = map(np.flatnonzero, (is_node, ~is_node, opens_row))
+        self.kinds: dict[Kind, _KindBlock] = {
+            kind: _KindBlock(kind, rows, columns, int(slot_counts[rows].max()))
+            for kind, rows in zip(KINDS, (nodes, edges), strict=True)
+            if len(rows)
+        }
+        declared = is_node[opening]
+        self.node_rows = np.empty(len(opening), layout.NODE_ROW)
+        self.node_rows["id"] = src[opening]
+        self.node_rows["type"] = np.where(declared, types[opening], layout.PLACEHOLDER)
+        self.first_edges = opening - offsets_of(declared)[:-1]
+        self.node_slots = offsets_of(slot_counts[opening] * declared)
+        self.edge_slots = offsets_of(slot_counts[edges])
+        self.edge_rows = np.empty(len(edges), layout.EDGE_ROW)
+        self.lifetimes = np.empty(len(edges), layout.LIFETIME)
+        with np.errstate(over="ignore"):
+            for name in ("dst", "type", "weight"):
+                self.edge_rows[name] = columns[name].to_numpy()[edges]
+        for name in ("created_at", "removed_at"):
+            self.lifetimes[name] = columns[name].to_numpy()[edges]
+
+
+class _KindBlock:
+    """The features and the alias rows, by type, of a block's nodes or of its edges."""
+
+    def __init__(
+        self, kind: Kind, rows: np.ndarray, columns: dict[str, pa.Array], most_slots: int
+    ) -> None:
+        self.most_slots = most_slots
+        self.offsets, self.data = np.zeros(1, np.int64), np.empty(0, np.uint8)
+        if most_slots:
+            self.offsets = offsets_of(take(columns["slot_sizes"], rows).flatten().to_numpy())
+            payload = Ragged.from_arrow(columns["payload"])
+            if payload.sizes.sum() != self.offsets[-1]:  # the other kind has bytes in between
+                payload = Ragged.from_arrow(columns["payload"].take(rows))
+            self.data = payload.data[payload.starts[0] :][: self.offsets[-1]]
+        self.types, weights = (columns[name].to_numpy()[rows] for name in ("type", "weight"))
+        self.weights = np.where((weights > 0) & (weights <= np.finfo(np.float32).max), weights, 0.0)
+        self.counts = np.bincount(self.types)
+        order: slice | np.ndarray = slice(None)
+        if self.counts.max() < len(rows):
+            order = np.argsort(self.types.astype(np.uint16), kind="stable")
+        self.alias_rows = np.zeros(len(rows), layout.ALIAS_ROW[kind])
+        for position, name in enumerate(("src", "dst") if kind == "edge" else ("src",)):
+            self.alias_rows["own"][:, position] = columns[name].to_numpy()[rows[order]]
+        self.alias_rows["threshold"] = self.weights[order]
+
+
 class PartitionWriter:
     """Writes tables of `layout.RECORDS`, in bounded memory, and holds no file open between calls.
 
@@ -70,24 +134,34 @@ class PartitionWriter:
         return paths + [files.timestamps] * self._temporal
 
     def write(self, table: pa.Table | pa.RecordBatch) -> None:
-        if not table.num_rows:
-            return
-        columns = {name: single_array(table.column(name)) for name in layout.RECORDS.names}
-        src, dst, types = (columns[name].to_numpy() for name in ("src", "dst", "type"))
-        is_node = dst == layout.NODE
-        opens_row = is_node | (src != np.append(self._last_src, src[:-1]))
-        self._check(src, dst, types, opens_row)
-        slot_counts = pc.list_value_length(columns["slot_sizes"]).to_numpy()
-        nodes, edges = np.flatnonzero(is_node), np.flatnonzero(~is_node)
-        weights = columns["weight"].to_numpy()
+        if table.num_rows:
+            self.append(RecordBlock(table))
+
+    def append(self, block: RecordBlock) -> None:
+        files, (src, edge_type) = self._files, block.first
+        goes_on = int(src == self._last_src and edge_type >= 0)  # its first row exists already
+        if goes_on and edge_type < self._last_edge_type:
+            raise types_out_of_order(src, self._last_edge_type, edge_type)
+        node_rows = block.node_rows[goes_on:]
+        node_rows["row"] = self._node_rows + np.arange(len(node_rows))
+        block.edge_rows["slot"] = self._slots["edge"] + block.edge_slots[:-1]
         with self._reporting():
-            self._write_node_rows(np.flatnonzero(opens_row), is_node, src, types, slot_counts)
-            self._write_edge_rows(edges, columns, slot_counts[edges])
-            for kind, rows, ids in zip(KINDS, (nodes, edges), ([src], [src, dst]), strict=True):
-                if len(rows):
-                    self._tally(kind, [each[rows] for each in ids], types[rows], weights[rows])
-                    self._write_features(kind, rows, columns, int(slot_counts[rows].max()))
-        self._last_src, self._last_edge_type = src[-1], -1 if is_node[-1] else types[-1]
+            _append(files.node_map, node_rows)
+            _append(files.node_index, self._slots["node"] + block.node_slots[goes_on:-1])
+            _append(files.neighbors, self._edge_rows + block.first_edges[goes_on:])
+            _append(files.edge_index, block.edge_rows)
+            if self._temporal:
+                _append(files.timestamps, block.lifetimes)
+            for kind, own in block.kinds.items():
+                _append(files.feature_index(kind), self._bytes[kind] + own.offsets[:-1])
+                _append(files.feature_data(kind), own.data)
+                self._bytes[kind] += len(own.data)
+                self._tally(kind, own)
+        self._node_rows += len(node_rows)
+        self._edge_rows += len(block.edge_rows)
+        self._slots["node"] += int(block.node_slots[-1])
+        self._slots["edge"] += int(block.edge_slots[-1])
+        self._last_src, self._last_edge_type = block.last
 
     def close(self) -> PartitionStats:
         """Write the trailers and the alias tables. Call it once."""
@@ -103,96 +177,21 @@ class PartitionWriter:
                     finish_alias_file(files.alias(kind, number), kind)
         return self.stats
 
-    def _check(
-        self, src: np.ndarray, dst: np.ndarray, types: np.ndarray, opens_row: np.ndarray
-    ) -> None:
-        if src.min() < 0 or dst.min() < layout.NODE:
-            raise InputError(f"Node id {min(src.min(), dst.min())} is negative.")
-        if types.min() < 0 or types.max() >= MAX_TYPES:
-            raise type_out_of_range(types.min() if types.min() < 0 else types.max())
-        before = np.append(self._last_edge_type, np.where(dst == layout.NODE, -1, types)[:-1])
-        for at in np.flatnonzero((types < before) & ~opens_row)[:1]:
-            raise types_out_of_order(src[at], before[at], types[at])
-
-    def _write_node_rows(
-        self,
-        opening: np.ndarray,
-        is_node: np.ndarray,
-        src: np.ndarray,
-        types: np.ndarray,
-        slot_counts: np.ndarray,
-    ) -> None:
-        declared = is_node[opening]
-        rows = np.empty(len(opening), layout.NODE_ROW)
-        rows["id"] = src[opening]
-        rows["row"] = self._node_rows + np.arange(len(opening))
-        rows["type"] = np.where(declared, types[opening], layout.PLACEHOLDER)
-        first_slots = self._slots["node"] + offsets_of(slot_counts[opening] * declared)
-        _append(self._files.node_map, rows)
-        _append(self._files.node_index, first_slots[:-1])
-        _append(self._files.neighbors, self._edge_rows + opening - offsets_of(declared)[:-1])
-        self._node_rows += len(opening)
-        self._slots["node"] = int(first_slots[-1])
-
-    def _write_edge_rows(
-        self, edges: np.ndarray, columns: dict[str, pa.Array], slot_counts: np.ndarray
-    ) -> None:
-        rows = np.empty(len(edges), layout.EDGE_ROW)
-        first_slots = self._slots["edge"] + offsets_of(slot_counts)
-        rows["slot"] = first_slots[:-1]
-        with np.errstate(over="ignore"):
-            for name in ("dst", "type", "weight"):
-                rows[name] = columns[name].to_numpy()[edges]
-        _append(self._files.edge_index, rows)
-        if self._temporal:
-            lifetimes = np.empty(len(edges), layout.LIFETIME)
-            for name in ("created_at", "removed_at"):
-                lifetimes[name] = columns[name].to_numpy()[edges]
-            _append(self._files.timestamps, lifetimes)
-        self._edge_rows += len(edges)
-        self._slots["edge"] = int(first_slots[-1])
-
-    def _write_features(
-        self, kind: Kind, rows: np.ndarray, columns: dict[str, pa.Array], most_slots: int
-    ) -> None:
-        if not most_slots:
-            return
-        self.stats[kind].slots = max(self.stats[kind].slots, most_slots)
-        sizes = take(columns["slot_sizes"], rows).flatten().to_numpy()
-        offsets = offsets_of(sizes)
-        payload = Ragged.from_arrow(columns["payload"])
-        if payload.sizes.sum() != offsets[-1]:  # the other kind has bytes in between
-            payload = Ragged.from_arrow(take(columns["payload"], rows))
-        _append(self._files.feature_index(kind), self._bytes[kind] + offsets[:-1])
-        _append(self._files.feature_data(kind), payload.data[payload.starts[0] :][: offsets[-1]])
-        self._bytes[kind] += int(offsets[-1])
-
-    def _tally(
-        self, kind: Kind, ids: list[np.ndarray], types: np.ndarray, weights: np.ndarray
-    ) -> None:
+    def _tally(self, kind: Kind, block: _KindBlock) -> None:
         tally = self.stats[kind]
-        known = len(tally.counts)
-        counts = np.bincount(types, minlength=known)
-        weights = np.where((weights > 0) & (weights <= np.finfo(np.float32).max), weights, 0.0)
-        tally.counts = np.pad(tally.counts, (0, len(counts) - known)) + counts
-        tally.weights = np.pad(tally.weights, (0, len(counts) - known))
-        np.add.at(tally.weights, types, weights)
+        known, more = len(tally.counts), (0, max(len(block.counts) - len(tally.counts), 0))
+        tally.counts, tally.weights = np.pad(tally.counts, more), np.pad(tally.weights, more)
+        tally.counts[: len(block.counts)] += block.counts
+        np.add.at(tally.weights, block.types, block.weights)  # one by one, to round as DeepGNN does
+        tally.slots = max(tally.slots, block.most_slots)
         if kind not in self._samplers:
             return
-        for number in range(known, len(counts)):
+        for number in range(known, len(tally.counts)):
             _create(self._files.alias(kind, number))
-        order = (
-            np.argsort(types.astype(np.uint16), kind="stable")
-            if counts.max() < len(types)
-            else slice(None)
-        )
-        rows = np.zeros(len(types), layout.ALIAS_ROW[kind])
-        for position, column in enumerate(ids):
-            rows["own"][:, position] = column[order]
-        rows["threshold"] = weights[order]
-        bounds = offsets_of(counts)
-        for number in np.flatnonzero(counts).tolist():
-            _append(self._files.alias(kind, number), rows[bounds[number] : bounds[number + 1]])
+        bounds = offsets_of(block.counts)
+        for number in np.flatnonzero(block.counts).tolist():
+            rows = block.alias_rows[bounds[number] : bounds[number + 1]]
+            _append(self._files.alias(kind, number), rows)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -216,6 +215,21 @@ def types_out_of_order(src: int, before: int, after: int) -> InputError:
         f"Node {src} has an edge of type {after} after one of type {before}. Sort each node's "
         "edges by type, or use arrowgraph.convert, which takes records in any order."
     )
+
+
+def _check(
+    src: np.ndarray,
+    dst: np.ndarray,
+    types: np.ndarray,
+    edge_types: np.ndarray,
+    opens_row: np.ndarray,
+) -> None:
+    if src.min() < 0 or dst.min() < layout.NODE:
+        raise InputError(f"Node id {min(src.min(), dst.min())} is negative.")
+    if types.min() < 0 or types.max() >= MAX_TYPES:
+        raise type_out_of_range(types.min() if types.min() < 0 else types.max())
+    for at in np.flatnonzero((types[1:] < edge_types[:-1]) & ~opens_row[1:])[:1]:
+        raise types_out_of_order(src[at + 1], edge_types[at], types[at + 1])
 
 
 def _create(path: Path) -> None:

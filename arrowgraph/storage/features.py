@@ -114,12 +114,9 @@ def take(column: pa.Array | pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
     """
     column = single_array(column)
     kind = column.type
-    if len(column) and not column.null_count:
+    if isinstance(kind, pa.ListType) and len(column) and not column.null_count and len(column[0]):
         with suppress(pa.ArrowInvalid):  # the cells differ in length
-            if isinstance(kind, pa.ListType) and (size := len(column[0])):
-                return column.cast(pa.list_(kind.value_field, size)).take(rows).cast(kind)
-            if kind == pa.large_binary() and (size := len(column[0].as_buffer())):
-                return column.cast(pa.binary(size)).take(rows).cast(kind)
+            return column.cast(pa.list_(kind.value_field, len(column[0]))).take(rows).cast(kind)
     return column.take(rows)
 
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from arrowgraph.binary.encoding import encode_slots
 from arrowgraph.binary.layout import NEVER, NODE, RECORDS
 from arrowgraph.binary.metadata import deepgnn_keys
-from arrowgraph.binary.partition import PartitionStats, PartitionWriter
+from arrowgraph.binary.partition import PartitionStats, PartitionWriter, RecordBlock
 from arrowgraph.storage.commit import Transaction
 from arrowgraph.storage.features import MISSING_CATEGORY, category_codes, features_by_type
 from arrowgraph.storage.files import checksum, start_writeback
@@ -54,7 +54,7 @@ class RecordSorter:
 
     def of_rows(self, table: str, rows: pa.Table) -> list[Run]:
         stored = self.tables[table]
-        batches = rows.select(_columns(table, stored)).combine_chunks().to_batches()
+        batches = rows.select(_columns(table, stored)).to_batches()
         return self._runs(_as_records(batches, table, stored))
 
     def of_files(
@@ -112,9 +112,7 @@ def with_binaries(job: Job, meta: Meta, *, extend: bool, runs: Sequence[Run] | N
     earlier = meta.deepgnn if extend else None
     first = len(earlier["partitions"]) if earlier else 0
     watermark = max(0, (meta.time_span or (0, 0))[1]) if meta.temporal else None
-    write = partial(
-        _write_partition, work, watermark, max(1, job.settings.threads // len(parts) - 1)
-    )
+    write = partial(_write_partition, work, watermark, max(1, job.settings.threads // len(parts)))
     stats = job.run("Writing binaries", write, list(enumerate(parts, first)))
     remove_runs(runs)
     deepgnn = deepgnn_keys(
@@ -165,18 +163,23 @@ def _notice_unused_types(job: Job, meta: Meta) -> None:
 
 
 def _write_partition(
-    work: Transaction, watermark: int | None, sorters: int, numbered: tuple[int, Sequence[Part]]
+    work: Transaction, watermark: int | None, threads: int, numbered: tuple[int, Sequence[Part]]
 ) -> PartitionStats:
     number, parts = numbered
     draft = work.scratch / uuid.uuid4().hex
     draft.mkdir()
     writer = PartitionWriter(draft, number, watermark=watermark)
-    for records in in_threads(Part.read, parts, sorters):  # the next parts are sorted meanwhile
-        writer.write(records.select(RECORDS.names))
+
+    def prepare(part: Part) -> RecordBlock | None:
         for path in writer.appended_files:
             start_writeback(path)
+        return RecordBlock(records) if len(records := part.read()) else None
+
+    for block in filter(None, in_threads(prepare, parts, threads)):
+        writer.append(block)
     stats = writer.close()
     for path in list(draft.iterdir()):
+        start_writeback(path)
         os.replace(path, work.staged / path.name)
     return stats
 
