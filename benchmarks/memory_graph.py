@@ -20,8 +20,7 @@ import pyarrow as pa
 from arrowgraph.binary import MemoryGraph
 from arrowgraph.binary.encoding import encode_slots
 from arrowgraph.binary.layout import NEVER, NODE, RECORDS
-from arrowgraph.binary.metadata import deepgnn_keys
-from arrowgraph.binary.partition import PartitionWriter
+from arrowgraph.binary.partition import PartitionWriter, deepgnn_keys
 from benchmarks.harness import print_table, seconds, skewed_ids
 
 NODES, EDGES, WIDTH, EDGE_WIDTH = 100_000, 1_000_000, 64, 8

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arrowgraph._memory import address_of
+from arrowgraph.binary.alias import TABLE, draw_aliased
 from arrowgraph.binary.arguments import seed_of, type_set, whole
 from arrowgraph.binary.folder import damaged
-from arrowgraph.binary.kernels.alias import TABLE, draw_aliased
 from arrowgraph.binary.layout import Kind
 from arrowgraph.binary.mapped import Partition
 from arrowgraph.binary.memory_graph import MemoryGraph

@@ -249,7 +249,7 @@ def summarize_folder(folder: str) -> Summary:
         return summarize(Snapshot.open(folder))
     except (DatasetError, NotFoundError):
         # Imported only now, so that a dataset's summary starts fast.
-        from arrowgraph.binary import summary as binaries
+        from arrowgraph.binary import mapped as binaries
         from arrowgraph.reading.deepgnn_folder import is_deepgnn_folder
 
         path = absolute(locate(folder))

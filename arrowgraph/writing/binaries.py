@@ -12,8 +12,7 @@ import pyarrow.compute as pc
 
 from arrowgraph.binary.encoding import encode_slots
 from arrowgraph.binary.layout import NEVER, NODE, RECORDS
-from arrowgraph.binary.metadata import deepgnn_keys
-from arrowgraph.binary.partition import PartitionStats, PartitionWriter, RecordBlock
+from arrowgraph.binary.partition import PartitionStats, PartitionWriter, RecordBlock, deepgnn_keys
 from arrowgraph.storage.commit import Transaction
 from arrowgraph.storage.features import MISSING_CATEGORY, category_codes, features_by_type
 from arrowgraph.storage.files import checksum, start_writeback

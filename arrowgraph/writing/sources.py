@@ -35,6 +35,7 @@ from arrowgraph.storage.views import OWN_COLUMNS
 from arrowgraph.timedelta import TimeDeltaDG, as_time_delta
 from arrowgraph.writing.catalog import (
     Catalog,
+    Ledger,
     identity,
     node_types_of,
     remember,
@@ -45,7 +46,6 @@ from arrowgraph.writing.catalog import (
     with_stored,
 )
 from arrowgraph.writing.job import Job
-from arrowgraph.writing.ledger import Ledger
 
 _RECORDS = ["records"]  # the ledger's word for files that are read as graph records
 _AVRO_SCHEMAS = "avro_schemas"

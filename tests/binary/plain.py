@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgraph.binary.layout import RECORDS
-from arrowgraph.binary.metadata import deepgnn_keys
-from arrowgraph.binary.partition import PartitionWriter
+from arrowgraph.binary.partition import PartitionWriter, deepgnn_keys
 from arrowgraph.decoders import VersionedFeature
 
 

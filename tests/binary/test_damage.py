@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from arrowgraph.binary import EdgeSampler, MemoryGraph, NodeSampler
-from arrowgraph.binary.summary import summarize
+from arrowgraph.binary.mapped import summarize
 from arrowgraph.exceptions import ArrowGraphError, DatasetError, NotFoundError
 from arrowgraph.reading.deepgnn_folder import read_deepgnn
 from tests.binary import plain

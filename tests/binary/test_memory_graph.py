@@ -147,7 +147,7 @@ def test_reset(graph_of):
 
 def test_a_summary_does_not_import_numba():
     code = (
-        "import sys; from arrowgraph.binary.summary import summarize; "
+        "import sys; from arrowgraph.binary.mapped import summarize; "
         "print(summarize(sys.argv[1])['node_count'], 'numba' in sys.modules)"
     )
     output = subprocess.check_output([sys.executable, "-c", code, golden.folder("seed")])

@@ -3,8 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from arrowgraph.binary.metadata import deepgnn_keys
-from arrowgraph.binary.partition import PartitionWriter
+from arrowgraph.binary.partition import PartitionWriter, deepgnn_keys
 from arrowgraph.exceptions import ArgumentError, InputError, WriteError
 from tests.binary import golden, plain
 

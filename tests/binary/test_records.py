@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
+from arrowgraph.binary.mapped import summarize
 from arrowgraph.binary.records import read_records
-from arrowgraph.binary.summary import summarize
 from tests.binary import golden, plain
 
 
