@@ -31,7 +31,7 @@ def test_without_alias_files_a_node_gets_its_types_mean_weight(graph_of, tmp_pat
 
 
 def test_a_summary_has_each_slots_lengths(case, monkeypatch):
-    monkeypatch.setattr("arrowgraph.binary.summary._STEP", 7)
+    monkeypatch.setattr("arrowgraph.binary.mapped._STEP", 7)
     summary = summarize(case.folder)
     for kind in ("node", "edge"):
         rows = [
