@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,6 +29,11 @@ def borrowing(function: Function) -> Function:
     Otherwise each call of an inlined helper costs two atomic operations for each array.
     """
     return _compile(function, _nrt=False)
+
+
+def subroutine(function: Function) -> Function:
+    """As `borrowing`, for kernels alone to call. It is compiled once, and not for each constant."""
+    return cast(Function, register_jitable(_nrt=False, error_model="numpy")(function))
 
 
 def inline(function: Function) -> Function:

@@ -99,6 +99,17 @@ def _yield_core(typing_context: Any) -> Any:
     return types.void(), generate
 
 
+def _madvise(typing_context: Any, address: Any, size: Any, advice: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, size, advice = arguments
+        kind = ir.FunctionType(cgutils.int32_t, [cgutils.voidptr_t, size.type, cgutils.int32_t])
+        pointer = builder.inttoptr(address, cgutils.voidptr_t)
+        function = cgutils.get_or_insert_function(builder.module, kind, "madvise")
+        builder.call(function, [pointer, size, builder.trunc(advice, cgutils.int32_t)])
+
+    return types.void(types.int64, types.int64, types.int64), generate
+
+
 def _borrow(typing_context: Any, value: Any) -> Any:
     """An argument of a kernel that Python calls, an array or a tuple of them, uncounted.
 
@@ -126,6 +137,8 @@ prefetch_item = intrinsic(_prefetch_item)
 int32_at = _loader(types.int32)
 int64_at = _loader(types.int64)
 float32_at = _loader(types.float32)
+float64_at = _loader(types.float64)
+madvise = intrinsic(_madvise)
 copy_bytes = intrinsic(_copy_bytes)
 clear_bytes = intrinsic(_clear_bytes)
 atomic_add = _atomic("add")

@@ -192,17 +192,22 @@ class Dataset:
         label: str | Sequence[str] | None = None,
         columns: str | Sequence[str] = (),
         engine: Literal["index", "sql"] = "index",
+        *,
+        reads: Literal["auto", "mapped", "planned"] = "auto",
     ) -> DGraph:
         """A lazy view of all events.
 
         `features` are the columns of `edge_x` (left out: those given to `convert`), `label` those
         of `edge_y`, and `columns` any more for the batch. `engine="sql"` builds no index.
+
+        `reads` is how loaders read the index: "mapped" suits one that fits in memory, "planned"
+        one that does not, and "auto" chooses by the memory that is available. The batches are the
+        same.
         """
         from arrowgraph.core.opening import open_graph
 
-        return open_graph(
-            self._current(), features=features, label=label, columns=columns, engine=engine
-        )
+        chosen = {"features": features, "label": label, "columns": columns}
+        return open_graph(self._current(), **chosen, engine=engine, reads=reads)
 
     def batches(
         self,

@@ -1,6 +1,6 @@
 """Train a small temporal link predictor from a dataset folder.
 
-    python examples/link_prediction.py DATASET [--epochs 3]
+    python examples/link_prediction.py DATASET [--epochs 3] [--reads planned]
 
 Protocol: the first 70% of the edges train, the next 15% validate and the rest test. Each edge is
 scored against one random destination, and AP is the mean over batches of 200 edges.
@@ -70,10 +70,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dataset", help="a folder made by `arrowgraph convert`")
     parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--reads", choices=["auto", "mapped", "planned"], default="auto")
     arguments = parser.parse_args()
 
     torch.manual_seed(0)
-    graph = ag.open(arguments.dataset).graph()
+    graph = ag.open(arguments.dataset).graph(reads=arguments.reads)
     # The model scores each edge from its own seeds, so earlier edges of the batch are fair to see.
     recent = RecencyNeighborHook(num_nbrs=[NEIGHBORS], include_batch=True)
     train, val, test = (

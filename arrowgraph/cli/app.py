@@ -9,7 +9,7 @@ from arrowgraph.cli import commands
 from arrowgraph.constants import VERSION
 from arrowgraph.exceptions import ArrowGraphError
 
-_COMMANDS = ("convert", "info", "sql", "report", "export", "verify", "compact")
+_COMMANDS = ("convert", "info", "sql", "report", "export", "verify", "compact", "index")
 
 
 class _Commands(click.Group):

@@ -3,39 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Iterator
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from arrowgraph.index.adjacency import Hop, Sampling, Seeds
 from arrowgraph.index.arrays import Cache, chunk_ranges
 from arrowgraph.index.columns import EARLIEST, EDGES, Column, OwnColumns
+from arrowgraph.index.rows import Reader
 from arrowgraph.index.store import Store
 
-Reader = Callable[[int, int], np.ndarray]
-Strategy = Literal["recent", "uniform", "weighted"]
-
 SORTED_IN_MEMORY = 1 << 18  # rows; up to here, NumPy is done before DuckDB has started
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """Which edges are candidates, and how to choose among them. `lookback` is in ticks."""
-
-    strategy: Strategy = "recent"
-    directed: bool = False
-    types: tuple[int, ...] | None = None
-    lookback: int | None = None
-
-
-class Hop(NamedTuple):
-    """`[seeds, k]` arrays, and `[seeds, k, D]` features. Padding is -1, 0, -1 and zeros."""
-
-    nodes: np.ndarray
-    times: np.ndarray
-    eids: np.ndarray
-    features: np.ndarray
 
 
 class Engine(ABC):
@@ -87,19 +66,12 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def sample(
-        self,
-        sampling: Sampling,
-        nodes: np.ndarray,
-        times: np.ndarray,
-        *,
-        k: int,
-        end_edge: int,
-        features: Column | None,
-        key: int = 0,
-        first_hop: bool = True,
-    ) -> Hop:
-        """Up to `k` of each node's edges that lie before its time and before row `end_edge`."""
+    def sample(self, sampling: Sampling, seeds: Seeds, k: int) -> Hop:
+        """Up to `k` of each seed's edges that lie before its time and its batch's end."""
+
+    @abstractmethod
+    def edge_features(self, column: Column, rows: np.ndarray) -> Reader:
+        """`[seeds, k, D]` for ranges of a hop's `rows`, with zeros for padding."""
 
     @abstractmethod
     def count_edges(

@@ -12,13 +12,14 @@ import torch
 from arrowgraph.core import cuts
 from arrowgraph.core.context import BatchContext, context_of
 from arrowgraph.core.cuts import Cut
-from arrowgraph.core.engine import Engine, Strategy
+from arrowgraph.core.engine import Engine
 from arrowgraph.core.fields import Fields
 from arrowgraph.core.neighbors import Neighbors, NeighborSampler, given_seeds
 from arrowgraph.core.splits import SplitStrategy, chosen_strategy, stored_strategy
 from arrowgraph.core.static_nodes import NodeView
 from arrowgraph.core.view import GraphSource
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
+from arrowgraph.index.adjacency import Strategy
 from arrowgraph.index.columns import EDGES
 from arrowgraph.index.store import query_errors
 from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks

@@ -9,7 +9,11 @@ import duckdb
 import numpy as np
 
 from arrowgraph.core.arguments import as_int64
+from arrowgraph.core.index_engine import IndexEngine
+from arrowgraph.core.view import EventView
 from arrowgraph.index.columns import EDGES
+from arrowgraph.index.nodes import NodeIndex
+from arrowgraph.index.reads import Reads
 
 if TYPE_CHECKING:
     from arrowgraph.core.graph import DGraph
@@ -64,6 +68,12 @@ def is_temporal(dg: DGraph) -> bool:
 def graph_identity(dg: DGraph) -> Hashable:
     """Equal for all views and versions of one dataset, or of one `DGData`."""
     return dg._engine.store.meta.dataset_id
+
+
+def index_reads(dg: EventView) -> tuple[Reads, NodeIndex] | None:
+    """What a loader needs to plan its reads; None if the graph has no index."""
+    engine = dg._engine
+    return (engine.store.reads, engine.nodes) if isinstance(engine, IndexEngine) else None
 
 
 def batch_fields(dg: DGraph) -> tuple[str, ...]:

@@ -17,11 +17,13 @@ from arrowgraph._random import hash_key
 from arrowgraph.batching.transfer import TensorHolder
 from arrowgraph.core import cuts
 from arrowgraph.core.arguments import as_int64, as_ticks, type_number
-from arrowgraph.core.engine import Hop, Sampling, Strategy
 from arrowgraph.core.static_nodes import NodeView
 from arrowgraph.core.view import CPU
 from arrowgraph.exceptions import ArgumentError
+from arrowgraph.index.adjacency import Hop, Sampling, Seeds, Strategy
 from arrowgraph.index.columns import EARLIEST, LATEST
+from arrowgraph.index.reads import current_span
+from arrowgraph.index.rows import Reader
 from arrowgraph.sampling.gather import copy_ids
 from arrowgraph.timedelta import TimeDeltaDG
 
@@ -88,26 +90,8 @@ class NeighborSampler:
 
         Recent neighbours also come from the `earlier` graphs, each up to its end.
         """
-        result = Neighbors([], [], [], [], [], [])
-        seeds = _checked_ids(nodes, graph._engine.own.id_dtype, self._num_nodes)
-        for depth, k in enumerate(self.num_nbrs):
-            if depth:
-                nodes = seeds.astype(np.int64)
-            hop = self._hop(graph, end_edge, nodes, times, k, key, depth)
-            if earlier:
-                older = [
-                    self._hop(old, old._stop[0], nodes, times, k, key, depth) for old in earlier
-                ]
-                hop = _most_recent([*older, hop], k)
-            result.seed_nids.append(torch.from_numpy(seeds))
-            result.seed_times.append(torch.from_numpy(times))
-            result.nbr_nids.append(torch.from_numpy(hop.nodes))
-            result.nbr_edge_time.append(torch.from_numpy(hop.times))
-            result.nbr_edge_x.append(torch.from_numpy(hop.features))
-            result.nbr_eids.append(torch.from_numpy(hop.eids))
-            if depth + 1 < len(self.num_nbrs):
-                seeds, times = hop.nodes.flatten(), hop.times.flatten()
-        return result if graph._device == CPU else result.to(graph._device)
+        bounds = 0, len(nodes)
+        return next(self.sample_block(graph, nodes, times, bounds, [end_edge], [key], earlier))
 
     def sample_block(
         self,
@@ -119,34 +103,52 @@ class NeighborSampler:
         keys: Sequence[int],
         earlier: Sequence[NodeView] = (),
     ) -> Iterator[Neighbors]:
-        """`sample` for each batch i, whose seeds are `bounds[i]:bounds[i + 1]`."""
-        for (start, stop), end_edge, key in zip(pairwise(bounds), end_edges, keys, strict=True):
-            seeds = nodes[start:stop].copy(), times[start:stop].copy()
-            yield self.sample(graph, end_edge, *seeds, key, earlier)
+        """`sample` for each batch i, whose seeds are `bounds[i]:bounds[i + 1]`.
 
-    def _hop(
-        self,
-        graph: NodeView,
-        end_edge: int,
-        nodes: np.ndarray,
-        times: np.ndarray,
-        k: int,
-        key: int,
-        depth: int,
-    ) -> Hop:
+        All are sampled now. A batch gets arrays of its own, and its features, in its turn.
+        """
+        ids = _checked_ids(nodes, graph._engine.own.id_dtype, self._num_nodes)
+        batches = np.zeros(len(nodes), np.int64)
+        if len(keys) > 1:
+            batches = np.arange(len(keys)).repeat(np.diff(bounds))
+        seeds = Seeds(nodes, times, batches, np.zeros(len(keys), np.int64), np.array(end_edges))
+        hops: list[tuple[Hop, Reader]] = []
+        for depth, k in enumerate(self.num_nbrs):
+            if depth:
+                last = hops[-1][0]
+                nodes, owners = (
+                    last.nodes.astype(np.int64),
+                    seeds.batches.repeat(last.nodes.shape[1]),
+                )
+                seeds = Seeds(nodes.reshape(-1), last.times.reshape(-1), owners, *seeds[3:])
+            if self._plain.strategy != "recent":
+                seeds.keys[:] = [hash_key(key, depth) for key in keys]
+            hops.append(self._hop(graph, seeds, k))
+            if earlier:
+                older = [
+                    self._hop(old, seeds._replace(end_edges=np.full(len(keys), old._stop[0])), k)
+                    for old in earlier
+                ]
+                hops[-1] = _most_recent([*older, hops[-1]], k)
+        if (span := current_span.get()) is not None:
+            span.memory += 4 * nodes.nbytes + sum(each.nbytes for hop, _ in hops for each in hop)
+            span.nodes += _nodes_by_batch(ids, [hop.nodes for hop, _ in hops], bounds)
+        found = [(hop.nodes, hop.times, hop.eids, features) for hop, features in hops]
+        batches_found = _divided(ids, times, found, bounds, graph._engine.own.id_dtype)
+        if graph._device == CPU:
+            return batches_found
+        return (each.to(graph._device) for each in batches_found)
+
+    def _hop(self, graph: NodeView, seeds: Seeds, k: int) -> tuple[Hop, Reader]:
         engine = graph._engine
         if not engine.store.meta.temporal:
-            times, end_edge = np.ones(len(nodes), np.int64), cuts.end_of(engine)[0]
-        return engine.sample(
-            self._sampling(graph),
-            nodes,
-            times,
-            k=k,
-            end_edge=end_edge,
-            features=graph._fields.events.get("edge_x") if self._features else None,
-            key=0 if self._plain.strategy == "recent" else hash_key(key, depth),
-            first_hop=depth == 0,
-        )
+            everything = np.full(len(seeds.keys), cuts.end_of(engine)[0])
+            seeds = seeds._replace(times=np.ones(len(seeds.nodes), np.int64), end_edges=everything)
+        hop = engine.sample(self._sampling(graph), seeds, k)
+        column = graph._fields.events.get("edge_x") if self._features else None
+        if column is None:
+            return hop, lambda start, stop: np.empty((stop - start, k, 0), np.float32)
+        return hop, engine.edge_features(column, hop.rows)
 
     def _sampling(self, graph: NodeView) -> Sampling:
         if self._edge_types is None and self._lookback is None:
@@ -202,16 +204,58 @@ def _checked_ids(nodes: np.ndarray, id_dtype: np.dtype, num_nodes: int | None) -
     return seeds if highest < 2**31 else nodes
 
 
-def _most_recent(hops: Sequence[Hop], k: int) -> Hop:
+def _divided(
+    ids: np.ndarray,
+    times: np.ndarray,
+    hops: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray, Reader]],
+    bounds: Sequence[int],
+    id_dtype: np.dtype,
+) -> Iterator[Neighbors]:
+    tensor, is_shared = torch.from_numpy, len(bounds) > 2
+    for start, stop in pairwise(bounds):
+        seed_ids, seed_times = ids[start:stop], times[start:stop]
+        if seed_ids.dtype != id_dtype:  # for the sake of another batch, perhaps
+            seed_ids = _checked_ids(seed_ids, id_dtype, None)
+        result = Neighbors([], [], [], [], [], [])
+        for nodes, edge_times, eids, features in hops:
+            result.seed_nids.append(tensor(seed_ids.flatten()))
+            result.seed_times.append(tensor(seed_times.flatten()))
+            if is_shared:
+                nodes, edge_times = nodes[start:stop].copy(), edge_times[start:stop].copy()
+                eids = eids[start:stop].copy()
+            result.nbr_nids.append(tensor(nodes))
+            result.nbr_edge_time.append(tensor(edge_times))
+            result.nbr_eids.append(tensor(eids))
+            result.nbr_edge_x.append(tensor(features(start, stop)))
+            seed_ids, seed_times = nodes, edge_times
+            start, stop = start * nodes.shape[1], stop * nodes.shape[1]
+        yield result
+
+
+def _nodes_by_batch(
+    ids: np.ndarray, hops: Sequence[np.ndarray], bounds: Sequence[int]
+) -> list[list[np.ndarray]]:
+    """For the seeds and for each hop, each batch's nodes."""
+    by_seed = (each.reshape(len(ids), -1) for each in (ids, *hops) if len(ids))
+    return [[each[start:stop] for start, stop in pairwise(bounds)] for each in by_seed]
+
+
+def _most_recent(hops: Sequence[tuple[Hop, Reader]], k: int) -> tuple[Hop, Reader]:
     """Each seed's last k among several graphs' edges. At equal times, a later graph is newer."""
-    if len(widths := {hop.features.shape[2] for hop in hops}) > 1:
+    if len(widths := {features(0, 0).shape[2] for _, features in hops}) > 1:
         raise ArgumentError(
             f"The hook has seen graphs with edge features of widths {sorted(widths)}, so it cannot "
             "use one as the other's history. Call reset_state() between them."
         )
-    joined = Hop(*(np.concatenate(parts, axis=1) for parts in zip(*hops, strict=True)))
+    parts = zip(*(hop for hop, _ in hops), strict=True)
+    joined = Hop(*(np.concatenate(each, axis=1) for each in parts))
     columns = np.lexsort((joined.times, joined.eids >= 0))[:, -k:]
-    return Hop(*(part[np.arange(len(columns))[:, None], columns] for part in joined))
+
+    def read(start: int, stop: int) -> np.ndarray:
+        values = np.concatenate([features(start, stop) for _, features in hops], axis=1)
+        return values[np.arange(stop - start)[:, None], columns[start:stop]]
+
+    return Hop(*(part[np.arange(len(columns))[:, None], columns] for part in joined)), read
 
 
 def _as_list(value: Any) -> list[Any]:

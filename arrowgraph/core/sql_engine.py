@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrowgraph.core.engine import Engine, Hop, Reader, Sampling
+from arrowgraph.core.engine import Engine
+from arrowgraph.index.adjacency import Hop, Sampling, Seeds
 from arrowgraph.index.arrays import rows_per_chunk
 from arrowgraph.index.columns import EARLIEST, EDGES, LATEST, NODES, Column
 from arrowgraph.index.nodes import check_found, locate
-from arrowgraph.sampling import choose
+from arrowgraph.index.rows import Reader
+from arrowgraph.sampling import choose, entries, merge
 from arrowgraph.storage.neighbor_sql import candidates_sql, recent_neighbors_sql
 from arrowgraph.storage.sql import quote_name
 
@@ -69,48 +71,23 @@ class SqlEngine(Engine):
         value = self.time_sql(column.table) if is_time else _sources(column)
         return f"SELECT {value} AS value FROM ({self.rows_sql(column.table, start, stop)})", {}
 
-    def sample(
-        self,
-        sampling: Sampling,
-        nodes: np.ndarray,
-        times: np.ndarray,
-        *,
-        k: int,
-        end_edge: int,
-        features: Column | None,
-        key: int = 0,
-        first_hop: bool = True,
-    ) -> Hop:
-        query = self._candidates_sql(sampling, end_edge)
-        if sampling.strategy == "recent":
-            query = recent_neighbors_sql(query, str(k))
-        found = self.store.query(
-            'SELECT seed, neighbor, coalesce("time", 0) AS "time", eid, weight '
-            f'FROM ({query}) ORDER BY seed, "time", eid',
-            seeds=pa.table({"seed": np.arange(len(nodes)), "node": nodes, "before": times}),
-        )
-        # Each seed's candidates are now one span, from which to draw as the index does.
-        seed = found["seed"].to_numpy()
-        firsts = np.arange(len(nodes) + 1)
-        bounds = np.searchsorted(seed, firsts)
-        spans = np.stack([bounds[:-1], bounds[1:]], axis=1)
-        if sampling.strategy == "recent":
-            chosen = choose.choose_recent(firsts, spans, k)
-        elif sampling.strategy == "uniform":
-            chosen = choose.choose_uniform(firsts, spans, k, nodes, key)
-        else:
-            opens_run = np.diff(seed, prepend=-1) != 0
-            intervals = choose.stack_weights(found["weight"].to_numpy(), opens_run, 0.0)
-            chosen = choose.choose_weighted(firsts, spans, k, nodes, key, intervals)
-        neighbors, edge_times, eids = (
-            np.append(found[name].to_numpy(), padding)[chosen]
-            for name, padding in (("neighbor", -1), ("time", 0), ("eid", -1))
-        )
-        values = np.empty((*eids.shape, 0), np.float32)
-        if features is not None:
-            values = self._by_key(features, "eid", eids.reshape(-1))[0]
-            values = values.reshape(eids.shape + features.row_shape)
-        return Hop(neighbors.astype(self.own.id_dtype), edge_times, eids, values)
+    def sample(self, sampling: Sampling, seeds: Seeds, k: int) -> Hop:
+        hop = Hop(*np.empty((4, len(seeds.nodes), k), np.int64))
+        for batch, end_edge in enumerate(seeds.end_edges.tolist()):
+            own = seeds.batches == batch
+            found = self._candidates(sampling, seeds.nodes[own], seeds.times[own], end_edge, k)
+            chosen = _choose(sampling, found, seeds.nodes[own], seeds.keys[batch], k)
+            for values, name in zip(hop, ("neighbor", "time", "eid", "eid"), strict=True):
+                values[own] = np.append(found[name].to_numpy(), 0 if name == "time" else -1)[chosen]
+        return hop._replace(nodes=hop.nodes.astype(self.own.id_dtype))
+
+    def edge_features(self, column: Column, rows: np.ndarray) -> Reader:
+        def read(start: int, stop: int) -> np.ndarray:
+            eids = rows[start:stop]
+            values = self._by_key(column, "eid", eids.reshape(-1))[0]
+            return values.reshape(eids.shape + column.row_shape)
+
+        return read
 
     def count_edges(
         self, src: np.ndarray, dst: np.ndarray | None, start: int, stop: int
@@ -144,6 +121,18 @@ class SqlEngine(Engine):
         values, found = self._by_key(column, "id", ids)
         check_found(ids, found)
         return values if width is None else np.ascontiguousarray(values[:, :width])
+
+    def _candidates(
+        self, sampling: Sampling, nodes: np.ndarray, times: np.ndarray, end_edge: int, k: int
+    ) -> pa.Table:
+        query = self._candidates_sql(sampling, end_edge)
+        if sampling.strategy == "recent":
+            query = recent_neighbors_sql(query, str(k))
+        return self.store.query(
+            'SELECT seed, neighbor, coalesce("time", 0) AS "time", eid, weight '
+            f'FROM ({query}) ORDER BY seed, "time", eid',
+            seeds=pa.table({"seed": np.arange(len(nodes)), "node": nodes, "before": times}),
+        )
 
     def _candidates_sql(self, sampling: Sampling, end_edge: int) -> str:
         allowed = ""
@@ -208,6 +197,26 @@ class _ReadAhead:
             end = min(max(stop, start + ahead), self._engine.count(self._column.table))
             self._first, self._rows = start, self._engine.read(self._column, start, end)
         return self._rows[start - self._first : stop - self._first].copy()
+
+
+def _choose(
+    sampling: Sampling, candidates: pa.Table, nodes: np.ndarray, key: int, k: int
+) -> np.ndarray:
+    """Each seed's candidates are one span of the table, from which to draw as the index does."""
+    seed, firsts = candidates["seed"].to_numpy(), np.arange(len(nodes) + 1)
+    bounds, keys = np.searchsorted(seed, firsts), np.full(len(nodes), key)
+    spans, chosen = np.stack([bounds[:-1], bounds[1:]], axis=1), np.empty((len(nodes), k), np.int64)
+    if sampling.strategy == "recent":
+        choose.choose_recent(firsts, spans, chosen)
+    elif sampling.strategy == "uniform":
+        choose.choose_uniform(firsts, spans, nodes, keys, chosen)
+    else:
+        opens_run = np.diff(seed, prepend=-1) != 0
+        totals = entries.running_totals(np.array(candidates["weight"]), opens_run, 0.0)
+        place = {entries.ENTRIES: totals.ctypes.data, entries.WIDTH: totals.itemsize}
+        table = entries.table_row({"total": (0, 64, 0)}, place)[None]
+        merge.choose_weighted(table, firsts, spans, spans, 0 * nodes, nodes, keys, chosen)
+    return chosen
 
 
 def _sources(column: Column, *more: str) -> str:

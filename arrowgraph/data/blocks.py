@@ -13,10 +13,12 @@ from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.data.pipeline import HookCall, count_block_calls, run_calls
 from arrowgraph.exceptions import BadHookProtocolError
 from arrowgraph.hooks.adapter import hook_name
+from arrowgraph.index.reads import current_span
 
 _MOST_BATCHES = 32
 _MOST_BYTES = 16 << 20
 _MEASURED_EVERY = 32  # batches
+_BYTES_OF_OBJECTS = 8 << 10  # about what a begun batch takes beside its tensors' values
 
 _Made = Iterator[tuple[DGraph, DGBatch]]
 _Unfinished = list[tuple[HookCall, Iterator[DGBatch]]]
@@ -50,7 +52,7 @@ class BlockSizer:
 
     def __init__(self, batches: Pass, numbers: range, makers: int) -> None:
         self._batches = batches
-        self._numbers = numbers
+        self.numbers = numbers
         self._makers = makers
         self._bytes_a_row = 0.0
 
@@ -63,14 +65,14 @@ class BlockSizer:
             self._bytes_a_row = max(self._bytes_a_row, size / rows)
 
     def singly(self) -> Iterator[range]:
-        return (range(number, number + 1) for number in self._numbers)
+        return (range(number, number + 1) for number in self.numbers)
 
     def blocks(self, calls: Sequence[HookCall]) -> Iterator[range]:
         """Of one batch each, unless the first call is for a block."""
         return self._growing() if count_block_calls(calls) else self.singly()
 
     def _growing(self) -> Iterator[range]:
-        first, end, rows = self._numbers.start, self._numbers.stop, self._batches.rows
+        first, end, rows = self.numbers.start, self.numbers.stop, self._batches.rows
         start = first
         while start < end:
             limit = min(start + min((start - first) // self._makers, _MOST_BATCHES), end)
@@ -97,11 +99,14 @@ def make_block(batches: Pass, numbers: range, calls: Sequence[HookCall]) -> _Mad
         unfinished: _Unfinished = []
         for call in calls[:leading]:
             # Wide features stay ungathered unless this call might see the difference.
-            if any(not each.produces or each.produces & call.reads for each, _ in unfinished):
+            if any(call.may_read(each) for each, _ in unfinished):
                 for batch in block:
                     _finish(batch, unfinished)
                 unfinished = []
             unfinished.append((call, iter(call.on_block(views, block))))
+        if (span := current_span.get()) is not None:
+            tensors = sum(_bytes(list(vars(batch).values())) for batch in block)
+            span.memory += tensors + len(block) * _BYTES_OF_OBJECTS
     except Exception as error:
         return _one_by_one(batches, numbers, calls, failure=repr(error))
     return _finished(views, block, unfinished, calls[leading:])

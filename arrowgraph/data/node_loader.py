@@ -89,6 +89,8 @@ class NodeLoader(HookedLoader):
             np.random.default_rng(hash_key(self._progress.seed, epoch)).shuffle(order)
         if self._seeds.labels is None:
             self._dg.node_labels([])  # builds the column now, and not once in each worker
+        if self._node_features:
+            self._dg.node_features([])  # so that the first reads are planned with them in mind
         size, count = self._batch_size, len(self)
         return _NodePass(self._dg, self._seeds, order, size, count, epoch, self._ranks)
 

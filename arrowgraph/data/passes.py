@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import cached_property
-from itertools import chain
+from itertools import islice
 from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
 
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.fingerprint import view_settings
-from arrowgraph.core.lookups import batch_fields, check_current
+from arrowgraph.core.lookups import batch_fields, check_current, index_reads
 from arrowgraph.data.blocks import BlockSizer, Pass, make_block
-from arrowgraph.data.pipeline import HookCall, Pipeline, run_calls
+from arrowgraph.data.pipeline import (
+    HookCall,
+    Pipeline,
+    count_block_calls,
+    count_pure_calls,
+    run_calls,
+)
+from arrowgraph.data.planning import Planner
 from arrowgraph.data.prefetch import on_side_stream, prefetched
 from arrowgraph.data.ranks import Place, Ranks
-from arrowgraph.data.workers import WORKER_OPTIONS, made_in_workers
+from arrowgraph.data.workers import WORKER_OPTIONS, PackedBlock, made_in_workers
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.hooks import DGHook, HookManager
 from arrowgraph.hooks.checkpoints import seed_of, set_seed
@@ -97,6 +104,8 @@ class HookedLoader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[DGBatch]:  # type: ignore[override]
         check_current(self._dg)
+        if (index := index_reads(self._dg)) is not None:
+            index[1].asked = None  # each pass finds out for itself whether it uses node features
         place = self._progress.begin()
         return self._hand_out(self._pass(place.epoch), place)
 
@@ -147,38 +156,72 @@ class HookedLoader(DataLoader[Any]):
 
     def _here(self, batches: Pass, sizer: BlockSizer, pipeline: Pipeline) -> _Batches:
         early, late = pipeline.split(pipeline.in_blocks, self._dg)
-        for dg, batch in _begun(batches, sizer, early):
-            yield self._finish(dg, run_calls(late, dg, batch))
+        with closing(self._begun(batches, sizer, pipeline, early)) as begun:
+            for dg, batch in begun:
+                yield self._finish(dg, run_calls(late, dg, batch))
 
     def _in_thread(self, batches: Pass, sizer: BlockSizer, pipeline: Pipeline) -> _Batches:
         early, late = pipeline.split(pipeline.in_thread, self._dg)
-        begun = _begun(batches, sizer, early)
-        if not late:
-            begun = ((dg, self._finish(dg, batch)) for dg, batch in begun)
-        if (device := pipeline.cuda_device) is not None:
-            begun = on_side_stream(begun, device)
-        with closing(prefetched(begun, self._prefetch)) as ready:
-            for dg, batch in ready:
-                yield self._finish(dg, run_calls(late, dg, batch)) if late else batch
+        with closing(self._begun(batches, sizer, pipeline, early)) as started:
+            begun: Iterator[tuple[DGraph, DGBatch]] = started
+            if not late:
+                begun = ((dg, self._finish(dg, batch)) for dg, batch in begun)
+            if (device := pipeline.cuda_device) is not None:
+                begun = on_side_stream(begun, device)
+            with closing(prefetched(begun, self._prefetch)) as ready:
+                for dg, batch in ready:
+                    yield self._finish(dg, run_calls(late, dg, batch)) if late else batch
 
     def _in_workers(self, batches: Pass, sizer: BlockSizer, pipeline: Pipeline) -> _Batches:
         early, late = pipeline.split(pipeline.in_workers, self._workers_dg)
         moves = self._workers_dg is not self._dg
         theirs = batches.on(self._workers_dg) if moves else batches
-        # A timeout is meant for one batch.
-        blocks = sizer.singly() if self.timeout else sizer.blocks(early)
         options = {name: getattr(self, name) for name in WORKER_OPTIONS}
-        with closing(made_in_workers(theirs, blocks, early, self._progress.seed, options)) as made:
+        with ExitStack() as stack:
+            # A timeout is meant for one batch.
+            blocks: Iterable[Any] = sizer.singly() if self.timeout else sizer.blocks(early)
+            made: Iterator[tuple[int, DGBatch]] | None = None
+            if (planner := self._planner(pipeline, early)) is not None:
+                # Each worker would sweep the index by itself, for a part of the memory.
+                pure = count_pure_calls(early)
+                planned = planner.batches(theirs, sizer.numbers, early[:pure])
+                begun = (batch for _, batch in stack.enter_context(closing(planned)))
+                blocks = (PackedBlock(number, islice(begun, 1)) for number in sizer.numbers)
+                if not (early := early[pure:]):
+                    made = zip(sizer.numbers, begun, strict=True)
+            if made is None:
+                workers = made_in_workers(theirs, blocks, early, self._progress.seed, options)
+                made = stack.enter_context(closing(workers))
             for number, batch in made:
                 dg = batches.view(number)
                 yield self._finish(dg, run_calls(late, dg, batch.to(dg.device) if moves else batch))
 
+    def _planner(self, pipeline: Pipeline, calls: Sequence[HookCall]) -> Planner | None:
+        """None unless these prepared calls should be planned. The answer may change in a pass."""
+        if (index := index_reads(self._dg)) is None or not count_block_calls(calls):
+            return None
+        reads, nodes = index
+        pipeline.watch(lambda: reads.planned)
+        ahead = self._prefetch + self.num_workers * (self.prefetch_factor or 0)
+        return Planner(reads, nodes, self._ranks.world_size, ahead) if reads.planned else None
 
-def _begun(
-    batches: Pass, sizer: BlockSizer, calls: Sequence[HookCall]
-) -> Iterator[tuple[DGraph, DGBatch]]:
-    """The batches after these calls. A block's shared work is done when its first is asked for."""
-    return chain.from_iterable(make_block(batches, block, calls) for block in sizer.blocks(calls))
+    def _begun(
+        self, batches: Pass, sizer: BlockSizer, pipeline: Pipeline, calls: Sequence[HookCall]
+    ) -> Generator[tuple[DGraph, DGBatch], None, None]:
+        """The batches after these calls."""
+        if (planner := self._planner(pipeline, calls)) is None:
+            return (
+                each for block in sizer.blocks(calls) for each in make_block(batches, block, calls)
+            )
+        if self._workers_dg is self._dg:
+            return planner.batches(batches, sizer.numbers, calls)
+        # A span would not fit on the device.
+        leading = count_block_calls(calls)
+        planned = planner.batches(batches.on(self._workers_dg), sizer.numbers, calls[:leading])
+        return (
+            (dg, run_calls(calls[leading:], dg, batch.to(dg.device)))
+            for dg, (_, batch) in zip(map(batches.view, sizer.numbers), planned, strict=True)
+        )
 
 
 def _manager(

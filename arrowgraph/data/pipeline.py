@@ -38,8 +38,15 @@ class HookCall:
         with seeded(dg.context.key(self._seed)):
             return self._run(dg, batch)
 
+    def may_read(self, earlier: HookCall) -> bool:
+        """Whether a block must have been finished by that call before this one begins."""
+        is_known = self.contract.call_block is not None and earlier.produces
+        return not is_known or bool(earlier.produces & self.reads)
+
     def on_block(self, views: Sequence[DGraph], batches: Sequence[DGBatch]) -> Iterable[DGBatch]:
-        call_block: Any = self.contract.call_block
+        call_block = self.contract.call_block
+        if call_block is None:
+            return map(self._in_place, views, batches)
         if self._division == "share":
             return call_block(views, batches)
         views, given = zip(*map(self._arguments, views, batches), strict=True)
@@ -47,6 +54,10 @@ class HookCall:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HookCall, (self.hook, self._seed, self._ranks)  # a contract need not pickle
+
+    def _in_place(self, dg: DGraph, batch: DGBatch) -> DGBatch:
+        batch.__dict__ = vars(self(dg, batch))
+        return batch
 
     def _run(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         if self._division == "share":
@@ -136,10 +147,13 @@ class Pipeline:
         for call in self._calls[:ahead]:
             if call.contract.pure:
                 attributes = getattr(call.hook, "__dict__", {})
-                self._watched.append((attributes.copy, attributes.copy()))
+                self.watch(attributes.copy)
                 if call.contract.watch is not None:
-                    self._watched.append((call.contract.watch, call.contract.watch()))
+                    self.watch(call.contract.watch)
         return self._calls[:ahead], self._calls[ahead:]
+
+    def watch(self, read: Callable[[], object]) -> None:
+        self._watched.append((read, read()))
 
     def has_changed(self) -> bool:
         """Whether a hook that runs ahead would now give other batches."""
@@ -159,8 +173,15 @@ def run_calls(calls: Iterable[HookCall], dg: DGraph, batch: DGBatch) -> DGBatch:
     return batch
 
 
-def count_block_calls(calls: Iterable[HookCall]) -> int:
-    return _count_leading(call.contract.call_block is not None for call in calls)
+def count_pure_calls(calls: Iterable[HookCall]) -> int:
+    """How many of the first calls may be made ahead by any distance, on the CPU."""
+    return _count_leading(call.contract.pure and not _uses_device(call) for call in calls)
+
+
+def count_block_calls(calls: Sequence[HookCall]) -> int:
+    """The pure calls up to the last of them that is made for a block."""
+    pure = enumerate(calls[: count_pure_calls(calls)], 1)
+    return max((count for count, call in pure if call.contract.call_block is not None), default=0)
 
 
 def _count_leading(conditions: Iterable[bool]) -> int:

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from arrowgraph.core import DGBatch
 from arrowgraph.data.blocks import Pass, make_block
-from arrowgraph.data.pipeline import HookCall
+from arrowgraph.data.pipeline import HookCall, run_calls
 
 WORKER_OPTIONS = (
     *("num_workers", "timeout", "worker_init_fn", "multiprocessing_context", "prefetch_factor"),
@@ -28,12 +28,15 @@ WORKER_OPTIONS = (
 
 def made_in_workers(
     batches: Pass,
-    blocks: Iterable[range],
+    blocks: Iterable[range | PackedBlock],
     calls: Sequence[HookCall],
     seed: int,
     options: Mapping[str, Any],
 ) -> Generator[tuple[int, DGBatch], None, None]:
-    """Each batch after `calls`, with its number. `options` are torch's `WORKER_OPTIONS`."""
+    """Each batch after `calls`, with its number. `options` are torch's `WORKER_OPTIONS`.
+
+    A block is the numbers of batches to make, or batches that were begun here.
+    """
     workers = DataLoader(
         _Blocks(batches, calls),
         batch_size=None,
@@ -46,7 +49,7 @@ def made_in_workers(
         yield from enumerate(block, block.first)
 
 
-class _PackedBlock:
+class PackedBlock:
     """The batches that could be made, and the error that ended them early, if any."""
 
     def __init__(self, first: int, batches: Iterable[DGBatch]) -> None:
@@ -70,24 +73,28 @@ class _PackedBlock:
 
     def __iter__(self) -> Iterator[DGBatch]:
         memory, bounds, used = self._memory.numpy(), self._bounds, 0
-        for pickled, count in self._pickles:
+        for pickled, size in self._pickles:
             buffers = [
-                memory[bounds[at] : bounds[at + 1]].copy() for at in range(used, used + count)
+                memory[bounds[at] : bounds[at + 1]].copy() for at in range(used, used + size)
             ]
-            used += count
+            used += size
             yield pickle.loads(pickled, buffers=buffers)
         if self._error is not None:
             self._error.reraise()
 
 
-class _Blocks(Dataset[_PackedBlock]):
+class _Blocks(Dataset[PackedBlock]):
     def __init__(self, batches: Pass, calls: Sequence[HookCall]) -> None:
         self._batches = batches
         self._calls = calls
 
-    def __getitem__(self, numbers: range) -> _PackedBlock:
-        made = make_block(self._batches, numbers, self._calls)
-        return _PackedBlock(numbers.start, (batch for _, batch in made))
+    def __getitem__(self, block: range | PackedBlock) -> PackedBlock:
+        if isinstance(block, range):
+            made = make_block(self._batches, block, self._calls)
+            return PackedBlock(block.start, (batch for _, batch in made))
+        begun = enumerate(block, block.first)
+        done = (run_calls(self._calls, self._batches.view(at), batch) for at, batch in begun)
+        return PackedBlock(block.first, done)
 
 
 class _TensorPickler(pickle.Pickler):

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.context import SeedKeys, is_shared, seed_keys, visible_edges
-from arrowgraph.core.engine import Strategy
 from arrowgraph.core.neighbors import Neighbors, NeighborSampler, time_after
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.hooks.base import SeedableHook, StatefulHook, StatelessHook, as_settings
 from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.graph_state import VisitedGraphs
 from arrowgraph.hooks.registry import hook
+from arrowgraph.index.adjacency import Strategy
 from arrowgraph.timedelta import TimeDeltaDG
 from arrowgraph.util.settings import default_seed
 

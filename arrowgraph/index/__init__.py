@@ -1,1 +1,1 @@
-"""The default engine: memory-mapped arrays that DuckDB sorts once."""
+"""Arrays derived from a dataset, in immutable segments: building, merging and reading them."""

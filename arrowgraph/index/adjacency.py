@@ -1,172 +1,288 @@
-"""Each node's edges in one run, as the kernels of `core.kernels.search` read them."""
+"""Each node's edges, in one run for each segment, and sampling from them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import xxhash
 
-from arrowgraph.index.arrays import ArrayWriter, MappedArray, chunk_ranges
-from arrowgraph.index.columns import EDGES
-from arrowgraph.index.shelf import Built, Draft, Recipe
+from arrowgraph.index import reads
+from arrowgraph.index.arrays import Array, chunk_ranges
+from arrowgraph.index.columns import EARLIEST, EDGES, LATEST
+from arrowgraph.index.packing import Chunk, Order, build_adjacency, table_row
+from arrowgraph.index.parts import Draft, Part, Recipe
+from arrowgraph.index.reads import Ranges, current_span, request, sweep
+from arrowgraph.index.sorting import stable_order
 from arrowgraph.index.timeline import Timeline
-from arrowgraph.sampling.choose import stack_weights
-from arrowgraph.sampling.search import ENTRY
+from arrowgraph.sampling import buffers, choose, merge, search
+from arrowgraph.sampling import entries as layout
+from arrowgraph.sampling.gather import gather_entries
+
+Strategy = Literal["recent", "uniform", "weighted"]
 
 _INT64 = np.dtype(np.int64)
-_ARRAYS = {
-    "entries": (_INT64, (len(ENTRY),)),
-    "nodes": (_INT64, ()),
-    "starts": (_INT64, ()),
-    "intervals": (np.dtype(np.float64), (2,)),
-}
-# Ids that fill at least this share of their range each get a slot, and need no search.
-_DIRECT_SHARE = 0.25
-# Each segment costs every seed a look-up, and each merge leaves its inputs as dead space.
-_SEGMENTS_BEFORE_MERGING = 6
+_BYTES_TO_SORT_AN_EDGE = 1024  # of the memory limit; sorting one takes about a quarter of this
 
 
 @dataclass(frozen=True)
-class Variant:
-    """Which edges a node lists, and whether by neighbour first and not in event order."""
+class Sampling:
+    """Which edges are candidates, and how to choose among them. `lookback` is in ticks."""
 
+    strategy: Strategy = "recent"
     directed: bool = False
     types: tuple[int, ...] | None = None
-    weighted: bool = False
-    by_neighbor: bool = False
+    lookback: int | None = None
+
+
+class Seeds(NamedTuple):
+    """C-contiguous int64 arrays: each seed's node, time and batch; each batch's key for its draws,
+    and the edge row before which its history ends.
+    """
+
+    nodes: np.ndarray
+    times: np.ndarray
+    batches: np.ndarray
+    keys: np.ndarray
+    end_edges: np.ndarray
+
+
+class Hop(NamedTuple):
+    """`[seeds, k]` arrays, padded with -1, 0, -1 and -1. `rows` is how an engine finds features."""
+
+    nodes: np.ndarray
+    times: np.ndarray
+    eids: np.ndarray
+    rows: np.ndarray
 
 
 class Adjacency:
-    """One segment of the edges for the first build, and one more for each catch-up.
+    """A part for each segment of the edges' timeline, listed in one `Order`."""
 
-    `segments` has a row `(first edge, end edge, first slot, slots)` each. A slot has a node in
-    `nodes`, ascending within its segment, whose run of `entries` is `starts[slot:slot + 2]`. An
-    entry is `(edge row, time, neighbour, eid)`, so that a sample reads nothing else but features.
-    If weighted, `intervals` has each entry's share of its run's running total.
-    """
+    def __init__(self, timeline: Timeline, order: Order, parts: Sequence[Part]) -> None:
+        self._timeline, self._order, self._parts = timeline, order, parts
+        self._reads = timeline.store.reads
+        self._reads.add(array for part in parts for array in part.arrays.values())
+        firsts = [segment.first_row for segment in timeline.segments]
+        self._table = np.stack(list(map(table_row, parts, firsts)))
+        self._has_eids = all("eid" in part.notes["packing"] for part in parts)
+        has_removals = any("removed" in part.notes["packing"] for part in parts)
+        self._is_plain = timeline.in_order and not has_removals
+        self._outgoing = np.arange(0, max(part.notes["highest_kind"] for part in parts) + 1, 2)
+        if not self._has_eids:
+            self._reads.add(timeline[timeline.own.eid[EDGES]].arrays)
 
-    def __init__(self, built: Built) -> None:
-        self._built = built
+    @classmethod
+    def of(cls, timeline: Timeline, order: Order, rows: Array | None) -> Adjacency:
+        """Of all edges, from the index; or a temporary one of just these ascending rows."""
+        edges = _Edges(timeline, order, rows)
+        label = "the neighbours"
+        if rows is None:
+            return cls(timeline, order, timeline.parts(order.name, label, edges.build))
+        recipes = (
+            Recipe(order.name, partial(edges.build, number), label, min(rows.rows, segment.rows))
+            for number, segment in enumerate(timeline.segments)
+        )
+        return cls(timeline, order, list(map(timeline.store.parts.temporary, recipes)))
 
-    @cached_property
-    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """`segments, nodes, starts, entries`."""
-        segments = np.array(self._built.notes["segments"], np.int64).reshape(-1, 4)
-        mapped = self._built.arrays
-        return segments, mapped["nodes"].values, mapped["starts"].values, mapped["entries"].values
+    def sample(self, sampling: Sampling, seeds: Seeds, k: int) -> Hop:
+        """Up to `k` of each seed's edges that lie before its time and its batch's end."""
+        ends = self._ends(seeds.end_edges)
+        if len(seeds.nodes) <= reads.FEW or (self._reads.resident and not current_span.get()):
+            hop = self._sample(self._table, sampling, seeds, ends, self._runs(seeds.nodes), k)
+        else:
+            hop = self._sample_in_file_order(sampling, seeds, ends, k)
+        if not self._has_eids:
+            eids = self._timeline[self._timeline.own.eid[EDGES]].take(hop.rows)
+            hop = hop._replace(eids=np.where(hop.rows < 0, -1, eids))
+        return hop
 
-    @property
-    def entries(self) -> np.ndarray:
-        return self.arrays[3]
+    def count_edges(self, src: np.ndarray, dst: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
+        """Each source's edges between two `rows`; with `dst`, in an adjacency by neighbour."""
+        firsts, _, spans = self._outgoing_between(src, dst, rows)
+        return np.diff(np.append(0, np.cumsum(spans[:, 1] - spans[:, 0]))[firsts])
 
-    @property
-    def intervals(self) -> np.ndarray:
-        return self._built.arrays["intervals"].values
-
-    @cached_property
-    def cursors(self) -> np.ndarray:
-        """Where each slot's last search ended. Only hints: no answer depends on them."""
-        return np.zeros(self._built.arrays["starts"].rows, np.int64)
+    def nth_destination(self, src: np.ndarray, n: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        chosen, before_removals = n.reshape(-1, 1).copy(), np.full(len(src), EARLIEST)
+        candidates = self._outgoing_between(src, None, rows)
+        merge.select_ranks(self._table, *candidates, before_removals, chosen)
+        return self._gather(self._table, chosen).nodes[:, 0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Adjacency, (self._built,)
+        return Adjacency, (self._timeline, self._order, self._parts)
+
+    def _ends(self, rows: np.ndarray) -> np.ndarray:
+        """`[rows, segments]`: each bound on rows, as one on each segment's own."""
+        if len(self._parts) == 1:
+            return rows.reshape(-1, 1)
+        return np.stack(self._timeline.cuts(rows), axis=1)
+
+    def _runs(self, nodes: np.ndarray, scattered: bool = True) -> np.ndarray:
+        """`[nodes * segments, 2]`, whose pages are on their way if the reads are scattered."""
+        spans, segments = np.empty((len(nodes) * len(self._parts), 2), np.int64), len(self._parts)
+        search.find_slots(self._table, nodes, spans)
+        is_resident = self._reads.resident
+        for number, part in enumerate(() if is_resident else self._parts):
+            starts, slots = part.arrays["starts"], spans[number::segments]
+            starts.request(slots[:, 0] * starts.row_bytes, (slots[:, 1] + 1) * starts.row_bytes)
+        search.find_runs(self._table, spans)
+        if scattered and not is_resident:
+            for ranges in self._ranges(spans):
+                request(ranges)
+        return spans
+
+    def _ranges(self, spans: np.ndarray) -> list[Ranges]:
+        bounds = (spans & layout.NUMBER_MASK).reshape(-1, len(self._parts), 2)
+        return [
+            Ranges(part.arrays["entries"], *(bounds[:, number] * part.notes["width"]).T)
+            for number, part in enumerate(self._parts)
+        ]
+
+    def _sample_in_file_order(
+        self, sampling: Sampling, seeds: Seeds, ends: np.ndarray, k: int
+    ) -> Hop:
+        """Go through the entries once, with the seeds in the order of their nodes."""
+        hop, segments = self._empty_hop((len(seeds.nodes), k)), len(self._parts)
+        order = stable_order([seeds.nodes])
+
+        def windows() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for first, end in chunk_ranges(0, len(order), 16 * max(k, 4 * segments)):
+                spans = self._runs(seeds.nodes[order[first:end]], scattered=False)
+                window = sum(each.starts for each in self._ranges(spans)) // reads.WINDOW_BYTES
+                cuts = np.flatnonzero(np.diff(window, prepend=-1, append=-1)).tolist()
+                for start, stop in pairwise(cuts):
+                    places = order[first + start : first + stop]
+                    yield places, spans[start * segments : stop * segments]
+
+        for (places, spans), addresses in sweep(windows(), lambda step: self._ranges(step[1])):
+            table = self._table.copy()
+            table[:, layout.ENTRIES] = addresses
+            some = Seeds(*(each[places] for each in seeds[:3]), *seeds[3:])
+            found = self._sample(table, sampling, some, ends, spans, k)
+            for whole, part in zip(hop, found, strict=True):
+                whole[places] = part
+        return hop
+
+    def _sample(
+        self,
+        table: np.ndarray,
+        sampling: Sampling,
+        seeds: Seeds,
+        ends: np.ndarray,
+        spans: np.ndarray,
+        k: int,
+    ) -> Hop:
+        nodes, times, batches = seeds[:3]
+        kinds = self._kinds(sampling)
+        firsts, spans = self._split(table, spans, kinds)
+        is_plain = self._is_plain and (kinds is None or len(kinds) == 1)
+        runs = spans if is_plain and sampling.strategy != "weighted" else spans.copy()
+        search.keep_visible(table, firsts, spans, times, batches, ends)
+        if sampling.lookback is not None:
+            earliest = np.maximum(times, EARLIEST + sampling.lookback) - sampling.lookback
+            search.narrow(table, spans, layout.TIME, earliest.repeat(np.diff(firsts)), 0)
+        chosen = buffers.empty((len(nodes), k), _INT64)
+        candidates = table, firsts, runs, spans, times
+        if sampling.strategy == "weighted":
+            merge.choose_weighted(*candidates, nodes, seeds.keys[batches], chosen)
+        elif sampling.strategy == "recent" and is_plain:
+            choose.choose_recent(firsts, spans, chosen)
+        elif sampling.strategy == "recent":
+            merge.choose_recent(*candidates, chosen)
+        elif is_plain:
+            choose.choose_uniform(firsts, spans, nodes, seeds.keys[batches], chosen)
+        else:
+            ranks = np.zeros((len(nodes), 2), np.int64)
+            ranks[:, 1] = merge.count_candidates(*candidates)
+            each = np.arange(len(nodes) + 1)
+            choose.choose_uniform(each, ranks, nodes, seeds.keys[batches], chosen)
+            merge.select_ranks(*candidates, chosen)
+        if sampling.strategy != "recent" and not self._reads.resident:
+            self._request_chosen(table, chosen)
+        return self._gather(table, chosen)
+
+    def _request_chosen(self, table: np.ndarray, chosen: np.ndarray) -> None:
+        """Those in long runs lie on pages that nothing has asked for yet."""
+        for number, part in enumerate(self._parts):
+            entries, width = part.arrays["entries"], part.notes["width"]
+            if table[number, layout.ENTRIES] == entries.address:
+                own = chosen[chosen >> layout.SEGMENT_SHIFT == number] & layout.NUMBER_MASK
+                entries.request(own * width, (own + 1) * width)
+
+    def _kinds(self, sampling: Sampling) -> np.ndarray | None:
+        if sampling.types is None:
+            return self._outgoing if sampling.directed else None
+        ways = (0,) if sampling.directed else (0, 1)
+        return np.array([2 * type + way for type in sampling.types for way in ways])
+
+    def _split(
+        self, table: np.ndarray, runs: np.ndarray, kinds: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if kinds is None:
+            return np.arange(0, len(runs) + 1, len(self._parts)), runs
+        return search.split_kinds(table, runs, kinds)
+
+    def _outgoing_between(
+        self, src: np.ndarray, dst: np.ndarray | None, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        table, kinds = self._table, self._outgoing if dst is None else None
+        firsts, runs = self._split(table, self._runs(src), kinds)
+        spans = runs.copy()
+        if dst is not None:
+            neighbors = dst.repeat(len(self._parts))
+            search.narrow(table, spans, layout.NEIGHBOR, neighbors, 0)
+            search.narrow(table, spans, layout.NEIGHBOR, np.minimum(neighbors, LATEST - 1) + 1, 1)
+        for side, ends in enumerate(self._ends(rows)):
+            search.narrow(table, spans, layout.ROW, ends[spans[:, 0] >> layout.SEGMENT_SHIFT], side)
+        return firsts, runs, spans
+
+    def _empty_hop(self, shape: tuple[int, ...]) -> Hop:
+        dtypes = self._timeline.own.id_dtype, _INT64, _INT64, _INT64
+        return Hop(*(buffers.empty(shape, dtype) for dtype in dtypes))
+
+    def _gather(self, table: np.ndarray, chosen: np.ndarray) -> Hop:
+        hop = self._empty_hop(chosen.shape)
+        gather_entries(table, chosen, *hop)
+        return hop
 
 
-def build_adjacency(timeline: Timeline, variant: Variant, rows: MappedArray | None) -> Adjacency:
-    """The adjacency of all edges, from the shelf; or one of just the edges in `rows`."""
-    own = timeline.own
-    needed = {"src": own.src, "dst": own.dst, "time": own.time[EDGES], "eid": own.eid[EDGES]}
-    if variant.types is not None:
-        needed["type"] = own.type[EDGES]
-    if variant.weighted:
-        needed["weight"] = own.weight
-    columns = {name: timeline[column].values for name, column in needed.items()}
-    recipe = Recipe(
-        f"adjacency-{xxhash.xxh3_64_hexdigest(repr(variant).encode())}",
-        timeline.files(EDGES),
-        _ARRAYS,
-        _Builder(timeline, variant, columns, None if rows is None else rows.values).add_segment,
-        partial(timeline.continues, EDGES),
-    )
-    shelf = timeline.store.shelf
-    return Adjacency(shelf.get(recipe) if rows is None else shelf.build_unnamed(recipe))
+class _Edges:
+    """What an adjacency is built from: the timeline's columns, or only some `rows` of them."""
 
+    def __init__(self, timeline: Timeline, order: Order, rows: Array | None) -> None:
+        own, self._timeline, self._order, self._rows = timeline.own, timeline, order, rows
+        needed = {"src": own.src, "dst": own.dst, "time": own.time[EDGES], "eid": own.eid[EDGES]}
+        if order.by == "kind" and len(timeline.store.meta.edge_types) > 1:
+            needed["type"] = own.type[EDGES]
+        if order.weighted:
+            needed["weight"] = own.weight
+        if own.removed_at is not None and order.by != "neighbor":
+            needed["removed"] = own.removed_at
+        self._columns = {name: timeline[column].arrays for name, column in needed.items()}
+        timeline.cuts(0)  # so that nothing is built from within a build
 
-@dataclass(frozen=True)
-class _Builder:
-    timeline: Timeline
-    variant: Variant
-    columns: dict[str, np.ndarray]
-    rows: np.ndarray | None
+    def build(self, segment: int, draft: Draft) -> None:
+        chunks = partial(self._chunks, segment)
+        build_adjacency(self._order, chunks, self._timeline.store.parts, draft)
 
-    def add_segment(self, draft: Draft) -> None:
-        segments = draft.notes.setdefault("segments", [])
-        first, end = self.timeline.rows_in(EDGES, draft.done), len(self.columns["src"])
-        if len(segments) >= _SEGMENTS_BEFORE_MERGING:
-            # Segments of like size merge, so an edge is sorted again only log(appends) times.
-            while len(segments) > 1 and segments[-1][1] - segments[-1][0] <= 2 * (end - first):
-                first = segments.pop()[0]
-        nodes, starts = self._write_entries(draft, first, end)
-        if len(nodes):
-            first_slot = draft.writers["starts"].rows
-            _write_slots(draft.writers["nodes"], draft.writers["starts"], nodes, starts)
-            segments.append([first, end, first_slot, draft.writers["starts"].rows - first_slot - 1])
-
-    def _write_entries(self, draft: Draft, first: int, end: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the distinct nodes, and where their runs start, with the last one's end."""
-        shelf, entries = self.timeline.store.shelf, draft.writers["entries"]
-        nodes, starts = shelf.scratch(_INT64), shelf.scratch(_INT64)
-        order = "node, neighbor, edge" if self.variant.by_neighbor else "node, edge"
-        last_node, total = -1, 0.0
-        for chunk in shelf.sort(f"FROM unsorted ORDER BY {order}", self._entries(first, end)):
-            node = chunk["node"]
-            opens_run = np.diff(node, prepend=last_node) != 0
-            nodes.append(node[opens_run])
-            starts.append(entries.rows + np.flatnonzero(opens_run))
-            entries.append(np.stack([chunk[name] for name in ENTRY], axis=1))
-            if self.variant.weighted:
-                intervals = stack_weights(chunk["weight"], opens_run, total)
-                draft.writers["intervals"].append(intervals)
-                total = intervals[-1, 1]
-            last_node = node[-1]
-        starts.append([entries.rows])
-        return nodes.finish().values, starts.finish().values
-
-    def _entries(self, first: int, end: int) -> Iterator[dict[str, np.ndarray]]:
-        for edges in self._chunks(first, end):
-            if self.variant.weighted:
-                edges = _only(edges, (edges["weight"] > 0) & np.isfinite(edges["weight"]))
-            src, dst = edges.pop("src"), edges.pop("dst")
-            yield {"node": src, "neighbor": dst, **edges}
-            if not self.variant.directed:
-                yield {"node": dst, "neighbor": src, **edges}
-
-    def _chunks(self, first: int, end: int) -> Iterator[dict[str, np.ndarray]]:
-        for start, stop in chunk_ranges(first, end if self.rows is None else len(self.rows), 64):
-            edge = np.arange(start, stop) if self.rows is None else self.rows[start:stop]
-            where = slice(start, stop) if self.rows is None else edge
-            edges = {"edge": edge, **{name: each[where] for name, each in self.columns.items()}}
-            if self.variant.types is not None:
-                edges = _only(edges, np.isin(edges.pop("type"), self.variant.types))
-            yield edges
-
-
-def _only(columns: dict[str, np.ndarray], mask: np.ndarray) -> dict[str, np.ndarray]:
-    return {name: column[mask] for name, column in columns.items()}
-
-
-def _write_slots(
-    node_file: ArrayWriter, start_file: ArrayWriter, nodes: np.ndarray, starts: np.ndarray
-) -> None:
-    lowest, span = int(nodes[0]), int(nodes[-1]) - int(nodes[0]) + 1
-    direct = len(nodes) >= _DIRECT_SHARE * span
-    for start, stop in chunk_ranges(0, span if direct else len(nodes), 16):
-        ids = lowest + np.arange(start, stop) if direct else nodes[start:stop]
-        node_file.append(ids)
-        start_file.append(starts[np.searchsorted(nodes, ids)])
-    node_file.append([-1])
-    start_file.append(starts[-1:])
+    def _chunks(self, segment: int) -> Iterator[Chunk]:
+        timeline, rows = self._timeline, self._rows
+        size = max(1, timeline.store.reads.memory_limit // _BYTES_TO_SORT_AN_EDGE)
+        first, count = timeline.segments[segment].first_row, timeline.segments[segment].rows
+        for start in range(0, count if rows is None else rows.rows, size):
+            if rows is None:
+                own = np.arange(start, min(start + size, count))
+            else:
+                own = (
+                    timeline.stored_rows(rows.private(start, min(start + size, rows.rows))) - first
+                )
+                own = own[(own >= 0) & (own < count)]
+            if len(own):
+                edges = {"row": own}
+                for name, arrays in self._columns.items():
+                    stretch = arrays[segment].private(int(own[0]), int(own[-1]) + 1)
+                    edges[name] = stretch if len(stretch) == len(own) else stretch[own - own[0]]
+                yield edges

@@ -18,10 +18,16 @@ from typing import Any, TypeVar
 import numpy as np
 import xxhash
 
+from arrowgraph._jit import borrowing
+from arrowgraph._memory import madvise
+
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 CHUNK_BYTES = 16 << 20
+
+_PAGE, _WILL_NEED = mmap.PAGESIZE, mmap.MADV_WILLNEED
+_MOST_REQUESTED = 128 << 10  # Linux cuts a request off at the disk's read-ahead, by default this
 
 # Python's own mmap keeps a file descriptor for each map, and users may hold thousands of batches.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -32,20 +38,6 @@ _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _MAP_FAILED = ctypes.c_void_p(-1).value
 # Without it, Linux refuses a private map that is larger than memory.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-def _usable_memory() -> int:
-    limits = [os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE]
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # no such file, or "max"
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
-
-
-# Huge pages spare scattered reads their page-table walks. But a fault then reads 2 MB, which would
-# ruin files that cannot stay in memory. Sampling scatters over two: the adjacency and the features.
-_HUGE_PAGES_UP_TO = _usable_memory() // 3
 
 
 class Cache(dict[Key, Value]):
@@ -69,8 +61,6 @@ class _Map:
         if self._address == _MAP_FAILED:
             raise MemoryError(f"Cannot map {size:,} bytes: {os.strerror(ctypes.get_errno())}")
         self._size, self._unmap = size, _libc.munmap
-        if not private and size <= _HUGE_PAGES_UP_TO and hasattr(mmap, "MADV_HUGEPAGE"):
-            _libc.madvise(self._address, size, mmap.MADV_HUGEPAGE)
         self.__array_interface__ = {
             "version": 3,
             "shape": (stop - start,),
@@ -83,62 +73,137 @@ class _Map:
             self._unmap(self._address, self._size)
 
 
-class MappedArray:
-    """The first `rows` rows of an open file. It owns `descriptor`, and outlives an unlink."""
+class Array:
+    """Rows that never change. `source` is where they are:
+
+    - a descriptor, which it owns, so that the file may be unlinked;
+    - a path, for the temporary arrays of views, of which there may be too many to keep open;
+    - an array in memory.
+    """
 
     def __init__(
-        self, descriptor: int, dtype: np.dtype, row_shape: tuple[int, ...], rows: int
+        self,
+        source: int | Path | np.ndarray,
+        dtype: np.dtype,
+        row_shape: tuple[int, ...],
+        rows: int,
     ) -> None:
-        self.descriptor, self._close = descriptor, os.close
+        self._source, self._close = source, os.close
         self.dtype = dtype
         self.row_shape = row_shape
         self.rows = rows
         self.row_bytes = dtype.itemsize * prod(row_shape)
+        self.nbytes = rows * self.row_bytes
+        if isinstance(source, Path):
+            self.values  # noqa: B018 (mapped now, so that deleting the index does no harm)
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Array:
+        return cls(values, values.dtype, values.shape[1:], len(values))
 
     @cached_property
     def values(self) -> np.ndarray:
         """All rows, read-only. Never hand these to torch: a write would crash the process."""
-        values = self._map(0, self.rows, private=False)
+        in_memory = isinstance(self._source, np.ndarray)
+        values = np.asarray(self._source).view() if in_memory else self._map(0, self.rows, False)
         values.flags.writeable = False
         return values
 
+    @cached_property
+    def address(self) -> int:
+        """Of `values`, for kernels. It is valid for as long as this object lives."""
+        return self.values.ctypes.data
+
     def private(self, start: int, stop: int) -> np.ndarray:
-        """A writable map of these rows, whose changes nobody else sees."""
-        return self._map(start, stop, private=True)
+        """These rows, writable and read ahead. Nobody else sees a change."""
+        if not isinstance(self._source, np.ndarray):
+            with suppress(FileNotFoundError):
+                return self._map(start, stop, private=True)
+        return self.values[start:stop].copy()
+
+    def advise(self, resident: bool) -> None:
+        """Prepare `values` for scattered reads, of rows that can stay in memory or cannot.
+
+        Huge pages spare them their page-table walks. But a fault then reads 2 MB, and otherwise
+        the kernel's read-ahead, which ruins a file that does not stay.
+        """
+        if self.nbytes and not isinstance(self._source, np.ndarray):
+            names = ("NORMAL", "HUGEPAGE") if resident else ("RANDOM", "NOHUGEPAGE")
+            for advice in (getattr(mmap, f"MADV_{name}", None) for name in names):
+                if advice is not None:
+                    _libc.madvise(self.address, self.nbytes, advice)
+
+    def request(self, starts: np.ndarray, stops: np.ndarray) -> None:
+        """Have the pages of these byte ranges read, all at once and without waiting for them."""
+        if not isinstance(self._source, np.ndarray):
+            _request_pages(self.address, self.nbytes, np.sort(starts), np.sort(stops))
+
+    def open_direct(self) -> int | None:
+        """A new descriptor that reads past the page cache, if the system has such for this file."""
+        source = self._source
+        if isinstance(source, np.ndarray) or not hasattr(os, "O_DIRECT"):
+            return None
+        try:
+            path = source if isinstance(source, Path) else f"/proc/self/fd/{source}"
+            return os.open(path, os.O_RDONLY | os.O_DIRECT)
+        except OSError:
+            return None
 
     def _map(self, start: int, stop: int, private: bool) -> np.ndarray:
-        shape = (stop - start, *self.row_shape)
+        shape, source = (stop - start, *self.row_shape), self._source
         if not prod(shape):
             return np.empty(shape, self.dtype)
-        mapped = _Map(self.descriptor, start * self.row_bytes, stop * self.row_bytes, private)
+        bounds = start * self.row_bytes, stop * self.row_bytes
+        if isinstance(source, Path):
+            with source.open("rb") as file:
+                mapped = _Map(file.fileno(), *bounds, private)
+        else:
+            mapped = _Map(int(source), *bounds, private)
         return np.asarray(mapped).view(self.dtype).reshape(shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Only a process that is being spawned can be given the descriptor.
-        return _inherit, (reduction.DupFd(self.descriptor), self.dtype, self.row_shape, self.rows)
+        form = self.dtype, self.row_shape, self.rows
+        if isinstance(self._source, int):  # only a process that is being spawned can be given it
+            return _inherit, (reduction.DupFd(self._source), *form)
+        return Array, (self._source, *form)
 
     def __del__(self) -> None:
-        self._close(self.descriptor)
+        if isinstance(self._source, int):
+            self._close(self._source)
 
 
-def _inherit(descriptor: Any, dtype: np.dtype, shape: tuple[int, ...], rows: int) -> MappedArray:
-    return MappedArray(descriptor.detach(), dtype, shape, rows)
+def _inherit(descriptor: Any, dtype: np.dtype, shape: tuple[int, ...], rows: int) -> Array:
+    return Array(descriptor.detach(), dtype, shape, rows)
+
+
+@borrowing
+def _request_pages(address: int, size: int, starts: np.ndarray, stops: np.ndarray) -> None:
+    """Sorted apart, the bounds of ranges still cover the same bytes."""
+    first = last = 0
+    for at in range(len(starts) + 1):
+        start = starts[at] & -_PAGE if at < len(starts) else size + 2 * _PAGE
+        if start > last:
+            for piece in range(first, min(last, size), _MOST_REQUESTED):
+                madvise(address + piece, min(last - piece, _MOST_REQUESTED), _WILL_NEED)
+            first = last = start
+        if at < len(starts) and stops[at] > starts[at]:
+            last = max(last, (stops[at] + _PAGE - 1) & -_PAGE)
 
 
 class ArrayWriter:
-    """Adds rows to the end of a `MappedArray`'s file.
+    """Writes a new `Array` to the empty file `descriptor`, which it takes over.
 
     It uses `write`, never a writable map, on which a full disk would be a crash and not an error.
     """
 
-    def __init__(self, array: MappedArray) -> None:
-        self._array = array
+    def __init__(self, descriptor: int, dtype: Any, row_shape: tuple[int, ...] = ()) -> None:
+        self.descriptor = descriptor
+        self._array = Array(descriptor, np.dtype(dtype), row_shape, 0)
         self._checksum = xxhash.xxh3_64()
-        self.rows = array.rows
+        self.rows = 0
 
     @property
     def checksum(self) -> str:
-        """Of the rows that this writer added."""
         return self._checksum.hexdigest()
 
     def append(self, values: Any) -> None:
@@ -147,12 +212,12 @@ class ArrayWriter:
         self._checksum.update(data)
         offset = self.rows * self._array.row_bytes
         while data:
-            written = os.pwrite(self._array.descriptor, data, offset)
+            written = os.pwrite(self.descriptor, data, offset)
             data, offset = data[written:], offset + written
         self.rows += len(values)
 
-    def finish(self) -> MappedArray:
-        self._array.rows = self.rows
+    def finish(self) -> Array:
+        self._array.rows, self._array.nbytes = self.rows, self.rows * self._array.row_bytes
         return self._array
 
 
@@ -163,7 +228,7 @@ class SliceReader:
     last batch that uses it. Any other request is copied.
     """
 
-    def __init__(self, array: MappedArray) -> None:
+    def __init__(self, array: Array) -> None:
         self._array = array
         self._span = array.private(0, 0)
         self._first = self._last = self._served = 0

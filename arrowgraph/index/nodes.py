@@ -1,137 +1,216 @@
-"""Node columns by id. They stay in file order, so an append only ever extends them."""
+"""Node columns by id. They stay in file order, and each segment has a directory of its ids."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from arrowgraph.exceptions import InvalidNodeIDError
-from arrowgraph.index.arrays import Cache, chunk_ranges
+from arrowgraph.index.arrays import Array, Cache, chunk_ranges
 from arrowgraph.index.columns import NODES, Column
-from arrowgraph.index.rows import take_rows
-from arrowgraph.index.shelf import Built, Draft, Recipe
+from arrowgraph.index.parts import Draft, Recipe
+from arrowgraph.index.rows import Reader, StoredColumn
+from arrowgraph.index.sorting import Columns, sort_chunks
 from arrowgraph.index.timeline import Timeline
+from arrowgraph.sampling.rows import take_matrix
 from arrowgraph.storage.features import features_by_type
 
-_INT64 = np.dtype(np.int64)
+
+class Expected(NamedTuple):
+    """A column for one batch's ascending `ids`, which was read ahead."""
+
+    column: Column
+    ids: np.ndarray
+    values: np.ndarray
 
 
 class NodeIndex:
+    """A loader that plans its reads sees in `asked` which features are in use, and lists in
+    `expected` those of the batches that it has just handed out.
+    """
+
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self._cache: Cache[Any, Any] = Cache()
+        self.asked: Column | None = None
+        self.expected: Cache[object, Sequence[Expected]] = Cache()
 
     def ids(self, of_type: int | None) -> np.ndarray:
-        directory = self._directory().arrays
-        if of_type is None:
-            return directory["ids"].private(0, directory["ids"].rows)
+        """Ascending."""
+        directories = self._directories()
+        if of_type is None and len(directories) == 1:
+            return directories[0][0].private(0, directories[0][0].rows)
         if of_type not in self._cache:
-            types = self._timeline[self._timeline.own.type[NODES]].values
-            ids, rows = directory["ids"].values, directory["rows"].values
-            matching = self._timeline.store.shelf.scratch(ids.dtype)
-            for start, stop in chunk_ranges(0, len(ids), 16):
-                matching.append(ids[start:stop][types[rows[start:stop]] == of_type])
-            self._cache[of_type] = matching.finish()
+            if of_type is not None:
+                self._types()
+            recipe = Recipe("ids", partial(self._list, of_type), "node ids", self._timeline.rows)
+            self._cache[of_type] = self._timeline.store.parts.temporary(recipe).arrays["ids"]
         return self._cache[of_type].private(0, self._cache[of_type].rows)
 
     def values(self, column: Column, ids: np.ndarray, width: int | None) -> np.ndarray:
-        directory = self._directory().arrays
-        positions, found = locate(directory["ids"].values, ids)
-        check_found(ids, found)
-        rows = np.full(len(ids), -1)
-        rows[found] = directory["rows"].values[positions[found]]
-        if column.features is None:
-            values = np.full(len(ids), column.missing, column.dtype)
-            values[found] = self._timeline[column].values[rows[found]]
-            return values
+        """All of `reader`, at once."""
+        if column.features is not None:
+            self.asked = column
+        for batches in list(self.expected.values()):
+            for expected in (each for each in batches[::-1] if each.column is column):
+                positions, found = locate(expected.ids, ids)
+                if (found | (ids == -1)).all():
+                    positions[~found] = -1
+                    values = take_matrix(expected.values, positions)
+                    return values if width is None else np.ascontiguousarray(values[:, :width])
+        return self.reader(column, ids, width)(0, len(ids))
+
+    def reader(self, column: Column, ids: np.ndarray, width: int | None = None) -> Reader:
+        """For ranges of the 1-D `ids`: the column by id, a matrix cut to `width`.
+
+        The id -1 gets `column.missing`. See `StoredColumn.reader` for when they are read.
+        """
+        rows = self._rows(ids)
+        check_found(ids, rows >= 0)
         if _differs_by_type(column):
-            return self._values_by_type(
-                column, rows, column.row_shape[0] if width is None else width
-            )
-        return take_rows(self._timeline[column].values, rows)
+            return self._by_type(column, rows, column.row_shape[0] if width is None else width)
+        read = self._timeline[column].reader(rows)
+        if column.features is not None:
+            return read
+        missing = np.array(column.missing, column.dtype)
+        return lambda start, stop: np.where(rows[start:stop] < 0, missing, read(start, stop))
 
     def whole(self, column: Column) -> np.ndarray | None:
         """The column without a copy, if its row i is node i."""
         size = self._timeline.store.meta.max_node_id + 1
-        directory = self._directory()
-        in_place = directory.notes["in_order"] and directory.arrays["ids"].rows == size
-        if in_place and not _differs_by_type(column):
-            return self._timeline[column].private(0, size)
+        directories = [each for each in self._directories() if each[0].rows]
+        ascend = all(rows is None for _, rows, _ in directories) and all(
+            one[0].values[-1] < other[0].values[0] for one, other in pairwise(directories)
+        )
+        if ascend and self._timeline.rows == size and not _differs_by_type(column):
+            return self._timeline.read(column, 0, size)
         return None
 
-    def _values_by_type(self, column: Column, rows: np.ndarray, width: int) -> np.ndarray:
-        values = np.zeros((len(rows), width), column.dtype)
-        types = self._timeline[self._timeline.own.type[NODES]].values[rows]
-        for number in np.unique(types[rows >= 0]).tolist():
-            if (built := self._matrix_of_type(column, number)) is not None:
-                chosen = np.flatnonzero((types == number) & (rows >= 0))
-                positions = locate(built.arrays["rows"].values, rows[chosen])[0]
-                block = built.arrays["values"].values[positions, :width]
-                values[chosen, : block.shape[1]] = block
-        return values
+    def known(self, ids: np.ndarray) -> np.ndarray:
+        """Those that are nodes, as int64."""
+        ids = ids.astype(np.int64)
+        return ids[self._rows(ids) >= 0]
 
-    def _matrix_of_type(self, column: Column, number: int) -> Built | None:
-        """One type's rows at its own width, so that narrow types take no room for padding."""
+    def _rows(self, ids: np.ndarray) -> np.ndarray:
+        """-1 for none. Where a node has two rows, the later one declares it."""
+        rows = np.full(len(ids), -1)
+        for listed, places, first_row in self._directories():
+            positions, found = locate(listed.values, ids)
+            if places is not None:
+                positions = places.values[positions]
+            np.add(positions, first_row, out=rows, where=found)
+        return rows
+
+    def _types(self) -> StoredColumn:
+        return self._timeline[self._timeline.own.type[NODES]]
+
+    def _by_type(self, column: Column, rows: np.ndarray, width: int) -> Reader:
+        types, readers = self._types().take(rows), []
+        for number in np.unique(types[rows >= 0]).tolist():
+            if (matrix := self._matrix_of_type(column, number)) is not None:
+                chosen = np.flatnonzero((types == number) & (rows >= 0))
+                stored, listed = matrix
+                positions = np.zeros(len(chosen), np.int64)
+                firsts = accumulate((each.rows for each in listed), initial=0)
+                for each, first in zip(listed, firsts, strict=False):
+                    own, found = locate(each.values, rows[chosen])
+                    np.add(own, first, out=positions, where=found)
+                readers.append((chosen, stored.reader(positions)))
+
+        def read(start: int, stop: int) -> np.ndarray:
+            values = np.zeros((stop - start, width), column.dtype)
+            for chosen, read_type in readers:
+                first, end = chosen.searchsorted([start, stop])
+                block = read_type(first, end)[:, :width]
+                values[chosen[first:end] - start, : block.shape[1]] = block
+            return values
+
+        return read
+
+    def _matrix_of_type(
+        self, column: Column, number: int
+    ) -> tuple[StoredColumn, Sequence[Array]] | None:
+        """One type's features at its own width, and their rows among all nodes."""
         if (column.name, number) not in self._cache:
             by_type = features_by_type(column.features or ())
             features = tuple(
                 replace(each, types=None) for each in by_type.get(number, by_type[None])
             )
             sources = tuple(dict.fromkeys(["type", *(each.column for each in features)]))
-            own = replace(column, sources=sources, features=features)
-            recipe = Recipe(
-                f"{own.name}-{number}",
-                self._timeline.files(NODES),
-                {"values": (own.dtype, own.row_shape), "rows": (_INT64, ())},
-                partial(self._build_matrix, own, number),
-            )
-            shelf = self._timeline.store.shelf
-            self._cache[column.name, number] = shelf.get(recipe) if features else None
+            own, matrix = replace(column, sources=sources, features=features), None
+            if features:
+                build = partial(self._build_matrix, own, number)
+                parts = self._timeline.parts(f"{own.name}-{number}", "node features", build)
+                stored = self._timeline.stored([part.arrays["values"] for part in parts])
+                matrix = stored, [part.arrays["rows"] for part in parts]
+            self._cache[column.name, number] = matrix
         return self._cache[column.name, number]
 
-    def _build_matrix(self, column: Column, number: int, draft: Draft) -> None:
-        first = self._timeline.rows_in(NODES, draft.done)
-        files = self._timeline.files(NODES)[draft.done :]
-        for nodes in self._timeline.store.scan(NODES, column.sources, files):
-            chosen = np.flatnonzero(nodes["type"].to_numpy() == number)
-            draft.writers["values"].append(column.extract(nodes.take(chosen)))
-            draft.writers["rows"].append(first + chosen)
-            first += nodes.num_rows
+    def _build_matrix(self, column: Column, type: int, number: int, draft: Draft) -> None:
+        segment, done = self._timeline.segments[number], 0
+        values = draft.writer("values", column.dtype, column.row_shape)
+        rows = draft.writer("rows", np.int64)
+        for nodes in self._timeline.store.scan(NODES, column.sources, segment.files):
+            chosen = np.flatnonzero(nodes["type"].to_numpy() == type)
+            values.append(column.extract(nodes.take(chosen)))
+            rows.append(segment.first_row + done + chosen)
+            done += nodes.num_rows
+            draft.progress(done / max(segment.rows, 1))
 
-    def _directory(self) -> Built:
-        """The ids in ascending order, and the row of each."""
-        if "directory" not in self._cache:
-            column = self._timeline.own.id[NODES]
-            ids = self._timeline[column].values
-            recipe = Recipe(
-                f"directory-{column.name}",
-                self._timeline.files(NODES),
-                {"ids": (column.dtype, ()), "rows": (_INT64, ())},
-                partial(self._build_directory, ids),
-                partial(self._only_higher_ids, ids),
-            )
-            self._cache["directory"] = self._timeline.store.shelf.get(recipe)
-        return self._cache["directory"]
+    def _directories(self) -> list[tuple[Array, Array | None, int]]:
+        """For each segment: its ids in ascending order, their rows there unless those ascend
+        too, and its first row.
+        """
+        if "directories" not in self._cache:
+            timeline, column = self._timeline, self._timeline.own.id[NODES]
+            stored = timeline[column].arrays
+            build = partial(self._build_directory, stored)
+            parts = timeline.parts(f"directory-{column.name}", "node ids", build)
+            self._cache["directories"] = [
+                (part.arrays.get("ids", ids), part.arrays.get("rows"), segment.first_row)
+                for part, ids, segment in zip(parts, stored, timeline.segments, strict=True)
+            ]
+        return self._cache["directories"]
 
-    def _only_higher_ids(self, ids: np.ndarray, done: int) -> bool:
-        old = self._timeline.rows_in(NODES, done)
-        return old in (0, len(ids)) or bool(ids[:old].max() < ids[old:].min())
+    def _build_directory(self, stored: Sequence[Array], number: int, draft: Draft) -> None:
+        ids = stored[number].values
+        ranges = list(chunk_ranges(0, len(ids), 8))
+        if all((np.diff(ids[start : stop + 1]) > 0).all() for start, stop in ranges):
+            return
+        writers = draft.writer("ids", ids.dtype), draft.writer("rows", np.int64)
+        chunks = ([ids[start:stop], np.arange(start, stop)] for start, stop in ranges)
+        for block in self._last_of_each(chunks):
+            for writer, values in zip(writers, block, strict=True):
+                writer.append(values)
 
-    def _build_directory(self, ids: np.ndarray, draft: Draft) -> None:
-        ranges = list(chunk_ranges(self._timeline.rows_in(NODES, draft.done), len(ids), 16))
+    def _list(self, of_type: int | None, draft: Draft) -> None:
+        output = draft.writer("ids", self._timeline.own.id_dtype)
         chunks = (
-            {"id": ids[start:stop], "place": np.arange(start, stop)} for start, stop in ranges
+            [ids.private(*each)]
+            for ids, _, _ in self._directories()
+            for each in chunk_ranges(0, ids.rows, 8)
         )
-        in_order = all((np.diff(ids[start : stop + 1]) > 0).all() for start, stop in ranges)
-        draft.notes["in_order"] = in_order and draft.notes.get("in_order", True)
-        # Where a node has two rows, the later one declares it.
-        query = "SELECT id, max(place) AS place FROM unsorted GROUP BY id ORDER BY id"
-        for chunk in chunks if in_order else self._timeline.store.shelf.sort(query, chunks):
-            draft.writers["ids"].append(chunk["id"])
-            draft.writers["rows"].append(chunk["place"])
+        for [ids] in self._last_of_each(chunks):
+            if of_type is not None:
+                ids = ids[self._types().take(self._rows(ids.astype(np.int64))) == of_type]
+            output.append(ids)
+
+    def _last_of_each(self, chunks: Iterable[Columns]) -> Iterator[Columns]:
+        """In the order of the first column, the last row that has each of its values."""
+        held: Columns | None = None
+        for block in sort_chunks(chunks, 1, self._timeline.store.parts.scratch):
+            if held is not None and held[0][0] != block[0][0]:
+                yield held
+            is_last = np.append(block[0][1:] != block[0][:-1], False)
+            yield [column[is_last] for column in block]
+            held = [column[-1:] for column in block]
+        if held is not None:
+            yield held
 
 
 def _differs_by_type(column: Column) -> bool:

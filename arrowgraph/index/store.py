@@ -12,7 +12,8 @@ import duckdb
 import pyarrow as pa
 
 from arrowgraph.exceptions import QueryError
-from arrowgraph.index.shelf import FolderShelf, Shelf
+from arrowgraph.index.folder import IndexFolder, Parts
+from arrowgraph.index.reads import Mode, Reads
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.meta import DataFile, Meta
 from arrowgraph.storage.sizes import parse_size
@@ -27,10 +28,11 @@ _shared_database = Database()
 
 
 class Store(ABC):
-    """The raw tables that `meta` describes, and a `shelf` for arrays derived from them."""
+    """The raw tables that `meta` describes, the `parts` derived from them, and their `reads`."""
 
     meta: Meta
-    shelf: Shelf
+    parts: Parts
+    reads: Reads
 
     @abstractmethod
     def cursor(self) -> duckdb.DuckDBPyConnection:
@@ -65,13 +67,16 @@ class Store(ABC):
 
 
 class DiskStore(Store):
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(
+        self, snapshot: Snapshot, reads: Mode = "auto", progress: bool | None = None
+    ) -> None:
         self.snapshot = snapshot
         self.meta = snapshot.meta
         limit = self.meta.options.get("memory_limit") or _DEFAULT_MEMORY_LIMIT
         # The other half is for torch, the Parquet reader and the chunks on their way to disk.
         self._duckdb_bytes = max(parse_size(limit) // 2, _LEAST_FOR_DUCKDB)
-        self.shelf = FolderShelf(snapshot, self._duckdb_bytes)
+        self.parts = IndexFolder(snapshot, progress)
+        self.reads = Reads(reads, parse_size(limit))
 
     @cached_property
     def _database(self) -> Database:
@@ -90,6 +95,7 @@ class DiskStore(Store):
 
     def check_current(self) -> None:
         self.snapshot.check_current()
+        self.parts.keep_alive()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_database"}
@@ -101,7 +107,8 @@ class MemoryStore(Store):
     def __init__(self, meta: Meta, tables: Mapping[str, pa.Table]) -> None:
         self.meta = meta
         self.tables = tables
-        self.shelf = Shelf()
+        self.parts = Parts()
+        self.reads = Reads("mapped", parse_size(_DEFAULT_MEMORY_LIMIT))
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         cursor = _shared_database.cursor()

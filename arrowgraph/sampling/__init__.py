@@ -1,1 +1,1 @@
-"""Compiled loops. They check every position that they read from an index."""
+"""Compiled loops: arrays in, arrays out. They check every position that they read from an index."""

@@ -3,30 +3,52 @@
 import numpy as np
 
 from arrowgraph._jit import borrowing
-from arrowgraph._memory import prefetch_item
-from arrowgraph.sampling.search import EDGE, EID, ENTRY_SIZE, NEIGHBOR, TIME
+from arrowgraph._memory import prefetch
+from arrowgraph.sampling.entries import (
+    EID,
+    ENTRIES,
+    FIRST_ROW,
+    NEIGHBOR,
+    NUMBER_MASK,
+    ROW,
+    SEGMENT_SHIFT,
+    TIME,
+    WIDTH,
+    read,
+    reader,
+)
 
 _AHEAD = 96  # entries between a prefetch and its use
 
 
 @borrowing
 def gather_entries(
+    table: np.ndarray,
     chosen: np.ndarray,
-    entries: np.ndarray,
     neighbors: np.ndarray,
     times: np.ndarray,
     eids: np.ndarray,
+    rows: np.ndarray,
 ) -> None:
-    """Fill the last three arrays, and turn `chosen` into edge rows. All have one shape."""
-    rows, last = chosen.flat, chosen.size - 1
-    for at in range(chosen.size):
-        prefetch_item(entries, ENTRY_SIZE * max(rows[min(at + _AHEAD, last)], 0))
-        entry = rows[at]
-        edge, time, neighbor, eid = -1, 0, -1, -1
-        if 0 <= entry < len(entries):
-            edge, time = entries[entry, EDGE], entries[entry, TIME]
-            neighbor, eid = entries[entry, NEIGHBOR], entries[entry, EID]
-        rows[at], times.flat[at], neighbors.flat[at], eids.flat[at] = edge, time, neighbor, eid
+    """Fill the last four arrays from the entries `chosen`, with stored rows. All have one shape."""
+    handles, last = chosen.flat, chosen.size - 1
+    for segment in range(len(table)):
+        entries, width = table[segment, ENTRIES], table[segment, WIDTH]
+        time, row_field = reader(table, segment, TIME), reader(table, segment, ROW)
+        neighbor, eid = reader(table, segment, NEIGHBOR), reader(table, segment, EID)
+        first_row, nowhere = table[segment, FIRST_ROW], np.int64(table.ctypes.data)
+        for at in range(chosen.size):
+            is_here = handles[at] >> SEGMENT_SHIFT == segment
+            if segment and not is_here:
+                continue
+            prefetch(entries + width * (handles[min(at + _AHEAD, last)] & NUMBER_MASK))
+            # Padding reads the table instead, which spares a branch that cannot be predicted.
+            address = entries + width * (handles[at] & NUMBER_MASK) if is_here else nowhere
+            row, keep = read(address, row_field), -np.int64(is_here)
+            rows.flat[at] = (first_row + row) | ~keep
+            times.flat[at] = read(address, time) & keep
+            neighbors.flat[at] = read(address, neighbor) | ~keep
+            eids.flat[at] = (read(address, eid) + row) | ~keep
 
 
 @borrowing

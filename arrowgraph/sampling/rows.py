@@ -4,9 +4,19 @@ A board is an int64 array that describes one job and counts its pieces. Whoever 
 takes the next piece, so the caller never waits for a thread that has not started.
 """
 
-import numpy as np
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from math import prod
+from typing import Any
 
-from arrowgraph._jit import borrowing, inline
+import numpy as np
+import torch
+
+from arrowgraph._jit import borrowing, inline, kernel
 from arrowgraph._memory import (
     atomic_add,
     atomic_swap,
@@ -16,6 +26,7 @@ from arrowgraph._memory import (
     prefetch,
     yield_core,
 )
+from arrowgraph.sampling import buffers
 
 _LINE = 64
 _LINES_AHEAD = 48  # between a prefetch and its use
@@ -26,7 +37,59 @@ _IDLE_TURNS = 600
 
 _MATRIX, _ROWS, _ROW_BYTES, _POSITIONS, _OUTPUT, _COUNT, _PIECE = range(7)
 _UNTAKEN, _UNFINISHED, _BACK = range(16, 19)  # on a cache line apart from the description
-BOARD_SIZE = 32
+_BOARD_SIZE = 32
+# One core cannot keep enough reads of scattered rows in flight to fill the memory bus.
+_MOST_THREADS = 4
+_BYTES_A_THREAD = 512 << 10
+
+
+def take_rows(
+    sources: Sequence[tuple[int, int, int]], size: int, positions: np.ndarray, output: np.ndarray
+) -> None:
+    """Fill `output` with the rows of `size` bytes at `positions`, and zeros where there is none.
+
+    A source is an address, and the positions from and up to which it has rows; the first one's
+    start at 0. Both arrays are C-contiguous. It uses no more threads than torch may.
+    """
+    matrix, _, rows = sources[0]
+    threads = output.nbytes // _BYTES_A_THREAD
+    if threads > 1 and (threads := min(threads, _MOST_THREADS, torch.get_num_threads())) > 1:
+        _team(os.getpid()).gather(threads - 1, matrix, rows, size, positions, output)
+    else:
+        _gather(matrix, rows, size, positions, output)
+    for matrix, first, end in sources[1:]:
+        _overlay(matrix, first, end, size, positions, output)
+
+
+def take_matrix(matrix: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """`matrix[positions]`, with zeros for -1."""
+    matrix = np.ascontiguousarray(matrix)
+    output = buffers.empty((*positions.shape, *matrix.shape[1:]), matrix.dtype)
+    size = matrix.itemsize * prod(matrix.shape[1:])
+    take_rows([(matrix.ctypes.data, 0, len(matrix))], size, positions, output)
+    return output
+
+
+@kernel
+def group_by_window(
+    positions: np.ndarray, rows: int, window_rows: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sort the positions below `rows` by `position // window_rows`, stably.
+
+    Returns them, where each one went (-1 for none), and the bounds of the windows among them.
+    """
+    bounds = np.zeros(rows // window_rows + 3, np.int64)
+    for position in positions.flat:
+        if 0 <= position < rows:
+            bounds[position // window_rows + 2] += 1
+    bounds = np.cumsum(bounds)
+    wanted, places = np.empty(bounds[-1], np.int64), np.full(positions.shape, -1)
+    for at, position in enumerate(positions.flat):
+        if 0 <= position < rows:
+            window = position // window_rows + 1
+            places.flat[at], wanted[bounds[window]] = bounds[window], position
+            bounds[window] += 1
+    return wanted, places, bounds[:-1]
 
 
 @inline
@@ -78,12 +141,17 @@ def _address(array: np.ndarray) -> int:
 
 
 @borrowing
-def gather_rows(matrix: np.ndarray, positions: np.ndarray, output: np.ndarray) -> None:
-    """All are C-contiguous, and `positions` is int64."""
-    size = matrix.shape[1] * matrix.itemsize
-    _copy_rows(
-        _address(matrix), len(matrix), size, _address(positions), _address(output), positions.size
-    )
+def _gather(matrix: int, rows: int, size: int, positions: np.ndarray, output: np.ndarray) -> None:
+    _copy_rows(matrix, rows, size, _address(positions), _address(output), positions.size)
+
+
+@borrowing
+def _overlay(
+    matrix: int, first: int, end: int, size: int, positions: np.ndarray, output: np.ndarray
+) -> None:
+    for at, position in enumerate(positions.flat):
+        if first <= position < end:
+            copy_bytes(_address(output) + at * size, matrix + (position - first) * size, size)
 
 
 @borrowing
@@ -107,12 +175,11 @@ def _take_pieces(board: np.ndarray, from_front: bool) -> int:
 
 
 @borrowing
-def gather_rows_with_help(
-    board: np.ndarray, matrix: np.ndarray, positions: np.ndarray, output: np.ndarray
+def _gather_with_help(
+    board: np.ndarray, matrix: int, rows: int, size: int, positions: np.ndarray, output: np.ndarray
 ) -> None:
-    """As `gather_rows`. A board takes one caller at a time."""
-    size = matrix.shape[1] * matrix.itemsize
-    board[_MATRIX], board[_ROWS], board[_ROW_BYTES] = _address(matrix), len(matrix), size
+    """A board takes one caller at a time."""
+    board[_MATRIX], board[_ROWS], board[_ROW_BYTES] = matrix, rows, size
     board[_POSITIONS], board[_OUTPUT] = _address(positions), _address(output)
     board[_COUNT], board[_PIECE] = positions.size, max(1, _PIECE_BYTES // size)
     pieces = -(-positions.size // board[_PIECE])
@@ -124,9 +191,36 @@ def gather_rows_with_help(
 
 
 @borrowing
-def help_gather(board: np.ndarray) -> None:
+def _help(board: np.ndarray) -> None:
     """Work on the board's jobs, and return once none has come for a while."""
     idle = 0
     while idle < _IDLE_TURNS:
         idle = 0 if _take_pieces(board, False) else idle + 1
         yield_core()
+
+
+class _Team:
+    def __init__(self) -> None:
+        self._board = np.zeros(_BOARD_SIZE, np.int64)
+        self._in_use = threading.Lock()
+        self._pool = ThreadPoolExecutor(_MOST_THREADS - 1, "arrowgraph-gather")
+        self._awake: list[Future[None]] = []
+        # Compiled here: a fork while another thread compiles would inherit numba's lock, held.
+        _help(self._board)
+
+    def gather(self, helpers: int, *job: Any) -> None:
+        if self._in_use.locked():
+            _gather(*job)
+            return
+        with self._in_use:
+            self._awake = [helper for helper in self._awake if not helper.done()]
+            with suppress(RuntimeError):  # no thread starts while the interpreter exits
+                while len(self._awake) < helpers:
+                    self._awake.append(self._pool.submit(_help, self._board))
+            _gather_with_help(self._board, *job)
+
+
+@cache
+def _team(process: int) -> _Team:
+    """One for each process, since a fork leaves the threads behind."""
+    return _Team()

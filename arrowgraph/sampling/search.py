@@ -1,240 +1,185 @@
-"""Finding each seed's candidates in an adjacency (see `core.index.adjacency.Adjacency`).
+"""Finding each seed's candidates in an adjacency (see `entries` for the table and handles).
 
-The result is `spans`, rows of `(start, stop)` in `entries`, and `firsts`: seed i has the spans
-`firsts[i]:firsts[i + 1]`, oldest first. Every span lies inside `entries`, whatever the index holds.
+The result is `spans`, rows of `(start, stop)` handles, and `firsts`: seed i has the spans
+`firsts[i]:firsts[i + 1]`. Every span lies inside its segment, whatever the index holds.
 """
 
 import numpy as np
 
 from arrowgraph._jit import borrowing, inline, kernel
-from arrowgraph._memory import prefetch_item
+from arrowgraph._memory import int64_at, prefetch
+from arrowgraph.sampling.entries import (
+    ENTRIES,
+    KIND,
+    LOWEST,
+    NODE_BYTES,
+    NODES,
+    NUMBER_MASK,
+    ROW,
+    SEGMENT_SHIFT,
+    SIZE,
+    SLOTS,
+    START_BYTES,
+    STARTS,
+    TIME,
+    WIDTH,
+    field,
+    first_at_least,
+    read,
+    reader,
+    table_address,
+)
 
-ENTRY = ("edge", "time", "neighbor", "eid")
-EDGE, TIME, NEIGHBOR, EID = range(len(ENTRY))
-ENTRY_SIZE = len(ENTRY)
-_EARLIEST = -(2**63)
-_AHEAD = 256  # seeds whose entries are prefetched in one go
-_NEAR = 8  # entries past a cursor that are tried one by one before a binary search
-
-
-@inline
-def _slot(nodes: np.ndarray, first: int, count: int, node: int) -> int:
-    """The node's slot among `nodes[first:first + count]`, or -1."""
-    if node < nodes[first] or node > nodes[first + count - 1]:
-        return -1
-    if nodes[first + count - 1] - nodes[first] == count - 1:
-        return first + min(max(node - nodes[first], 0), count - 1)
-    while count > 1:
-        half = count >> 1
-        first += half if nodes[first + half] <= node else 0
-        count -= half
-    return first if nodes[first] == node else -1
-
-
-@inline
-def _first_at_least(entries: np.ndarray, field: int, value: int, start: int, stop: int) -> int:
-    while start < stop:
-        middle = (start + stop) >> 1
-        if entries[middle, field] < value:
-            start = middle + 1
-        else:
-            stop = middle
-    return start
+_TOGETHER = 128  # binary searches that advance in step, so that their cache misses overlap
 
 
 @inline
-def _is_visible(entries: np.ndarray, at: int, end_edge: int, time: int) -> bool:
-    return (entries[at, EDGE] < end_edge) & (entries[at, TIME] < time)
-
-
-@inline
-def _visible_end(
-    entries: np.ndarray, start: int, stop: int, cursor: int, end_edge: int, time: int
-) -> int:
-    """Where the run's visible entries end. In a chronological pass, at or near the cursor."""
-    near = min(cursor + _NEAR, stop)
-    if cursor > start and not _is_visible(entries, cursor - 1, end_edge, time):
-        stop = cursor - 1
-    else:
-        start = cursor
-        while start < near and _is_visible(entries, start, end_edge, time):
-            start += 1
-        stop = start if start < near else stop
-    count = stop - start
-    while count > 0:
-        half = (count + 1) >> 1
-        prefetch_item(entries, ENTRY_SIZE * (start + (half >> 1)))
-        prefetch_item(entries, ENTRY_SIZE * (start + half + (half >> 1)))
-        start += half * _is_visible(entries, start + half - 1, end_edge, time)
-        count -= half
-    return start
+def _number(array: int, size: int, at: int) -> int:
+    """An item of 4 or 8 bytes that is not negative."""
+    return int64_at(array + size * at) & (0xFFFFFFFF if size == 4 else -1)
 
 
 @borrowing
-def _find_runs(
-    segments: np.ndarray,
-    nodes: np.ndarray,
-    starts: np.ndarray,
-    size: int,
-    seeds: np.ndarray,
-    slots: np.ndarray,
-    spans: np.ndarray,
-) -> None:
-    """Fill in each seed's slot and whole run in each segment."""
-    count = len(segments)
-    for segment in range(count):
-        first, length = segments[segment, 2], segments[segment, 3]
-        usable = first >= 0 and 0 < length < min(len(nodes), len(starts)) - first
+def find_slots(table: np.ndarray, seeds: np.ndarray, spans: np.ndarray) -> None:
+    """Fill `spans`, `[seeds * segments, 2]`, with each seed's range of slots: one, or none."""
+    segments = len(table)
+    for segment in range(segments):
+        row = table[segment]
+        nodes, size, slots, lowest = row[NODES], row[NODE_BYTES], row[SLOTS], row[LOWEST]
+        starts, start_size = row[STARTS], row[START_BYTES]
         for seed in range(len(seeds)):
-            slot, node = -1, seeds[seed]
-            if usable:
-                slot = _slot(nodes, first, length, node)
-            slots[seed * count + segment] = slot
-            prefetch_item(starts, slot)
-    for span in range(len(slots)):
-        slot, start, stop = slots[span], 0, 0
-        if slot >= 0:
-            start = min(max(starts[slot], 0), size)
-            stop = min(max(starts[slot + 1], start), size)
-        spans[span, 0], spans[span, 1] = start, stop
+            node = max(seeds[seed], -1)
+            if nodes:
+                slot, count = 0, slots
+                while count > 0:
+                    half = (count + 1) >> 1
+                    slot += half * (_number(nodes, size, slot + half - 1) < node)
+                    count -= half
+                found = slot < slots and _number(nodes, size, slot) == node
+            else:
+                slot = min(max(node - lowest, 0), slots)
+                found = (node >= lowest) & (slot < slots)
+            prefetch(starts + start_size * slot)
+            span = seed * segments + segment
+            spans[span, 0], spans[span, 1] = slot, slot + found
 
 
 @borrowing
-def _keep_visible(
-    entries: np.ndarray,
-    cursors: np.ndarray,
-    times: np.ndarray,
-    end_edge: int,
-    lookback: int,
-    advance: bool,
-    slots: np.ndarray,
-    spans: np.ndarray,
-) -> None:
-    count = len(slots) // max(len(times), 1)
-    for span in range(len(slots)):  # a loop of its own, so that many cache misses overlap
-        prefetch_item(cursors, slots[span])
-    for seed in range(len(times)):
-        time = times[seed]
-        if seed % _AHEAD == 0:
-            for coming in range(seed * count, min((seed + _AHEAD) * count, len(slots))):
-                if slots[coming] >= 0:
-                    near = ENTRY_SIZE * max(cursors[slots[coming]], spans[coming, 0])
-                    prefetch_item(entries, near - ENTRY_SIZE)
-                    prefetch_item(entries, near + ENTRY_SIZE)
-                    prefetch_item(entries, near + 3 * ENTRY_SIZE)
-        for span in range(seed * count, (seed + 1) * count):
-            start, stop = spans[span, 0], spans[span, 1]
-            if start == stop:
-                continue
-            cursor = min(max(cursors[slots[span]], start), stop)
-            stop = _visible_end(entries, start, stop, cursor, end_edge, time)
-            if advance:
-                cursors[slots[span]] = stop
-            if lookback >= 0 and time >= _EARLIEST + lookback:
-                start = _first_at_least(entries, TIME, time - lookback, start, stop)
-            spans[span, 0], spans[span, 1] = start, stop
+def find_runs(table: np.ndarray, spans: np.ndarray) -> None:
+    """Turn the ranges of `find_slots` into those of their entries."""
+    for segment in range(len(table)):
+        row = table[segment]
+        starts, size, entries = row[STARTS], row[START_BYTES], row[SIZE]
+        first = segment << SEGMENT_SHIFT
+        for span in range(segment, len(spans), len(table)):
+            start = min(max(_number(starts, size, spans[span, 0]), 0), entries)
+            stop = min(max(_number(starts, size, spans[span, 1]), start), entries)
+            spans[span, 0], spans[span, 1] = first + start, first + stop
 
 
 @kernel
-def find_candidates(
-    segments: np.ndarray,
-    nodes: np.ndarray,
-    starts: np.ndarray,
-    entries: np.ndarray,
-    cursors: np.ndarray,
-    seeds: np.ndarray,
-    times: np.ndarray,
-    end_edge: int,
-    lookback: int,
-    advance: bool,
+def split_kinds(
+    table: np.ndarray, runs: np.ndarray, kinds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The entries before edge row `end_edge` and the seed's time, by at most `lookback` if >= 0."""
-    size = len(seeds) * len(segments)
-    slots, spans = np.empty(size, np.int64), np.empty((size, 2), np.int64)
-    _find_runs(segments, nodes, starts, len(entries), seeds, slots, spans)
-    _keep_visible(entries, cursors, times, end_edge, lookback, advance, slots, spans)
-    firsts = np.empty(len(seeds) + 1, np.int64)
-    for seed in range(len(firsts)):
-        firsts[seed] = seed * len(segments)
-    return firsts, spans
+    """`firsts` and `spans` of the parts of `runs` that have one of the ascending `kinds`."""
+    address, segments = table_address(table), len(table)
+    firsts, bounds = np.zeros(len(runs) // segments + 1, np.int64), [0][:0]
+    for run in range(len(runs)):
+        start, stop, wanted = runs[run, 0], runs[run, 1], 0
+        while start < stop and wanted < len(kinds):
+            kind = field(address, start, KIND)
+            if kind < kinds[wanted]:
+                start = first_at_least(address, KIND, kinds[wanted], start + 1, stop)
+                continue
+            if kind == kinds[wanted]:
+                bounds.append(start)
+                start = first_at_least(address, KIND, kind + 1, start + 1, stop)
+                bounds.append(start)
+            wanted += 1
+        firsts[run // segments + 1] = len(bounds) // 2
+    return firsts, np.array(bounds).reshape(-1, 2)
 
 
-@kernel
-def without_removed(
+def keep_visible(
+    table: np.ndarray,
     firsts: np.ndarray,
     spans: np.ndarray,
-    entries: np.ndarray,
-    removed_at: np.ndarray,
     times: np.ndarray,
-    enough: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The spans cut around edges removed by the seed's time, keeping its last `enough` entries."""
-    bounds = [0][:0]  # from the last seed's newest entry backwards: stop, start, stop, start, ...
-    later = np.zeros(len(firsts), np.int64)
-    for seed in range(len(times) - 1, -1, -1):
-        found = 0
-        for span in range(firsts[seed + 1] - 1, firsts[seed] - 1, -1):
-            for at in range(spans[span, 1] - 1, spans[span, 0] - 1, -1):
-                if found == enough:
-                    break
-                edge = entries[at, EDGE]
-                if 0 <= edge < len(removed_at) and removed_at[edge] > times[seed]:
-                    if found and at + 1 < spans[span, 1] and bounds[-1] == at + 1:
-                        bounds[-1] = at
-                    else:
-                        bounds.append(at + 1)
-                        bounds.append(at)
-                    found += 1
-        later[seed] = len(bounds) // 2
-    return later[0] - later, np.array(bounds)[::-1].copy().reshape(-1, 2)
+    batches: np.ndarray,
+    ends: np.ndarray,
+) -> None:
+    """Cut each span off at its seed's time, and at the row `ends[batches[seed], segment]`."""
+    _search(table, firsts, spans, times, batches, ends, np.empty((_TOGETHER, 5), np.int64))
 
 
-@kernel
-def find_edges(
-    segments: np.ndarray,
-    nodes: np.ndarray,
-    starts: np.ndarray,
-    entries: np.ndarray,
-    seeds: np.ndarray,
-    neighbors: np.ndarray,
-    first_edge: int,
-    end_edge: int,
-) -> np.ndarray:
-    """`[seeds, segments, 2]` spans of the entries in a range of edge rows.
+@borrowing
+def _search(
+    table: np.ndarray,
+    firsts: np.ndarray,
+    spans: np.ndarray,
+    times: np.ndarray,
+    batches: np.ndarray,
+    ends: np.ndarray,
+    searches: np.ndarray,
+) -> None:
+    """A row of `searches` has a span, its first undecided entry, their count, and both bounds."""
+    for segment in range(len(table)):
+        entries, width = table[segment, ENTRIES], table[segment, WIDTH]
+        time_field, row_field = reader(table, segment, TIME), reader(table, segment, ROW)
+        first = segment << SEGMENT_SHIFT
+        span = seed = active = 0
+        while span < len(spans) or active:
+            while span < len(spans) and active < len(searches):
+                while firsts[seed + 1] <= span:
+                    seed += 1
+                start, count = spans[span, 0] & NUMBER_MASK, spans[span, 1] - spans[span, 0]
+                search = searches[active]
+                search[0], search[1], search[2] = span, start, count
+                search[3], search[4] = times[seed], ends[batches[seed], segment]
+                prefetch(entries + width * (start + ((count - 1) >> 1)))
+                active += (count > 0) & (spans[span, 0] >> SEGMENT_SHIFT == segment)
+                span += 1
+            kept = 0
+            for at in range(active):
+                search = searches[at]
+                own, start, count, time, end = search[0], search[1], search[2], search[3], search[4]
+                half = (count + 1) >> 1
+                probe = entries + width * (start + half - 1)
+                start += half * ((read(probe, row_field) < end) & (read(probe, time_field) < time))
+                count -= half
+                prefetch(entries + width * (start + ((count - 1) >> 1)))
+                spans[own, 1] = first + start
+                search = searches[kept]
+                search[0], search[1], search[2], search[3], search[4] = own, start, count, time, end
+                kept += count > 0
+            active = kept
 
-    If there are `neighbors`, the adjacency is by neighbour, and only those to `neighbors[i]` count.
-    """
-    count = len(segments)
-    spans = np.empty((len(seeds) * count, 2), np.int64)
-    _find_runs(segments, nodes, starts, len(entries), seeds, np.empty(len(spans), np.int64), spans)
+
+@borrowing
+def narrow(table: np.ndarray, spans: np.ndarray, name: int, least: np.ndarray, side: int) -> None:
+    """Move each span's start (side 0) or stop (1) to where the field reaches `least[span]`."""
+    address = table_address(table)
     for span in range(len(spans)):
         start, stop = spans[span, 0], spans[span, 1]
-        if len(neighbors):
-            neighbor = neighbors[span // count]
-            start = _first_at_least(entries, NEIGHBOR, neighbor, start, stop)
-            if neighbor < 2**63 - 1:
-                stop = _first_at_least(entries, NEIGHBOR, neighbor + 1, start, stop)
-        spans[span, 0] = _first_at_least(entries, EDGE, first_edge, start, stop)
-        spans[span, 1] = _first_at_least(entries, EDGE, end_edge, spans[span, 0], stop)
-    return spans.reshape(len(seeds), count, 2)
+        spans[span, side] = first_at_least(address, name, least[span], start, stop)
 
 
-@kernel
-def find_events(
-    time: np.ndarray, eid: np.ndarray, times: np.ndarray, eids: np.ndarray
-) -> np.ndarray:
-    """The rows of the ascending keys `(times, eids)` among the ascending keys `(time, eid)`."""
-    rows = np.empty(len(times), np.int64)
-    size = min(len(time), len(eid))
-    start = 0
+@borrowing
+def count_earlier(
+    time: np.ndarray, eid: np.ndarray, times: np.ndarray, eids: np.ndarray, counts: np.ndarray
+) -> None:
+    """Add to `counts` how many of the keys `(time, eid)` precede each of `(times, eids)`.
+
+    Both ascend.
+    """
+    size, start = min(len(time), len(eid)), -1
     for at in range(len(times)):
         key, reach = (times[at], eids[at]), 1
-        while start + reach < size and (time[start + reach], eid[start + reach]) <= key:
+        while start + reach < size and (time[start + reach], eid[start + reach]) < key:
             start += reach
             reach *= 2
         while reach > 1:
             reach >>= 1
-            if start + reach < size and (time[start + reach], eid[start + reach]) <= key:
+            if start + reach < size and (time[start + reach], eid[start + reach]) < key:
                 start += reach
-        rows[at] = start
-    return rows
+        counts[at] += start + 1

@@ -8,20 +8,20 @@ import torch
 import torch.distributed as dist
 
 import arrowgraph as ag
-from arrowgraph.index.shelf import FolderShelf
+from arrowgraph.index import folder
 from tests.data.loaders import LOADERS, edge_loader, listed
 
 dist.init_process_group("gloo")
 rank, dataset = dist.get_rank(), ag.open(sys.argv[1])
-report, extend = {"built": []}, FolderShelf._extend
+report, draft = {"built": []}, folder.IndexFolder._draft
 
 
-def noting(shelf, manifest, recipe):
-    report["built"].append(manifest.folder.name)
-    return extend(shelf, manifest, recipe)
+def noting(index, recipe):
+    report["built"].append(recipe.name)
+    return draft(index, recipe)
 
 
-FolderShelf._extend = noting
+folder.IndexFolder._draft = noting
 for make in LOADERS:
     torch.manual_seed(rank)
     report[make.__name__] = listed(make(dataset, distributed=True))

@@ -221,7 +221,7 @@ def test_batches_share_memory_with_the_arrow_buffers(dataset):
     graph = dataset.graph()
     batch = list(DGDataLoader(graph, 40))[2]
     for name in ("edge_src", "edge_dst", "edge_time", "edge_x", "edge_type", "eid"):
-        stored = graph._engine._timeline[graph._fields.events[name]]
+        [stored] = graph._engine._timelines["edges"][graph._fields.events[name]].arrays
         buffer = pa.array(stored.values.reshape(-1)).buffers()[1]
         place = mapped_place(getattr(batch, name).data_ptr())
         assert place == mapped_place(buffer.address + 80 * stored.row_bytes)

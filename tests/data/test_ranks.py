@@ -208,8 +208,8 @@ def test_two_gloo_ranks_share_the_steps_and_one_index(small, tmp_path):
 
     built = reports[0]["built"] + reports[1]["built"]
     assert any(name.startswith("adjacency") for name in built)
-    assert sorted(built) == sorted(each.name for each in folder.glob(".index/*.*"))
-    assert len({name.partition(".")[0] for name in built}) == len(built)
+    assert sorted(built) == sorted(each.name for each in folder.glob(".index/*-*/*"))
+    assert len(set(built)) == len(built)
     for make in LOADERS:
         torch.manual_seed(0)
         check_shares(listed(make(small)), [report[make.__name__] for report in reports])

@@ -84,3 +84,13 @@ def test_counting_pairs_in_a_custom_hook_beats_chance(run, messages, monkeypatch
     assert [key for key, _, _ in lines] == ["train", "val", "test"]
     assert all(float(auc) > 0.65 for _, auc, _ in lines)
     assert sum(int(edges.replace(",", "")) for _, _, edges in lines) == 59_835
+
+
+def test_link_prediction_scores_the_same_with_planned_reads(run, tmp_path):
+    source = shared("data/temporal/wikipedia_nofeatures.csv")
+    dataset = convert(source, tmp_path / "wikipedia", src="u", dst="i", time="ts", binary=False)
+    mapped, planned = (
+        run("link_prediction.py", dataset.path, "--epochs", 0, "--reads", reads)
+        for reads in ("mapped", "planned")
+    )
+    assert mapped == planned and 0 < figure("test AP", planned) < 1

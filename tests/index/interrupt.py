@@ -4,6 +4,7 @@ Run as a program, so that forking never touches the test runner: `FOLDER WORK FA
 number of interruptions.
 """
 
+import gc
 import itertools
 import os
 import shutil
@@ -23,13 +24,10 @@ def answer():
 
 
 def listing():
-    """Each file's place and size, without the folders' random suffixes."""
+    """Each file's place and size."""
+    gc.collect()  # the last graph's workspace goes with it
     return sorted(
-        (
-            path.parent.stem,
-            path.stem,
-            path.name == "manifest" or path.is_dir() or path.stat().st_size,
-        )
+        (str(path), path.name == "manifest" or path.is_dir() or path.stat().st_size)
         for path in index.rglob("*")
     )
 
@@ -55,17 +53,19 @@ def arm(step):
 
     os.pwrite = failing(os.pwrite, lambda write, file, data, at: write(file, data[:5], at))
     Path.write_bytes = failing(Path.write_bytes, lambda write, path, data: write(path, data[:30]))
-    os.replace = failing(os.replace)
+    os.replace, os.rename = failing(os.replace), failing(os.rename)
     if fault == "kill":
         shutil.rmtree = failing(shutil.rmtree)
 
 
 plain.write(folder, plain.random_edges(0, 60))
+gc.freeze()  # spares each collection the imports
 if work != "create":
     answer()
+    listing()
     shutil.copytree(index, start)
-    times = (80, 90) if work == "append" else (0, 90)
-    plain.write(folder, plain.random_edges(1, 20, times=times, first_eid=60), "append")
+    times, count = {"append": ((80, 90), 10), "late": ((0, 90), 10), "merge": ((0, 90), 30)}[work]
+    plain.write(folder, plain.random_edges(1, count, times=times, first_eid=60), "append")
 reset()
 expected, files = answer(), listing()
 for step in itertools.count():

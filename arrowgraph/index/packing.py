@@ -1,0 +1,205 @@
+"""Building one segment of an adjacency. `sampling.entries` says how kernels read it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from arrowgraph.index.arrays import Array, chunk_ranges, rows_per_chunk
+from arrowgraph.index.columns import LATEST
+from arrowgraph.index.folder import Parts
+from arrowgraph.index.parts import Draft, Part
+from arrowgraph.index.sorting import sort_chunks
+from arrowgraph.sampling import entries as layout
+from arrowgraph.sampling.entries import PADDING_BYTES, Packing, pack_fields, put_field
+from arrowgraph.sampling.removals import LEAF, build_trees
+
+Chunk = dict[str, np.ndarray]
+
+# Ids that fill at least this share of their range each get a slot, and need no search.
+_DIRECT_SHARE = 0.25
+# A wider entry leaves the eid to the timeline, which costs each neighbour one more read.
+_WIDEST_WITH_EID = 13
+
+
+@dataclass(frozen=True)
+class Order:
+    """How a node's entries are listed, before event order.
+
+    `by` is None for that alone; "kind" for type and direction first; "neighbor" for outgoing
+    edges only, by where they lead. `weighted` adds running totals, and leaves out the edges that
+    have no positive weight.
+    """
+
+    by: str | None = None
+    weighted: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"adjacency{'-weighted' * self.weighted}{f'-by-{self.by}' if self.by else ''}"
+
+
+def table_row(part: Part, first_row: int) -> np.ndarray:
+    """The part's row of a kernels' table, with the addresses of its maps."""
+    notes, arrays = part.notes, part.arrays
+    settings = {
+        layout.ENTRIES: arrays["entries"].address,
+        layout.SIZE: notes["entries"],
+        layout.WIDTH: notes["width"],
+        layout.FIRST_ROW: first_row,
+        layout.HORIZON: notes["horizon"],
+    }
+    if (starts := arrays.get("starts")) is not None:
+        settings |= {layout.STARTS: starts.address, layout.START_BYTES: starts.row_bytes}
+        settings |= {layout.SLOTS: starts.rows - 2, layout.LOWEST: notes["lowest"]}
+    if (nodes := arrays.get("nodes")) is not None:
+        settings |= {layout.NODES: nodes.address, layout.NODE_BYTES: nodes.row_bytes}
+    if (trees := arrays.get("trees")) is not None:
+        settings |= {layout.HUBS: arrays["hubs"].address, layout.HUB_COUNT: arrays["hubs"].rows}
+        settings |= {layout.TREES: trees.address, layout.TREE_WORDS: trees.rows}
+    return layout.table_row(notes["packing"], settings)
+
+
+def build_adjacency(
+    order: Order, edges: Callable[[], Iterator[Chunk]], parts: Parts, draft: Draft
+) -> None:
+    """`edges()` gives chunks in event order: `row`, `src`, `dst`, `time` and `eid`, and where
+    they matter `type`, `weight` and `removed`.
+    """
+    count, ranges, horizon = _measure(order, map(_usable, edges()))
+    packing, width = pack_fields(ranges)
+    if width > _WIDEST_WITH_EID + 8 * order.weighted and ranges["eid"][0] < ranges["eid"][1]:
+        del ranges["eid"]
+        packing, width = pack_fields(ranges)
+    draft.notes.update(entries=count, packing=packing, width=width, horizon=horizon)
+    draft.notes["highest_kind"] = ranges.get("kind", (0, 0))[1]
+    done = 0
+
+    def packed() -> Iterator[list[np.ndarray]]:
+        nonlocal done
+        for chunk in map(_usable, edges()):
+            yield (columns := _pack(order, chunk, packing, width, horizon))
+            done += len(columns[0])
+            draft.progress(done / max(2 * count, 1))
+
+    output = draft.writer("entries", np.uint8)
+    nodes, starts = parts.scratch(np.int64), parts.scratch(np.int64)
+    last_keys, total = [-1, -1], 0.0
+    for *keys, block in sort_chunks(packed(), 2 if order.by else 1, parts.scratch):
+        opens = [
+            np.diff(key, prepend=last) != 0 for key, last in zip(keys, last_keys, strict=False)
+        ]
+        nodes.append(keys[0][opens[0]])
+        starts.append(output.rows // width + np.flatnonzero(opens[0]))
+        if order.weighted:
+            weights = block[:, -8:].copy().view(np.float64)[:, 0]
+            totals = layout.running_totals(weights, opens[0] | opens[-1], total)
+            block[:, -8:], total = totals[:, None].view(np.uint8), totals[-1]
+        output.append(block.reshape(-1))
+        last_keys = [int(key[-1]) for key in keys]
+        draft.progress((done + output.rows // width) / (2 * count))
+    output.append(np.zeros(PADDING_BYTES))
+    starts.append([count])
+    bounds = starts.finish()
+    if "removed" in packing:
+        _write_trees(draft, bounds)
+    _write_slots(draft, nodes.finish(), bounds)
+
+
+def _usable(edges: Chunk) -> Chunk:
+    if "weight" not in edges:
+        return edges
+    drawable = (edges["weight"] > 0) & np.isfinite(edges["weight"])
+    return {name: column[drawable] for name, column in edges.items()}
+
+
+def _measure(order: Order, chunks: Iterator[Chunk]) -> tuple[int, dict[str, tuple[int, int]], int]:
+    """The entries, each field's range, and the last time of a removal."""
+    count, ranges = 0, {}
+
+    def include(name: str, values: np.ndarray) -> None:
+        if len(values):
+            lowest, highest = int(values.min()), int(values.max())
+            known = ranges.get(name, (lowest, highest))
+            ranges[name] = min(known[0], lowest), max(known[1], highest)
+
+    for edges in chunks:
+        count += len(edges["row"]) * (1 if order.by == "neighbor" else 2)
+        include("time", edges["time"])
+        include("row", edges["row"])
+        include("neighbor", edges["src"])
+        include("neighbor", edges["dst"])
+        include("eid", edges["eid"] - edges["row"])
+        if order.by == "kind":
+            include("kind", np.array([0, 2 * edges.get("type", np.zeros(1)).max(initial=0) + 1]))
+        if "removed" in edges:
+            include("removed", edges["removed"][edges["removed"] < LATEST])
+    ranges.setdefault("eid", (0, 0))
+    horizon = ranges.get("removed", (0, 0))[1]
+    if "removed" in ranges:  # one more value, for never
+        ranges["removed"] = ranges["removed"][0], horizon + 1
+    if order.weighted:  # last, and so in the entry's last 8 bytes
+        ranges["total"] = -(2**63), 2**63 - 1
+    return count, ranges, horizon
+
+
+def _pack(
+    order: Order, edges: Chunk, packing: Packing, width: int, horizon: int
+) -> list[np.ndarray]:
+    """The sort keys and the bytes of the edges' entries: the source's, then the destination's."""
+    ends = 1 if order.by == "neighbor" else 2
+    nodes = np.stack([edges["src"], edges["dst"]][:ends], axis=1).reshape(-1)
+    by_end = {"neighbor": np.stack([edges["dst"], edges["src"]][:ends], axis=1).reshape(-1)}
+    if order.by == "kind":
+        types = edges.get("type", np.zeros(len(edges["row"]), np.int32))
+        by_end["kind"] = np.stack([2 * types, 2 * types + 1], axis=1).reshape(-1)
+    words = np.zeros((len(nodes), -(-width // 8)), np.uint64)
+    for name, place in packing.items():
+        values = by_end[name] if name in by_end else _field(name, edges, horizon).repeat(ends)
+        put_field(words, values.astype(np.int64, copy=False), *place)
+    entries = np.ascontiguousarray(words.view(np.uint8)[:, :width])
+    return [nodes, by_end[order.by], entries] if order.by else [nodes, entries]
+
+
+def _field(name: str, edges: Mapping[str, np.ndarray], horizon: int) -> np.ndarray:
+    if name == "eid":
+        return edges["eid"] - edges["row"]
+    if name == "removed":
+        return np.minimum(edges["removed"], horizon + 1)
+    return edges["weight"].view(np.int64) if name == "total" else edges[name]
+
+
+def _write_trees(draft: Draft, starts: Array) -> None:
+    part = Part({"entries": draft.writers["entries"].finish()}, draft.notes)
+    table = table_row(part, 0)[None]
+    hubs, trees = draft.writer("hubs", np.int64, (2,)), draft.writer("trees", np.int64)
+    for first, end in chunk_ranges(0, starts.rows - 1, 8):
+        bounds = starts.private(first, end + 1)
+        long = np.flatnonzero(np.diff(bounds) > LEAF)
+        # A tree takes some tens of words for each entry while it is built.
+        pieces = np.cumsum(bounds[long + 1] - bounds[long]) // rows_per_chunk(64)
+        for nodes in np.split(long, np.flatnonzero(np.diff(pieces)) + 1):
+            found, words = build_trees(table, bounds[nodes], bounds[nodes + 1], trees.rows)
+            hubs.append(found)
+            trees.append(words)
+
+
+def _write_slots(draft: Draft, nodes: Array, starts: Array) -> None:
+    """Each file ends with one number more than it needs, as padding."""
+    ids, count = nodes.values, draft.notes["entries"]
+    lowest, highest = (int(ids[0]), int(ids[-1])) if len(ids) else (0, -1)
+    is_direct = len(ids) >= _DIRECT_SHARE * (highest - lowest + 1)
+    draft.notes["lowest"] = lowest
+    output = draft.writer("starts", np.uint32 if count < 2**32 else np.int64)
+    if is_direct:
+        for start, stop in chunk_ranges(0, highest - lowest + 1, 16):
+            output.append(starts.values[ids.searchsorted(lowest + np.arange(start, stop))])
+    else:
+        listed = draft.writer("nodes", np.uint32 if highest < 2**32 else np.int64)
+        for start, stop in chunk_ranges(0, len(ids), 16):
+            listed.append(ids[start:stop])
+            output.append(starts.values[start:stop])
+        listed.append([0])
+    output.append([count, 0])

@@ -1,0 +1,53 @@
+"""Which of a table's files make up each segment.
+
+The division is a function of the list of files alone. So every process and host finds the same
+segments without asking another, and versions share those that they have in common.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import xxhash
+
+from arrowgraph.storage.meta import DataFile, Meta
+
+# A segment swallows the next ones once they have this share of its rows. So a row is indexed
+# again only log(appends) times, and there are at most seven segments for a seed to look into.
+_MERGED_FROM = 1 / 4
+_LEAST_SHARE = 1 / 1024  # of the first segment; smaller ones count as this large
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Consecutive `files`, which follow `first_row` rows. `name` stands for them and all before."""
+
+    name: str
+    files: Sequence[DataFile]
+    first_row: int
+    rows: int
+
+
+def segments_of(meta: Meta, table: str) -> list[Segment]:
+    """At least one, which may be empty."""
+    groups: list[tuple[list[DataFile], int]] = []
+    for _, commit in groupby(meta.tables[table].files, lambda file: file.version):
+        files = list(commit)
+        rows = sum(file.rows or 0 for file in files)
+        while groups and max(rows, groups[0][1] * _LEAST_SHARE) >= groups[-1][1] * _MERGED_FROM:
+            earlier, earlier_rows = groups.pop()
+            files, rows = earlier + files, earlier_rows + rows
+        groups.append((files, rows))
+    # Named by content: a restored dataset may reach one version number in two ways.
+    digest, segments, first_row = xxhash.xxh3_128(meta.dataset_id.encode()), [], 0
+    for files, rows in groups or [([], 0)]:
+        digest.update(repr([(file.rows, file.checksum) for file in files]).encode())
+        segments.append(Segment(f"{table}-{digest.hexdigest()}", files, first_row, rows))
+        first_row += rows
+    return segments
+
+
+def segment_names(meta: Meta) -> set[str]:
+    return {segment.name for table in meta.tables for segment in segments_of(meta, table)}
