@@ -1,11 +1,13 @@
 """Timing, memory and printing that the benchmarks share."""
 
+import os
 import platform
 import statistics
 import subprocess
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -30,11 +32,15 @@ class Watched:
     seconds: float
     peak_bytes: int
     output: str
+    peak_disk: int
 
 
-def watch(command: Sequence[object]) -> Watched:
-    """Run a command and sample, from outside, the anonymous memory of it and its children."""
+def watch(command: Sequence[object], disk: Path = Path()) -> Watched:
+    """Run a command and sample, from outside, the anonymous memory of it and its children, and
+    what it adds to the file system of `disk`.
+    """
     start, peak = time.perf_counter(), 0
+    used = most_used = psutil.disk_usage(str(disk)).used
     process = psutil.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
     while True:
         try:
@@ -42,9 +48,10 @@ def watch(command: Sequence[object]) -> Watched:
             break
         except subprocess.TimeoutExpired:
             peak = max(peak, _anonymous_bytes(process))
+            most_used = max(most_used, psutil.disk_usage(str(disk)).used)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args, output)
-    return Watched(time.perf_counter() - start, peak, output)
+    return Watched(time.perf_counter() - start, peak, output, most_used - used)
 
 
 def _anonymous_bytes(process: psutil.Process) -> int:
@@ -53,6 +60,14 @@ def _anonymous_bytes(process: psutil.Process) -> int:
     except psutil.NoSuchProcess:
         return 0
     return sum(each.rss - getattr(each, "shared", 0) for each in usage)
+
+
+def evict(folder: Path) -> None:
+    """Drop the files from the page cache."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def skewed_ids(rng: np.random.Generator, count: int, nodes: int) -> np.ndarray:

@@ -4,16 +4,17 @@
 
 Each step is a process of its own with memory_limit="2GB", and its anonymous memory is sampled from
 outside. The cold pass follows the eviction of the dataset's own files from the page cache; the
-cache itself is not capped. The largest case needs about 45 GB of free disk.
+cache itself is not capped. The default cases need about 45 GB of free disk.
+
+The case "huge" has an index larger than a 24 GB machine's memory, and needs 70 GB of disk. It has
+integer keys, and neither features nor binaries. Its passes are over the last `TIMED_EDGES` edges.
 """
 
 import argparse
-import os
 import shutil
 import sys
 import tempfile
 import time
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import arrowgraph as ag
-from benchmarks.harness import print_table, watch
+from benchmarks.harness import evict, print_table, watch
 
 # edges, nodes, features
 CASES = {
@@ -30,104 +31,133 @@ CASES = {
     "10M": (10**7, 10**6, 8),
     "100M": (10**8, 10**7, 8),
     "wide": (10**7, 10**6, 172),
+    "huge": (6 * 10**8, 6 * 10**7, 0),
 }
+TIMED_EDGES = 10**7
 MEMORY_LIMIT = "2GB"
 BATCH = 200
 
 
 def generate(folder: Path, edges: int, nodes: int, width: int) -> None:
-    """Parquet files of edges in random time order, with text keys and power-law degrees."""
-    rng, rows = np.random.default_rng(0), min(10**6, 2 * 10**7 // width)
-    numbers = pa.array(rng.permutation(nodes)).cast(pa.string())
-    keys = pc.binary_join_element_wise("user", numbers, "-")
+    """Parquet files of edges in random time order, with power-law degrees."""
+    rng, rows = np.random.default_rng(0), min(10**6, 2 * 10**7 // max(width, 1))
+    keys = pa.array(rng.permutation(nodes).astype(np.int32))
+    if width:
+        keys = pc.binary_join_element_wise("user", keys.cast(pa.string()), "-")
     folder.mkdir()
     for part, start in enumerate(range(0, edges, rows)):
         count = min(rows, edges - start)
         src, dst = (keys.take((nodes * rng.random(count) ** 3).astype(np.int64)) for _ in range(2))
-        x = pa.FixedSizeListArray.from_arrays(rng.random(count * width, np.float32), width)
-        table = pa.table({"src": src, "dst": dst, "time": rng.integers(0, 10**11, count), "x": x})
+        table = pa.table({"src": src, "dst": dst, "time": rng.integers(0, 10**11, count)})
+        if width:
+            x = pa.FixedSizeListArray.from_arrays(rng.random(count * width, np.float32), width)
+            table = table.append_column("x", x)
         pq.write_table(table, folder / f"{part}.parquet", use_dictionary=False, compression="none")
 
 
-def step(name: str, source: Path, dataset: Path, most_batches: int | None) -> None:
-    """One measured step. Prints its seconds and the edges that it went through."""
-    if name == "convert":
-        start = time.perf_counter()
-        options = {"features": ["x"], "time_unit": "ms", "memory_limit": MEMORY_LIMIT}
-        edges = ag.convert(source, dataset, progress=False, **options).num_edges
-    else:
-        from arrowgraph.data import DGDataLoader
-        from arrowgraph.hooks import NegativeEdgeSamplerHook, RecencyNeighborHook
+def loader(dataset: Path, skipped: int = 0):
+    from arrowgraph.data import DGDataLoader
+    from arrowgraph.hooks import NegativeEdgeSamplerHook, RecencyNeighborHook
 
-        start = time.perf_counter()
-        opened = ag.open(dataset, memory_limit=MEMORY_LIMIT)
-        hooks = [NegativeEdgeSamplerHook(0, opened.num_nodes), RecencyNeighborHook(num_nbrs=[10])]
-        batches = iter(DGDataLoader(opened.graph(), BATCH, hooks=hooks))
-        if name == "index":
-            next(batches)
-            edges = opened.num_edges
-        else:
-            edges = sum(len(batch.edge_src) for batch in islice(batches, most_batches))
-            assert most_batches or edges == opened.num_edges
+    opened = ag.open(dataset, memory_limit=MEMORY_LIMIT)
+    hooks = [NegativeEdgeSamplerHook(0, opened.num_nodes), RecencyNeighborHook(num_nbrs=[10])]
+    return DGDataLoader(opened.graph().slice_events(skipped), BATCH, hooks=hooks)
+
+
+def step(name: str, case: str, source: Path, dataset: Path) -> None:
+    """One measured step. Prints its seconds and the edges that it went through."""
+    edges, _, width = CASES[case]
+    start = time.perf_counter()
+    if name == "convert":
+        options = {"features": ["x"]} if width else {"binary": False, "ids": "keep"}
+        options |= {"time_unit": "ms", "memory_limit": MEMORY_LIMIT}
+        assert ag.convert(source, dataset, progress=False, **options).num_edges == edges
+    elif name == "index":
+        next(iter(loader(dataset)))
+    else:
+        skipped, kept = 0 if width else edges - TIMED_EDGES, []
+        for number, batch in enumerate(loader(dataset, skipped)):
+            if number % 10_000 == 999:
+                kept.append(batch)
+        edges -= skipped
+        assert (number + 1) * BATCH == edges
+        np.savez(source.with_name("kept.npz"), **answers(kept[-5:]))
     print(time.perf_counter() - start, edges)
 
 
-def evict(folder: Path) -> None:
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+def answers(batches) -> dict[str, np.ndarray]:
+    names = ("seed_nids", "seed_times", "nbr_eids", "nbr_nids")
+    found = {name: np.concatenate([getattr(b, name)[0] for b in batches]) for name in names}
+    firsts = [(b.edge_time[0], b.eid[0]) for b in batches for _ in range(3 * BATCH)]
+    return found | {"firsts": np.array(firsts)}
+
+
+def check_answers(dataset: Path, kept: Path) -> int:
+    """Some of the last pass's seeds, against a query on the Parquet. Returns their number."""
+    found = {name: each[::10] for name, each in np.load(kept).items()}
+    seeds = zip(found["seed_nids"], found["seed_times"], *found["firsts"].T, strict=True)
+    values = ", ".join(str((seed, *map(int, row))) for seed, row in enumerate(seeds))
+    query = f"""
+        WITH seeds(seed, node, before, first_time, first_eid) AS (VALUES {values}),
+        ends AS (
+            SELECT src AS node, dst AS neighbor, "time", eid FROM edges
+            SEMI JOIN seeds ON src = node
+            UNION ALL SELECT dst, src, "time", eid FROM edges SEMI JOIN seeds ON dst = node)
+        SELECT seed, max(("time", eid, neighbor), 10) FROM seeds JOIN ends USING (node)
+        WHERE "time" < before AND ("time", eid) < (first_time, first_eid) GROUP BY seed"""
+    recent = dict(ag.open(dataset, memory_limit=MEMORY_LIMIT).sql(query).fetchall())
+    for seed, ours in enumerate(zip(found["nbr_eids"], found["nbr_nids"], strict=True)):
+        theirs = [(eid, neighbor) for _, eid, neighbor in recent.get(seed, [])[::-1]]
+        assert list(zip(*ours, strict=True)) == ([(-1, -1)] * 10 + theirs)[-10:], seed
+    return len(found["nbr_eids"])
 
 
 def size(paths) -> int:
     return sum(path.stat().st_size for path in paths if path.is_file())
 
 
-def measure(case: str, folder: Path, most_batches: int | None) -> None:
+def measure(case: str, folder: Path) -> None:
     source, dataset = folder / "source", folder / "dataset"
     edges, nodes, width = CASES[case]
     generate(source, edges, nodes, width)
     rows = []
-    for name in ("convert", "index", "warm pass", "cold pass"):
+    for name in ("convert", "index", *["warm pass"][: bool(width)], "cold pass"):
         if name == "cold pass":
             evict(dataset)
-        arguments = ["--step", name, source, dataset]
-        if name == "cold pass" and most_batches:
-            arguments += ["--cold-batches", most_batches]
-        watched = watch([sys.executable, "-m", "benchmarks.out_of_core", *arguments])
+        arguments = ["--step", name, case, source, dataset]
+        watched = watch([sys.executable, "-m", "benchmarks.out_of_core", *arguments], folder)
         seconds, done = map(float, watched.output.split())
-        cost = f"{seconds / done * 1e6:.2f}"
-        rows.append(
-            [name, f"{done:,.0f}", f"{seconds:.1f}", cost, f"{watched.peak_bytes / 1e9:.2f}"]
-        )
+        costs = seconds / done * 1e6, watched.peak_bytes / 1e9, watched.peak_disk / 1e9
+        rows.append([name, f"{done:,.0f}", f"{seconds:.1f}", *(f"{each:.2f}" for each in costs)])
         print(*rows[-1], file=sys.stderr, flush=True)
         if name == "convert":
             shutil.rmtree(source)
-    title = f"{edges:,} edges, {nodes:,} text keys, {width} features, memory_limit={MEMORY_LIMIT}"
-    print_table(title, ["step", "edges", "seconds", "µs an edge", "peak anonymous GB"], rows)
+    title = f"{edges:,} edges, {nodes:,} keys, {width} features, memory_limit={MEMORY_LIMIT}"
+    header = ["step", "edges", "seconds", "µs an edge", "peak anonymous GB", "peak GB of new disk"]
+    print_table(title, header, rows)
     parts = {
         "Parquet": dataset.glob("[en]*/*.parquet"),
         "binaries": dataset.glob("*_*"),
         "index": (dataset / ".index").rglob("*"),
     }
-    sizes = (f"{name} {size(paths) / edges:.0f}" for name, paths in parts.items())
+    sizes = (f"{name} {size(paths) / edges:.1f}" for name, paths in parts.items())
     print(f"\nBytes on disk an edge: {', '.join(sizes)}", flush=True)
+    print(f"{check_answers(dataset, folder / 'kept.npz')} seeds' neighbours equal SQL's.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=["10M", "100M", "wide"])
     parser.add_argument("--folder", type=Path, help="where the temporary files go")
-    parser.add_argument("--cold-batches", type=int, help="stop the cold pass after this many")
-    parser.add_argument("--step", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--step", nargs=4, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.step:
-        name, source, dataset = arguments.step
-        step(name, Path(source), Path(dataset), arguments.cold_batches)
+        name, case, source, dataset = arguments.step
+        step(name, case, Path(source), Path(dataset))
         return
     for case in arguments.cases:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            measure(case, Path(folder), arguments.cold_batches)
+            measure(case, Path(folder))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +23,10 @@ import torch
 
 import arrowgraph as ag
 from arrowgraph.data import DGData
-from benchmarks.harness import print_table, seconds, skewed_ids
+from benchmarks.harness import print_table, skewed_ids
 
 EDGES, NODES, BATCH, BATCHES, K = 2_000_000, 100_000, 200, 500, 20
+ROUNDS = 7
 PEER = Path(__file__).with_name("sampling_pyg_lib.py")
 
 
@@ -35,34 +38,40 @@ def generate():
     return {"src": src, "dst": dst, "seeds": seeds, "times": np.tile(rows, 3), "k": K}
 
 
-def our_results(arrays):
-    """For each strategy: median seconds a call, and the count and sum of the sampled edge ids."""
+def our_rounds(arrays):
+    """A round gives the median seconds of a call, and the count and sum of the sampled edge ids."""
     ends = torch.from_numpy(np.stack([arrays["src"], arrays["dst"]], axis=1))
     graph = ag.DGraph(DGData.from_raw(torch.arange(EDGES), ends))
     calls = list(zip(*(torch.from_numpy(arrays[name]) for name in ("seeds", "times")), strict=True))
-    results = {}
-    for strategy in ("recent", "uniform"):
 
-        def sample(call, strategy=strategy):
-            return graph.neighbors(*call, K, strategy=strategy, seed=0).nbr_eids[0]
+    def one_round(strategy):
+        durations, count, total = [], 0, 0
+        for call in calls:
+            start = time.perf_counter()
+            eids = graph.neighbors(*call, K, strategy=strategy, seed=0).nbr_eids[0].numpy()
+            durations.append(time.perf_counter() - start)
+            count, total = count + (eids >= 0).sum(), total + eids[eids >= 0].sum()
+        return statistics.median(durations), count, total
 
-        eids = torch.cat([sample(call) for call in calls])
-        eids = eids[eids >= 0]
-        took = statistics.median(seconds(lambda call=call: sample(call)) for call in calls)
-        results[strategy] = took, len(eids), int(eids.sum())
-    return results
+    return one_round
 
 
-def peer_results(arrays, python):
+@contextmanager
+def peer_rounds(arrays, python):
+    """As `our_rounds`; None if that Python has no pyg-lib."""
+    if subprocess.run([python, "-c", "import pyg_lib"], capture_output=True).returncode:
+        yield None
+        return
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "graph.npz"), **arrays)
-        command = [python, PEER, Path(folder, "graph.npz")]
-        done = subprocess.run(command, capture_output=True, text=True)
-    if "No module named 'pyg_lib'" in done.stderr:
-        return None
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    return json.loads(done.stdout)
+        command, pipe = [python, PEER, Path(folder, "graph.npz")], subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as peer:
+
+            def one_round(strategy):
+                print(strategy, file=peer.stdin, flush=True)
+                return json.loads(peer.stdout.readline())
+
+            yield one_round
 
 
 def main():
@@ -71,15 +80,20 @@ def main():
     python = parser.parse_args().pyg_python
     torch.set_num_threads(1)
     arrays, rows = generate(), []
-    peer = peer_results(arrays, python)
-    for strategy, (took, count, total) in our_results(arrays).items():
-        beside = "skipped: pass --pyg-python with pyg-lib installed", ""
-        if peer:
-            peer_took, peer_count, peer_total = peer[strategy]
-            assert count == peer_count and (strategy == "uniform" or total == peer_total)
-            beside = f"{peer_took * 1e6:,.0f} us", f"{peer_took / took:.1f}x"
-        rows.append((strategy, f"{took * 1e6:,.0f} us", *beside))
-    title = f"Sampling: {3 * BATCH} seeds, k = {K}, {EDGES:,} edges, median of a call"
+    ours = our_rounds(arrays)
+    with peer_rounds(arrays, python) as peer:
+        for strategy in ("recent", "uniform"):
+            turns = [(ours(strategy), peer and peer(strategy)) for _ in range(1 + ROUNDS)][1:]
+            beside = "skipped: pass --pyg-python with pyg-lib installed", ""
+            if peer:
+                (_, count, total), (_, peer_count, peer_total) = turns[0]
+                assert count == peer_count and (strategy == "uniform" or total == peer_total)
+                peer_took = statistics.median(theirs[0] for _, theirs in turns)
+                ratio = statistics.median(theirs[0] / own[0] for own, theirs in turns)
+                beside = f"{peer_took * 1e6:,.0f} us", f"{ratio:.1f}x"
+            took = statistics.median(own[0] for own, _ in turns)
+            rows.append((strategy, f"{took * 1e6:,.0f} us", *beside))
+    title = f"Sampling: {3 * BATCH} seeds, k = {K}, {EDGES:,} edges, {ROUNDS} rounds in turns"
     print_table(title, ("Strategy", "arrowgraph", "pyg-lib", "Ratio"), rows)
 
 

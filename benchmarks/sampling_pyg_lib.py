@@ -21,21 +21,19 @@ def main():
         nodes, torch.arange(int(max(ends.max(), arrays["seeds"].max())) + 2)
     )
     calls = list(zip(arrays["seeds"], arrays["times"] - 1, strict=True))  # its bound is inclusive
-    results = {}
-    for name, strategy in (("recent", "last"), ("uniform", "uniform")):
+    for line in sys.stdin:  # a round for each
+        strategy = {"recent": "last", "uniform": "uniform"}[line.strip()]
         options = {"edge_time": edge_time, "disjoint": True, "temporal_strategy": strategy}
-        for _ in range(2):
-            durations, found = [], []
-            for seeds, times in calls:
-                start = time.perf_counter()
-                sample = pyg_lib.sampler.neighbor_sample(
-                    starts, neighbors, seeds, [int(arrays["k"])], seed_time=times, **options
-                )
-                durations.append(time.perf_counter() - start)
-                found.append(sample[3])
+        durations, found = [], []
+        for seeds, times in calls:
+            start = time.perf_counter()
+            sample = pyg_lib.sampler.neighbor_sample(
+                starts, neighbors, seeds, [int(arrays["k"])], seed_time=times, **options
+            )
+            durations.append(time.perf_counter() - start)
+            found.append(sample[3])
         eids = edge_time[torch.cat(found)]
-        results[name] = statistics.median(durations), len(eids), int(eids.sum())
-    print(json.dumps(results))
+        print(json.dumps([statistics.median(durations), len(eids), int(eids.sum())]), flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -145,7 +145,7 @@ class Adjacency:
         self, sampling: Sampling, seeds: Seeds, ends: np.ndarray, k: int
     ) -> Hop:
         """Go through the entries once, with the seeds in the order of their nodes."""
-        hop, segments = self._empty_hop((len(seeds.nodes), k)), len(self._parts)
+        hop, segments = self._empty_hop((len(seeds.nodes), k), np.empty), len(self._parts)
         order = stable_order([seeds.nodes])
 
         def windows() -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -239,12 +239,12 @@ class Adjacency:
             search.narrow(table, spans, layout.ROW, ends[spans[:, 0] >> layout.SEGMENT_SHIFT], side)
         return firsts, runs, spans
 
-    def _empty_hop(self, shape: tuple[int, ...]) -> Hop:
+    def _empty_hop(self, shape: tuple[int, ...], empty: Callable[..., np.ndarray]) -> Hop:
         dtypes = self._timeline.own.id_dtype, _INT64, _INT64, _INT64
-        return Hop(*(buffers.empty(shape, dtype) for dtype in dtypes))
+        return Hop(*(empty(shape, dtype) for dtype in dtypes))
 
     def _gather(self, table: np.ndarray, chosen: np.ndarray) -> Hop:
-        hop = self._empty_hop(chosen.shape)
+        hop = self._empty_hop(chosen.shape, buffers.empty)
         gather_entries(table, chosen, *hop)
         return hop
 

@@ -12,6 +12,7 @@ import torch
 import arrowgraph as ag
 from arrowgraph import hooks
 from arrowgraph.data import DGDataLoader, NodeLoader, blocks
+from arrowgraph.sampling import buffers
 from tests.core import plain
 from tests.data.loaders import Noise, few_descriptors
 from tests.hooks.small_graphs import graph_of, random_edges
@@ -157,6 +158,7 @@ def test_a_kept_batch_holds_and_pickles_only_its_own(options):
     tracemalloc.start()  # NumPy reports to it
     kept = list(loader)[-1]
     gc.collect()
+    buffers._free.clear()  # spare memory, which no batch holds
     held = tracemalloc.take_snapshot().filter_traces(
         [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
     )
