@@ -30,7 +30,7 @@ def check_columns(names: Sequence[str], origin: str) -> None:
     if (size := sum(map(len, names))) > MAX_NAMES_BYTES:
         raise InputError(
             f"{origin}: its column names have {size:,} characters, and the limit is "
-            f"{MAX_NAMES_BYTES:,}. If its first row is no header, say so with header=False."
+            f"{MAX_NAMES_BYTES:,}. Give it shorter ones."
         )
 
 
@@ -48,14 +48,17 @@ def too_long(what: str, origin: str, line: int) -> InputError:
     )
 
 
-def max_json_values(chunk_bytes: int) -> int:
-    """How many values one record may have. Each takes about 80 bytes on its way to a dataset."""
-    return MAX_LINE_BYTES if chunk_bytes >= 32 << 20 else max(chunk_bytes, 1 << 20)
+def check_json_record(data: bytes, end: int, chunk_bytes: int, origin: str, line: int) -> None:
+    """Refuse the record `data[:end]` if the memory that `chunk_bytes` stands for cannot hold it.
 
-
-def too_many_values(origin: str, line: int, most: int) -> InputError:
-    return InputError(
-        f"{origin}, line {line}: one JSON record has more than {most:,} values, which is too many "
-        "for the memory limit. Write one object a row (in pandas: orient='records'), or raise "
-        "--memory-limit (memory_limit=)."
-    )
+    On its way to a dataset a record takes about 80 bytes a value, and 12 times its own size.
+    """
+    values, size = max(chunk_bytes // 2, 2 << 20), max(4 * chunk_bytes, 8 << 20)
+    if end > MAX_LINE_BYTES:
+        raise too_long("JSON record", origin, line)
+    if end > size or (end > values and data.count(b",", 0, end) > values):
+        raise InputError(
+            f"{origin}, line {line}: one JSON record has more than {values:,} values or "
+            f"{size:,} bytes, which is too much for the memory limit. Write one object a row "
+            "(in pandas: orient='records'), or raise --memory-limit (memory_limit=)."
+        )

@@ -270,6 +270,10 @@ def test_files_may_differ_in_layout(tmp_path):
 def test_limits(parse, monkeypatch):
     with pytest.raises(InputError, match="line 1: .* limit of 65,536 columns"):
         parse(",".join("1" * (limits.MAX_COLUMNS + 1)))
+    long_row = "1,2," + "x" * limits.MAX_NAMES_BYTES + "\n"
+    with pytest.raises(InputError, match="line 2: .* limit of 4 MiB for a header.*header=False"):
+        parse("# note\n" + long_row)
+    assert parse(long_row, header=False, delimiter=",").lines == [1]
     monkeypatch.setattr(limits, "MAX_LEADING_LINES", 100)
     with pytest.raises(InputError, match="more than 100 blank or comment lines"):
         parse("\n" * 100_000 + "1,2\n")

@@ -107,6 +107,11 @@ def test_a_broken_first_line_spoils_only_itself(parse):
     assert (result.columns, list(result.rejects)) == ({"a": [2]}, [1])
 
 
+def test_the_kernel_takes_an_arrays_later_blocks():
+    records, lines = read_records(b',\n[1, 2],\n[3,\n"x"]', False, 100)
+    assert (records.to_pylist(), lines.tolist()) == ([["1", "2"], ["3", " x"]], [1, 2])
+
+
 def test_broken_items_of_an_array(parse):
     result = parse('[\n{"a": 1},\n7,\n{"a" 2},\n{"a":\n3}\n]')
     assert (result.columns, result.lines, list(result.rejects)) == ({"a": [1, 3]}, [2, 5], [3, 4])
@@ -222,5 +227,5 @@ def test_a_record_of_megabytes_is_read(parse, form, indent):
 @pytest.mark.parametrize("form", ["{}\n", "[{}]"])
 def test_a_list_too_long_for_the_memory_is_refused(parse, form):
     content = form.format('{"v": [' + "1," * (3 << 20) + "1]}")
-    with pytest.raises(InputError, match="line 1: .* more than 1,048,576 values.*--memory-limit"):
+    with pytest.raises(InputError, match="line 1: .* more than 2,097,152 values.*--memory-limit"):
         parse(content, chunk_bytes=1 << 20)

@@ -28,6 +28,7 @@ _DELIMITERS = "\t;,|"
 _SPELLED = {"\\t": "\t", "tab": "\t", "space": WHITESPACE, "whitespace": WHITESPACE}
 _SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 1 << 16
+_LOOKED_AT = 1 << 16  # of a cell or a row, when delimiters are compared
 _IS_FILLER = re.compile(PLAIN_COMMENT.encode() + rb"|\s*$")
 # A cell that looks like several fields, or like a piece of a quoted one.
 _TORN = re.compile(r'[\t;|]|^[",]|[",]$|^[-+\d.,]+( +[-+\d.,]+)+$|^[\d.]+,[\d.]+,')
@@ -110,6 +111,12 @@ def _head(path: Path, options: ReadOptions) -> tuple[Block, bool]:
         for line in without_damage(block)[0].from_line(first_line).data.splitlines(True):
             lines.append(line)
             if not _IS_FILLER.match(line):
+                if not rows and len(line) > limits.MAX_NAMES_BYTES and options.header is not False:
+                    raise InputError(
+                        f"{path}, line {first_line + len(lines) - 1}: the first row is longer than "
+                        f"the limit of {limits.MAX_NAMES_BYTES >> 20} MiB for a header. Check the "
+                        "file's line ends or, if the row is data, give --no-header (header=False)."
+                    )
                 rows, size = rows + 1, size + len(line)
             if rows >= _SAMPLE_ROWS or (size >= _SAMPLE_BYTES and rows >= 8):
                 return Block(b"".join(lines), first_line), False
@@ -173,7 +180,7 @@ def _score(sample: Sample) -> float:
     table = rows[max(start - 1, 0) :] if start <= TITLE_ROWS else rows
     full = [row for row in table if len(row.cells) == width]
     cells = [cell for row in full[:20] for cell in row.cells[:20]]
-    torn = sum(bool(_TORN.search(cell)) for cell in cells) / len(cells)
+    torn = sum(bool(_TORN.search(cell[:_LOOKED_AT])) for cell in cells) / len(cells)
     if sample.grammar.delimiter == WHITESPACE:
         # Dates and names hold spaces, so another delimiter that splits all rows is preferred.
         torn = max(torn, 2 * sum(map(_holds_delimiter, full)) / len(full) - 1)
@@ -181,5 +188,5 @@ def _score(sample: Sample) -> float:
 
 
 def _holds_delimiter(row: Row) -> bool:
-    words = re.sub(r'"[^"]*"', "", row.text).split()[:20]
+    words = re.sub(r'"[^"]*"', "", row.text[:_LOOKED_AT]).split()[:20]
     return any(re.search("[,;|]", word) and not is_number(word) for word in words)

@@ -141,7 +141,7 @@ def document_blocks(
     document: Document,
     encoding: str | None,
     block_bytes: int,
-    most_values: int,
+    chunk_bytes: int,
     notify: Callable[[str], None],
 ) -> Iterator[Block]:
     """Whole records with the commas between them. A block need not end with a line."""
@@ -150,8 +150,8 @@ def document_blocks(
         for piece in pieces:
             line += piece.count(b"\n", 0, skip)
             data, skip = begun + piece[skip:], max(skip - len(piece), 0)
-            # Taking as much again keeps the scans of one long record linear.
-            while len(data) < 2 * len(begun) and (more := next(pieces, None)):
+            # Growing by a share keeps the scans of one long record linear.
+            while len(data) < 1.25 * len(begun) and (more := next(pieces, None)):
                 data += more
             scan = Scan(data)
             scan.check_depth(str(path), line)
@@ -167,10 +167,7 @@ def document_blocks(
                 line += count_lines(data[:end])
             begun = data[end:]
             del scan, data
-            if begun.count(b",") > most_values:
-                raise limits.too_many_values(str(path), line, most_values)
-            if len(begun) > limits.MAX_LINE_BYTES:
-                raise limits.too_long("JSON record", str(path), line)
+            limits.check_json_record(begun, len(begun), chunk_bytes, str(path), line)
     if document.in_array or not FILLER.fullmatch(begun):
         line += begun.count(b"\n", 0, len(begun) - len(begun.lstrip(b", \t\n")))
         raise InputError(

@@ -127,7 +127,7 @@ def _scan(
     """
     end, at, line, written, values, fields, depth = len(data), 0, 0, 0, 0, 1, 0
     tree[0, _LAST_SLOT] = -1
-    after_value = after_comma = False
+    after_value, after_comma = True, False  # a block of an array starts with a comma
     while at < end:
         byte = data[at]
         if byte <= _SPACE:

@@ -50,16 +50,16 @@ class JsonSource(TextSource[Document | None]):
         self, path: Path, block_bytes: int, notify: Callable[[str], None]
     ) -> Iterator[Block]:
         origin, document, encoding = str(path), self._forms[path], self._options.encoding
-        most = limits.max_json_values(self._options.chunk_bytes)
+        chunk_bytes = self._options.chunk_bytes
         if document is not None:
             if document.field:
                 notify(f"{origin}: the rows are those of its list {document.field!r}.")
-            yield from document_blocks(path, document, encoding, block_bytes, most, notify)
+            yield from document_blocks(path, document, encoding, block_bytes, chunk_bytes, notify)
             return
         for block in read_blocks(path, origin, encoding, block_bytes, notify):
             # Only a block's first line can be longer than the block's usual size.
-            if block.data.count(b",", 0, block.data.find(b"\n")) > most:
-                raise limits.too_many_values(origin, block.first_line, most)
+            end = block.data.find(b"\n")
+            limits.check_json_record(block.data, end, chunk_bytes, origin, block.first_line)
             yield block
 
     def _cells(self, leaf: Leaf) -> pa.StringArray:
