@@ -92,7 +92,6 @@ def csv_options(options: ReadOptions) -> dict[str, Any]:
         "delimiter": ",",
         "encoding": "utf-8",
         "escape": None,
-        "decimal": options.decimal or ".",
         "comments": bool(options.comments),
     }
 
@@ -129,8 +128,11 @@ def _cell_text(cell: Any, decimal: str) -> str:
     if not isinstance(cell, float):
         return str(cell)
     # A workbook has only floats, so the key 7 arrives as 7.0.
-    is_whole = cell.is_integer() and abs(cell) < 2**53
-    return str(int(cell)) if is_whole else repr(cell).replace(".", decimal)
+    if cell.is_integer() and abs(cell) < 2**53:
+        return str(int(cell))
+    text = repr(cell)
+    text += "0" * (text[-4:-3] == "." and "e" not in text)  # 1.234 might pass for a thousand
+    return text.replace(".", decimal)
 
 
 @contextmanager

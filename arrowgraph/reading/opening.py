@@ -100,7 +100,7 @@ def open_source(
         inner = _open_files(readable, options, mentioned, copies)
         return FileSource(inner, paths, copies, roots, notices)
     except ArrowGraphError as error:
-        copies.reword_error(error)
+        error.args = (copies.reword(" ".join([str(error), *notices])),)
         raise
 
 

@@ -89,6 +89,18 @@ def test_a_workbook(converted, tmp_path):
         converted(path, sheet="x")
 
 
+def test_a_workbooks_numbers_are_never_in_doubt(converted, tmp_path):
+    peer("python_calamine")
+    book = peer("openpyxl").Workbook()
+    sheet = book.create_sheet("Data")
+    for row in (["src", "dst", "a", "b", "c"], [1, 2, 1.234, "1,5", "1.234,5"], [1, 2, 7, 2, 3]):
+        sheet.append(row)
+    book.save(path := tmp_path / "book.xlsx")
+    with pytest.raises(InputError, match="is empty.*not 'Data'.*sheet="):
+        converted(path)
+    assert edges(converted(path, sheet="Data")[0], "a, b, c")[0] == (1, 2, 1.234, 1.5, 1234.5)
+
+
 def triangle(kind="DiGraph"):
     graph = getattr(peer("networkx"), kind)()
     graph.add_nodes_from([("a", {"city": "Köln"}), ("b", {"city": "Oslo"}), "c", "alone"])

@@ -15,7 +15,7 @@ _MATRIX_MARKET = re.compile(
     rb"%?%MatrixMarket +matrix +(\w+)(.*)\n(?:%.*\n|\s*?\n)*+(.*)\n", re.IGNORECASE
 )
 _KONECT = re.compile(rb"% *(sym|asym|bip)\b.*\n")
-_ZEEK_SEPARATOR = re.compile(rb"#separator (?:\\x([0-7][0-9a-fA-F])|([!-~]))\n")
+_ZEEK_SEPARATOR = re.compile(rb"#separator (?:\\x([0-7][0-9a-fA-F])|([!-~])) *\n")
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def _matrix_market(found: re.Match[bytes], origin: str) -> Banner:
 
 
 def _zeek(head: Block, separator: str) -> Banner:
-    lines = (line.split(separator) for line in head.data.decode().split("\n"))
+    lines = (line.strip().split(separator) for line in head.data.decode().split("\n"))
     declared = {name: values for name, *values in lines if name.startswith("#")}
     return Banner(
         delimiter=separator,
