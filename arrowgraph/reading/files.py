@@ -41,7 +41,7 @@ _WAYS_IN = {
     "Hudi": "Read a snapshot with the package hudi or with Spark, and convert its Arrow batches.",
 }
 _AVRO_FRAMINGS = {
-    "Confluent's wire format (a zero byte, then a schema registry's id)": rb"(?!\0{5})\0\0[\0-\x0f]",
+    "Confluent's wire format (a zero byte, then a schema's id)": rb"(?!\0{5})\0\0[\0-\x0f]",
     "Avro's single-object encoding (C3 01, then a fingerprint)": rb"\xc3\x01",
 }
 _NOTES = re.compile(

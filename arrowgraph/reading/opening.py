@@ -168,6 +168,11 @@ def _open_files(
     if name == "NetworkX's edge list":
         return EdgeListSource(files, options)
     if name in GRAPH_FORMATS:
+        if copies.originals:
+            raise InputError(
+                f"{files[0]} is a pipe, and {name} is read twice, for its nodes and its edges. "
+                "Save it as a file."
+            )
         return graph_file_source(files, name, options)
     if name == "Avro":
         from arrowgraph.reading.avro.source import AvroSource  # slow to import

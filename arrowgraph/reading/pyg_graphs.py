@@ -32,8 +32,6 @@ _STRUCTURE = {"edge_index", "src", "dst", "num_nodes"}
 def pyg_tables(spec: Edges, notify: Notify) -> list[Edges | Nodes]:
     """The tables of `spec.source`, with `spec`'s arguments for the edges, if it is a graph."""
     data = spec.source
-    if isinstance(data, np.ndarray) or is_instance(data, "torch", "Tensor"):
-        return _edge_index(spec, notify)
     if not is_instance(data, "torch_geometric.data", "Data", "HeteroData", "TemporalData"):
         return []
     if spec.src_type or spec.dst_type:
@@ -70,20 +68,28 @@ def pyg_tables(spec: Edges, notify: Notify) -> list[Edges | Nodes]:
     return tables
 
 
-def _edge_index(spec: Edges, notify: Notify) -> list[Edges | Nodes]:
-    """Two rows of integers may be PyG's two ends, or two edges. Naming a third column tells."""
-    array = np.asarray(spec.source.detach().cpu() if hasattr(spec.source, "cpu") else spec.source)
-    if array.ndim != 2 or len(array) != 2 or array.dtype.kind not in "iu" or array.shape[1] == 2:
-        return []
-    if any(spec._given().get(name) for name in ("names", "features", "categorical", *_EDGE_ROLES)):
-        return []
-    if spec.src is not None or spec.dst is not None:
+def with_edge_index(spec: Edges, notify: Notify) -> Edges:
+    """`spec` with an array of [2, E] integers as its two ends, unless it names more columns."""
+    array = spec.source
+    if is_instance(array, "torch", "Tensor"):
+        array = array.detach().cpu().numpy()
+    if not isinstance(array, np.ndarray) or array.ndim != 2 or array.dtype.kind not in "iu":
+        return spec
+    has_columns = spec._given().keys() & {"names", "features", "categorical"}
+    has_roles = any(
+        role is not None and role is not False for role in (spec.time, spec.type, spec.weight)
+    )
+    if len(array) != 2 or array.shape[1] == 2 or has_columns or has_roles:
+        return spec
+    if {spec.src, spec.dst} & {0, 1}:
         raise ArgumentError(
             f"The array has the shape {list(array.shape)}, like PyG's edge_index. If it is one, "
             "transpose it or leave out src and dst. If it has two edges, name its columns (names=)."
         )
+    if spec.src not in (None, "src"):  # an append's, from an earlier array of rows
+        return spec
     notify(f"The array of shape {list(array.shape)} is read as PyG's edge_index, an edge a column.")
-    return [replace(spec, source={"src": array[0], "dst": array[1]})]
+    return replace(spec, source={"src": array[0], "dst": array[1]})
 
 
 def _is_of_nodes(store: Any, name: str) -> bool:

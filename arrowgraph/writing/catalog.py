@@ -121,7 +121,10 @@ def identity(stored: Stored) -> list[Any]:
 
 def use_of(stored: Stored) -> list[Any]:
     """What a file was read as. One file may give, say, edges in both directions."""
-    return [*identity(stored), *(stored[name] for name in _KEY_COLUMNS if name in stored)]
+    return [
+        *identity(stored),
+        *(stored[name] for name in (*_KEY_COLUMNS, "sheet") if name in stored),
+    ]
 
 
 def with_stored(spec: Edges | Nodes, tables: Sequence[Stored], *, plain: bool) -> Edges | Nodes:

@@ -11,6 +11,7 @@ from arrowgraph.exceptions import ArgumentError
 from arrowgraph.reading.files import expand
 from arrowgraph.reading.mirror import Mirror
 from arrowgraph.reading.opening import graph_tables, open_source
+from arrowgraph.reading.pyg_graphs import with_edge_index
 from arrowgraph.reading.rows.checked import TypeLabel
 from arrowgraph.reading.rows.roles import EDGE_ROLES, resolve_roles
 from arrowgraph.reading.rows.rules import RecordRules, TableRules
@@ -105,6 +106,8 @@ class Sources:
         specs = with_node_types(specs, self._base)
         catalog.typed_keys = None not in node_types_of(specs[0])
         for spec in specs:
+            if isinstance(spec, Edges):
+                spec = with_edge_index(spec, self.notify)
             source = self._open(spec)
             if plain and spec._given().keys() <= _RECORD_ARGUMENTS and holds_graph_records(source):
                 if new := self._new_files(spec, source, _RECORDS):

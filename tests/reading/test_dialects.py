@@ -219,7 +219,10 @@ def test_an_array_of_two_rows(converted):
     dataset, said = converted(array)
     assert edges(dataset) == [(0, 3), (1, 4), (2, 5)] and "edge_index" in said
     with pytest.raises(ArgumentError, match="transpose"):
-        converted(array, src=0, dst=1)
+        converted(ag.Edges(array, src=0, dst=1))
+    assert converted(array, into=dataset)[0].num_edges == 6
+    of_rows, _ = converted(np.arange(9).reshape(3, 3), src=0, dst=1)
+    assert edges(converted(array, into=of_rows)[0])[3:] == [(0, 1), (3, 4)]
     assert edges(converted(array, src=0, dst=1, time=2)[0], "time") == [(0, 1, 2), (3, 4, 5)]
 
 

@@ -95,10 +95,13 @@ def test_a_workbooks_numbers_are_never_in_doubt(converted, tmp_path):
     sheet = book.create_sheet("Data")
     for row in (["src", "dst", "a", "b", "c"], [1, 2, 1.234, "1,5", "1.234,5"], [1, 2, 7, 2, 3]):
         sheet.append(row)
+    book.copy_worksheet(sheet).title = "Next"
     book.save(path := tmp_path / "book.xlsx")
     with pytest.raises(InputError, match="is empty.*not 'Data'.*sheet="):
         converted(path)
-    assert edges(converted(path, sheet="Data")[0], "a, b, c")[0] == (1, 2, 1.234, 1.5, 1234.5)
+    dataset, _ = converted(path, sheet="Data")
+    assert edges(dataset, "a, b, c")[0] == (1, 2, 1.234, 1.5, 1234.5)
+    assert converted(path, sheet="Next", into=dataset)[0].num_edges == 4
 
 
 def triangle(kind="DiGraph"):
