@@ -7,7 +7,7 @@ any name, so `_EDGES` and `_NODES` keep them out of sight.
 """
 
 from arrowgraph.storage import macro_arguments as arguments
-from arrowgraph.storage.meta import Meta
+from arrowgraph.storage.meta import Meta, span_of
 from arrowgraph.storage.neighbor_sql import Direction, candidates_sql, recent_neighbors_sql
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.sql import text_list
@@ -162,7 +162,7 @@ def _activity(meta: Meta) -> str:
         otherwise = "NULL"
         # Buckets are keyed by ticks or by a moment, whichever the width is in.
         tick = meta.time_unit.nanoseconds
-        moment = timestamp_sql('e."time"', meta.time_unit, meta.time_span)
+        moment = timestamp_sql('e."time"', meta.time_unit, span_of(meta.files))
         if tick % 1000:  # a cast from nanoseconds would round, perhaps into the next bucket
             nanoseconds = arguments.rounded_down(f"epoch_ns({moment})", "1000")
             moment = f"make_timestamp({nanoseconds} // 1000)"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
 
@@ -22,9 +22,11 @@ FeatureKind = Literal["dense", "category", "ragged", "text", "bytes", "sparse", 
 
 @dataclass(frozen=True)
 class DataFile:
-    """One immutable file. `path` is relative to the dataset; `version` is the commit that added it.
+    """One immutable file. `path` is relative to the dataset; `rows` counts dead rows too.
 
-    `replaces` marks a nodes file whose rows take the place of earlier, undeclared ones.
+    `version` is the commit that brought its rows, so a rewrite without some of them keeps it.
+    `replaces` marks an event file whose `eid`s were first given in earlier commits. In format 1,
+    it marks a nodes file whose rows take the place of undeclared ones, without tombstones.
     """
 
     path: str
@@ -53,11 +55,27 @@ class Feature:
 
 
 @dataclass(frozen=True)
+class RowKey:
+    """How the rows of `types` are told apart: edges by `column`, and nodes (None) by their key.
+
+    `source` names the input table: its edge, source and destination type, or its node type.
+    The files `deleted` hold the `key` and `sequence` of the deletes that a change feed brought.
+    """
+
+    source: tuple[str | None, ...]
+    column: str | None
+    types: tuple[int, ...] = ()
+    deleted: tuple[DataFile, ...] = ()
+
+
+@dataclass(frozen=True)
 class TableMeta:
     """One Parquet table. Older files may lack columns of `schema`, which then read as null.
 
     `widths` has the length of each numeric list column whose non-empty cells are all equally long.
     `categories` lists each categorical column's values as text; a value's position is its code.
+    `deletes` are the files of tombstones; each names one dead row of `files`. `next_eid` and
+    `live_span` are None as long as `files` tell them.
     """
 
     schema: pa.Schema
@@ -66,12 +84,48 @@ class TableMeta:
     labels: tuple[Feature, ...] = ()
     widths: Mapping[str, int] = field(default_factory=dict)
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    deletes: tuple[DataFile, ...] = ()
+    row_keys: tuple[RowKey, ...] = ()
+    next_eid: int | None = None
+    live_span: tuple[int, int] | None = None
 
     @property
     def rows(self) -> int:
-        return sum(file.rows or 0 for file in self.files if not file.replaces)
+        """The live rows."""
+        return count_rows(self.files) - count_rows(self.deletes) - count_rows(self.declaring)
+
+    @property
+    def number(self) -> str:
+        """The column that numbers the rows: `eid`, or `id` for nodes."""
+        return str(self.schema.field(0).name)
+
+    @property
+    def eids_used(self) -> int:
+        """The next new row's `eid`."""
+        return self.rows if self.next_eid is None else self.next_eid
+
+    @property
+    def declaring(self) -> list[DataFile]:
+        """Format 1's nodes files that replace undeclared rows. There are then no `deletes`."""
+        return [file for file in self.files if file.replaces] if self.number == "id" else []
+
+    @property
+    def time_span(self) -> tuple[int, int] | None:
+        """The first and last time of a live row."""
+        return self.live_span or span_of(self.files)
+
+    @property
+    def all_files(self) -> list[DataFile]:
+        deleted = (file for key in self.row_keys for file in key.deleted)
+        return [*self.files, *self.deletes, *deleted]
 
     def to_json(self) -> dict[str, Any]:
+        changes = {
+            "deletes": list(map(asdict, self.deletes)),
+            "row_keys": list(map(asdict, self.row_keys)),
+            "next_eid": self.next_eid,
+            "live_span": self.live_span,
+        }
         return {
             "columns": [{"name": column.name, "type": str(column.type)} for column in self.schema],
             "arrow_schema": base64.b64encode(self.schema.serialize()).decode(),
@@ -80,17 +134,22 @@ class TableMeta:
             "widths": dict(self.widths),
             "categories": dict(self.categories),
             "files": [dict(vars(file)) for file in self.files],
+            **{name: value for name, value in changes.items() if value not in (None, [])},
         }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> TableMeta:
         return cls(
             schema=pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored["arrow_schema"]))),
-            files=tuple(DataFile(**file) for file in stored["files"]),
+            files=_files(stored["files"]),
             features=tuple(map(_feature, stored["features"])),
             labels=tuple(map(_feature, stored["labels"])),
             widths=stored["widths"],
             categories={name: tuple(values) for name, values in stored["categories"].items()},
+            deletes=_files(stored.get("deletes", ())),
+            row_keys=tuple(map(_row_key, stored.get("row_keys", ()))),
+            next_eid=stored.get("next_eid"),
+            live_span=tuple(stored["live_span"]) if stored.get("live_span") else None,
         )
 
 
@@ -128,16 +187,29 @@ class Meta:
     @property
     def files(self) -> list[DataFile]:
         """Every file of this version, Parquet and binary."""
-        parquet = [file for table in self.tables.values() for file in table.files]
+        parquet = [file for table in self.tables.values() for file in table.all_files]
         return [*parquet, *self.binary_files]
 
     @property
     def time_span(self) -> tuple[int, int] | None:
-        """The first and last time of any event, both inclusive."""
-        return span_of(self.files)
+        """The first and last time of any live event, both inclusive."""
+        times = [time for table in self.tables.values() for time in table.time_span or ()]
+        return (min(times), max(times)) if times else None
 
     def without_binaries(self) -> Meta:
         return replace(self, binary_files=(), deepgnn=None)
+
+    def restored(self, newest: Meta) -> Meta:
+        """This version's rows as the one after `newest`, whose ids and `eid`s stay used."""
+        tables = {
+            name: replace(table, next_eid=max(table.eids_used, newest.tables[name].eids_used))
+            if table.number == "eid" and name in newest.tables
+            else table
+            for name, table in self.tables.items()
+        }
+        numbered = self.ids == "dense" and self.max_node_id >= 0
+        highest = max(self.max_node_id, newest.max_node_id) if numbered else self.max_node_id
+        return replace(self, version=newest.version + 1, max_node_id=highest, tables=tables)
 
     def to_json(self) -> dict[str, Any]:
         ours = {item.name: getattr(self, item.name) for item in fields(self)}
@@ -152,14 +224,13 @@ class Meta:
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Meta:
         deepgnn = dict(document)
-        ours = dict(deepgnn.pop("arrowgraph"))
-        del ours["format_version"]
+        ours = _known(cls, deepgnn.pop("arrowgraph"))
         for name in ("node_types", "edge_types", "node_counts", "edge_counts", "sources"):
             ours[name] = tuple(ours[name])
         ours.update(
             time_unit=TimeDeltaDG(**ours["time_unit"]),
             tables={name: TableMeta.from_json(table) for name, table in ours["tables"].items()},
-            binary_files=tuple(DataFile(**file) for file in ours["binary_files"]),
+            binary_files=_files(ours["binary_files"]),
         )
         return cls(**ours, deepgnn=deepgnn or None)
 
@@ -170,6 +241,24 @@ def span_of(files: Sequence[DataFile]) -> tuple[int, int] | None:
     return (min(times), max(times)) if times else None
 
 
+def count_rows(files: Iterable[DataFile]) -> int:
+    return sum(file.rows or 0 for file in files)
+
+
+def _files(stored: Iterable[Mapping[str, Any]]) -> tuple[DataFile, ...]:
+    return tuple(DataFile(**_known(DataFile, file)) for file in stored)
+
+
+def _known(cls: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A later release may add optional keys."""
+    return {key: value for key, value in stored.items() if key in cls.__dataclass_fields__}
+
+
+def _row_key(stored: Mapping[str, Any]) -> RowKey:
+    source, types = tuple(stored["source"]), tuple(stored["types"])
+    return RowKey(source, stored["column"], types, _files(stored["deleted"]))
+
+
 def _feature(stored: Mapping[str, Any]) -> Feature:
     types = stored["types"]
-    return Feature(**{**stored, "types": None if types is None else tuple(types)})
+    return Feature(**_known(Feature, stored) | {"types": None if types is None else tuple(types)})

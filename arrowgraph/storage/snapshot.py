@@ -16,13 +16,16 @@ from arrowgraph.exceptions import DatasetError, NotFoundError, StaleDatasetError
 from arrowgraph.storage.connection import Database, serve_remote_files
 from arrowgraph.storage.files import checksum
 from arrowgraph.storage.location import Location, Remote, absolute, locate
-from arrowgraph.storage.meta import DataFile, Meta
+from arrowgraph.storage.meta import DataFile, Meta, TableMeta
 from arrowgraph.storage.meta_file import read_identity, read_meta
 from arrowgraph.storage.sizes import parse_size
-from arrowgraph.storage.sql import read_parquet, remote_path
+from arrowgraph.storage.sql import read_parquet, remote_path, text_list
 from arrowgraph.storage.views import OWN_COLUMNS, view_statements
 
 INDEX_FOLDER = ".index"
+
+# The columns that `stored_sql` adds.
+FILE, VERSION = "arrowgraph_file_number", "arrowgraph_file_version"
 
 _SMALL_FILE_BYTES = 1 << 20
 
@@ -78,8 +81,10 @@ class Snapshot:
 
         It reads every file whole or, given `columns`, only their pages of the larger files.
         """
-        files = self.meta.tables[table].files
-        self.check_files(files)
+        files, deletes = self.meta.tables[table].files, self.meta.tables[table].deletes
+        self.check_files([*files, *deletes])
+        for file in deletes:
+            self.check_checksum(file)
         for file in files:
             if columns is not None and file.size > _SMALL_FILE_BYTES:
                 deque(self.scan(table, columns, [file]), maxlen=0)
@@ -108,20 +113,42 @@ class Snapshot:
         paths = [self.path / file.path for file in files]
         return [path.stat().st_size if path.is_file() else None for path in paths]
 
-    def table_sql(self, table: str) -> str:
-        """A FROM expression for the table's raw columns."""
+    def table_sql(self, table: str, *, located: bool = False) -> str:
+        """A FROM expression for the raw columns of the live rows; `located` as in `stored_sql`."""
+        stored = self.meta.tables[table]
+        if not (stored.deletes or stored.declaring):
+            return self.stored_sql(table) if located else self.files_sql(stored.files)
+        columns = "*" if located else f"* EXCLUDE ({FILE}, {VERSION})"
+        return f"""(
+            SELECT {columns} FROM {self.stored_sql(table)}
+            ANTI JOIN {self.tombstones_sql(table)} USING ({stored.number}, {VERSION}))"""
+
+    def stored_sql(self, table: str) -> str:
+        """All rows, dead ones too, with their file's place in the list (FILE) and its VERSION."""
         files = self.meta.tables[table].files
-        rows = self._files_sql([file for file in files if not file.replaces])
-        if replacing := [file for file in files if file.replaces]:
-            newer = self._files_sql(replacing)
-            return (
-                f"(FROM {rows} WHERE declared OR id NOT IN (SELECT id FROM {newer}) "
-                f"UNION ALL BY NAME FROM {newer})"
-            )
-        return rows
+        names = text_list(file.path.rpartition("/")[2] for file in files)
+        place = f"list_position({names}, parse_filename({FILE}, 'forward_slash'))"
+        return f"""(
+            SELECT *, {[file.version for file in files]}[{FILE} + 1]::BIGINT AS {VERSION} FROM (
+                SELECT * REPLACE ({place} - 1 AS {FILE}) FROM {self.files_sql(files, FILE)}))"""
+
+    def tombstones_sql(self, table: str) -> str:
+        """The number and VERSION of each dead row, in a table that has some."""
+        stored = self.meta.tables[table]
+        if stored.declaring:
+            return f"""(
+                SELECT id, {VERSION} FROM {self.stored_sql(table)}
+                WHERE NOT declared AND id IN (SELECT id FROM {self.files_sql(stored.declaring)}))"""
+        files = self.files_sql(stored.deletes, by_name=False)
+        return f"(SELECT {stored.number}, version AS {VERSION} FROM {files})"
+
+    def tombstones(self, table: str) -> pa.Table:
+        """The int64 `eid` or `id`, `time` if there is one, and file `version` of each dead row."""
+        schema = tombstone_schema(self.meta.tables[table])
+        return pa.Table.from_batches(self.read(self.meta.tables[table].deletes, schema), schema)
 
     def view_statements(self, *, temporary: bool = False) -> list[str]:
-        self.check_files([file for table in self.meta.tables.values() for file in table.files])
+        self.check_files([file for table in self.meta.tables.values() for file in table.all_files])
         sources = {table: self.table_sql(table) for table in self.meta.tables}
         return view_statements(self.meta, sources, temporary=temporary)
 
@@ -141,14 +168,18 @@ class Snapshot:
     ) -> Iterator[pa.RecordBatch]:
         """The raw rows in file order, a row group at a time, in the types of the table's schema.
 
-        Node rows that a later file replaces are among them; `table_sql` leaves those out.
+        Dead rows are among them; `table_sql` and `LiveRows` leave those out.
         """
-        import pyarrow.parquet as pq  # slow to import, and `info` and `sql` do without it
-
         stored = self.meta.tables[table]
         names = stored.schema.names if columns is None else columns
         schema = pa.schema([stored.schema.field(name) for name in names])
-        for file in stored.files if files is None else files:
+        return self.read(stored.files if files is None else files, schema)
+
+    def read(self, files: Sequence[DataFile], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """The columns of `schema` in `files`, a row group at a time, checked for damage."""
+        import pyarrow.parquet as pq  # slow to import, and `info` and `sql` do without it
+
+        for file in files:
             try:
                 path = self.path / file.path
                 with (
@@ -156,7 +187,7 @@ class Snapshot:
                     pq.ParquetFile(source, page_checksum_verification=True) as parquet,
                 ):
                     written = set(parquet.schema_arrow.names)
-                    present = [name for name in names if name in written]
+                    present = [name for name in schema.names if name in written]
                     for group in range(parquet.num_row_groups):
                         rows = parquet.read_row_group(group, present)
                         yield from conform(rows, schema).combine_chunks().to_batches()
@@ -183,14 +214,19 @@ class Snapshot:
             ) from error
         return outside
 
-    def _files_sql(self, files: Sequence[DataFile]) -> str:
+    def files_sql(
+        self, files: Sequence[DataFile], path_column: str | None = None, by_name: bool = True
+    ) -> str:
+        """A FROM expression for all that is in `files`."""
         # Matching by name opens every file at once, so it is left off where one commit wrote all.
-        appended = len({file.version for file in files}) > 1
+        by_name &= len({tuple(file.path.split("-")[:2]) for file in files}) > 1
+        paths: list[Path | str]
         if isinstance(self.path, Path):
-            return read_parquet([self.path / file.path for file in files], by_name=appended)
-        serve_remote_files()  # an unpickled snapshot was not opened in this process
-        paths = [remote_path((self.path / file.path).uri, file.size) for file in files]
-        return read_parquet(paths, by_name=appended)
+            paths = [self.path / file.path for file in files]
+        else:
+            serve_remote_files()  # an unpickled snapshot was not opened in this process
+            paths = [remote_path((self.path / file.path).uri, file.size) for file in files]
+        return read_parquet(paths, by_name=by_name, path_column=path_column)
 
     def _damaged(self, file: DataFile, cause: str) -> DatasetError:
         self.check_current()
@@ -198,6 +234,11 @@ class Snapshot:
             f"{self.path / file.path} {cause}. Run `arrowgraph verify {self.path}` to see all "
             "that is damaged, then restore it or convert the source again."
         )
+
+
+def tombstone_schema(table: TableMeta) -> pa.Schema:
+    timed = table.number == "eid" and "time" in table.schema.names
+    return pa.schema([(name, pa.int64()) for name in (table.number, *["time"] * timed, "version")])
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:

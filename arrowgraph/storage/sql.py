@@ -19,15 +19,18 @@ def text_list(texts: Iterable[str]) -> str:
     return "[" + ", ".join(map(quote_text, texts)) + "]"
 
 
-def read_parquet(paths: Iterable[Path | str], *, by_name: bool = False) -> str:
+def read_parquet(
+    paths: Iterable[Path | str], *, by_name: bool = False, path_column: str | None = None
+) -> str:
     """A FROM expression for exactly these files. `by_name` lets their columns differ."""
     # DuckDB would take `*`, `?` and `[` for patterns, and a folder `a=b` for a column.
     literal = (
         re.sub(r"([*?\[])", r"[\1]", str(path)) if isinstance(path, Path) else path
         for path in paths
     )
+    named = f"filename = {quote_text(path_column)}, " if path_column else ""
     return (
-        f"read_parquet({text_list(literal)}, hive_partitioning = false, "
+        f"read_parquet({text_list(literal)}, hive_partitioning = false, {named}"
         # Statistics leave NaN out, so a filter that trusted them would miss it.
         f"can_have_nan = true, union_by_name = {str(by_name).lower()})"
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from arrowgraph.storage.feature_types import is_text
-from arrowgraph.storage.meta import Meta, TableMeta
+from arrowgraph.storage.meta import Meta, TableMeta, span_of
 from arrowgraph.storage.sql import quote_name, text_list
 from arrowgraph.timedelta import TimeDeltaDG
 
@@ -82,7 +82,7 @@ def _own_columns(meta: Meta, table: str) -> Iterator[str]:
         yield f"stored.type, {_type_name(meta.edge_types)}, weight"
         yield '"time"' if meta.temporal else 'NULL::BIGINT AS "time"'
         if meta.temporal and meta.time_unit.is_time_ordered:
-            yield timestamp_sql('"time"', meta.time_unit, meta.time_span) + ' AS "timestamp"'
+            yield timestamp_sql('"time"', meta.time_unit, span_of(meta.files)) + ' AS "timestamp"'
         if "removed_at" in meta.tables[table].schema.names:
             yield "removed_at"
     elif table == "nodes":
