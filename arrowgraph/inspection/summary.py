@@ -226,7 +226,7 @@ def _bytes_text(sizes: Mapping[str, int]) -> str:
 
 
 class DeepGNNSummary(Summary):
-    """`path`, and the keys of `binary.summary.summarize`."""
+    """`path`, and the keys of `binary.mapped.summarize`."""
 
     def _title(self) -> str:
         return f"DeepGNN folder {self['path']}"
