@@ -98,11 +98,11 @@ class Layout:
             filled = {
                 name for name, column in zip(names, chunk.columns, strict=True) if column.lengths
             }
-            if filled & {name for _, name in slots}:
+            if used := {slot for slot in slots if slot[1] in filled}:
                 raise InputError(
-                    f"{chunk.origin}: it is given no features, but earlier {self._table} of the "
-                    f"same type have {_listed(slots)}, and so has it. Leave the argument out, "
-                    "leave those columns out, or give these rows a type of their own."
+                    f"{chunk.origin}: no features are asked for, but it has values in "
+                    f"{_listed(used)}, which earlier {self._table} of its type have as features. "
+                    "Leave out the argument or those columns, or give these rows their own type."
                 )
             self._notify(
                 f"The new {self._table} have no features, but their type has {_listed(slots)}. "

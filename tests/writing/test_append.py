@@ -228,7 +228,7 @@ def test_an_explicit_empty_list_is_not_filled_from_the_dataset(tmp_path, capsys)
     convert(first, tmp_path, mode="append", features=[], edge_type="b")
     convert(first, tmp_path, mode="append", edge_type="b")
     convert(first, tmp_path, mode="append", edge_type="a")
-    with pytest.raises(ag.InputError, match="given no features, but earlier edges .* have 'x'"):
+    with pytest.raises(ag.InputError, match="no features are asked for, but it has values in 'x'"):
         convert(first, tmp_path, mode="append", features=[], edge_type="a")
     bare = ag.Edges({"src": [0], "dst": [1], "time": [1]}, features=[], edge_type="a")
     dataset = convert(bare, tmp_path, mode="append")
