@@ -59,7 +59,9 @@ class IndexEngine(Engine):
         return timeline.take(column, passing.values[start:stop])
 
     def reader(self, column: Column) -> Reader:
-        reader = self._timelines[column.table].reader(column)
+        timeline = self._timelines[column.table]
+        timeline.cuts(0)  # built now, and not once in each worker
+        reader = timeline.reader(column)
         return reader if self._passing(column.table) is None else partial(self.read, column)
 
     def take(self, column: Column, rows: np.ndarray) -> np.ndarray:

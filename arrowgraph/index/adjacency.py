@@ -13,7 +13,15 @@ import numpy as np
 from arrowgraph.index import reads
 from arrowgraph.index.arrays import Array, chunk_ranges
 from arrowgraph.index.columns import EARLIEST, EDGES, LATEST
-from arrowgraph.index.packing import Chunk, Order, build_adjacency, table_row
+from arrowgraph.index.packing import (
+    Chunk,
+    EdgeSource,
+    Order,
+    listed,
+    sort_keys,
+    table_row,
+    write_trees,
+)
 from arrowgraph.index.parts import Draft, Part, Recipe
 from arrowgraph.index.reads import Ranges, current_span, request, sweep
 from arrowgraph.index.sorting import stable_order
@@ -21,11 +29,12 @@ from arrowgraph.index.timeline import Timeline
 from arrowgraph.sampling import buffers, choose, merge, search
 from arrowgraph.sampling import entries as layout
 from arrowgraph.sampling.gather import gather_entries
+from arrowgraph.sampling.removals import LEAF
 
 Strategy = Literal["recent", "uniform", "weighted"]
 
 _INT64 = np.dtype(np.int64)
-_BYTES_TO_SORT_AN_EDGE = 1024  # of the memory limit; sorting one takes about a quarter of this
+_DELETES = {"hubs": layout.DEAD_HUBS, "trees": layout.DEAD_TREES, "leaves": layout.DEAD_LEAVES}
 
 
 @dataclass(frozen=True)
@@ -60,28 +69,46 @@ class Hop(NamedTuple):
 
 
 class Adjacency:
-    """A part for each segment of the edges' timeline, listed in one `Order`."""
+    """A part for each segment of the edges' timeline, listed in one `Order`.
 
-    def __init__(self, timeline: Timeline, order: Order, parts: Sequence[Part]) -> None:
-        self._timeline, self._order, self._parts = timeline, order, parts
+    If the parts have deleted edges in them, `deletes` has one more for each, that marks those.
+    """
+
+    def __init__(
+        self, timeline: Timeline, order: Order, parts: Sequence[Part], deletes: Sequence[Part] = ()
+    ) -> None:
+        self._timeline, self._order, self._parts, self._deletes = timeline, order, parts, deletes
         self._reads = timeline.store.reads
         self._reads.add(array for part in parts for array in part.arrays.values())
         firsts = [segment.first_row for segment in timeline.segments]
         self._table = np.stack(list(map(table_row, parts, firsts)))
         self._has_eids = all("eid" in part.notes["packing"] for part in parts)
         has_removals = any("removed" in part.notes["packing"] for part in parts)
-        self._is_plain = timeline.in_order and not has_removals
+        self._is_plain = timeline.in_order and not has_removals and not deletes
         self._outgoing = np.arange(0, max(part.notes["highest_kind"] for part in parts) + 1, 2)
         if not self._has_eids:
-            self._reads.add(timeline[timeline.own.eid[EDGES]].arrays)
+            self._reads.add(eids := timeline[timeline.own.eid[EDGES]].arrays)
+            self._table[:, layout.EIDS : layout.EIDS + 2] = [(e.address, e.rows) for e in eids]
+        for row, part in zip(self._table, deletes, strict=False):
+            for column, value in listed(part, _DELETES).items():
+                row[column] = value
 
     @classmethod
     def of(cls, timeline: Timeline, order: Order, rows: Array | None) -> Adjacency:
         """Of all edges, from the index; or a temporary one of just these ascending rows."""
-        edges = _Edges(timeline, order, rows)
+        edges = EdgeSource(timeline, order, rows)
         label = "the neighbours"
         if rows is None:
-            return cls(timeline, order, timeline.parts(order.name, label, edges.build))
+            parts = timeline.parts(order.name, label, edges.build)
+            stored = cls(timeline, order, parts)
+            if not timeline.deletes.rows:
+                return stored
+            marks = (partial(stored._mark_deleted, edges, number) for number in range(len(parts)))
+            deletes = [
+                timeline.deletes_part(f"{order.name}-{number}", "the deleted neighbours", mark)
+                for number, mark in enumerate(marks)
+            ]
+            return cls(timeline, order, parts, deletes)
         recipes = (
             Recipe(order.name, partial(edges.build, number), label, min(rows.rows, segment.rows))
             for number, segment in enumerate(timeline.segments)
@@ -102,7 +129,10 @@ class Adjacency:
 
     def count_edges(self, src: np.ndarray, dst: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
         """Each source's edges between two `rows`; with `dst`, in an adjacency by neighbour."""
-        firsts, _, spans = self._outgoing_between(src, dst, rows)
+        firsts, runs, spans = self._outgoing_between(src, dst, rows)
+        if self._deletes:
+            before_removals = np.full(len(src), EARLIEST)
+            return merge.count_candidates(self._table, firsts, runs, spans, before_removals)
         return np.diff(np.append(0, np.cumsum(spans[:, 1] - spans[:, 0]))[firsts])
 
     def nth_destination(self, src: np.ndarray, n: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -112,11 +142,44 @@ class Adjacency:
         return self._gather(self._table, chosen).nodes[:, 0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Adjacency, (self._timeline, self._order, self._parts)
+        return Adjacency, (self._timeline, self._order, self._parts, self._deletes)
+
+    def _mark_deleted(self, edges: EdgeSource, number: int, draft: Draft) -> None:
+        found = [self._entries_of(number, chunk) for chunk in edges.deleted(number)]
+        dead, origins, ends = np.concatenate([np.empty((3, 0), np.int64), *found], axis=1)
+        dead, places = np.unique(dead, return_index=True)
+        origins, ends = origins[places], ends[places]
+        bits = (dead - origins) % LEAF
+        leaves, firsts = np.unique((dead - bits) & layout.NUMBER_MASK, return_index=True)
+        masks = np.bitwise_or.reduceat(1 << bits, firsts)
+        draft.writer("leaves", np.int64, (2,)).append(np.stack([leaves, masks], axis=1))
+        runs = np.stack([origins, ends], axis=1)[np.diff(origins, prepend=-1) != 0]
+        write_trees(draft, self._table, [runs], dead)
+
+    def _entries_of(self, number: int, edges: Chunk) -> np.ndarray:
+        """`[3, n]`: each entry of these edges of one segment, and the bounds of its run."""
+        keys, rows = sort_keys(self._order, edges), edges["row"].repeat(self._order.ends)
+        runs = self._runs(keys[0].astype(np.int64))[number :: len(self._parts)].copy()
+        if self._order.by == "kind":
+            self._keep_equal(runs, layout.KIND, keys[1])
+        spans = runs.copy()
+        if self._order.by == "neighbor":
+            self._keep_equal(spans, layout.NEIGHBOR, keys[1])
+        self._keep_equal(spans, layout.ROW, rows)
+        # A loop has two entries in one run, and an edge without weight may have none.
+        firsts_and_lasts = [(entries, *runs.T) for entries in (spans[:, 0], spans[:, 1] - 1)]
+        return np.hstack(
+            [np.stack(each)[:, spans[:, 0] < spans[:, 1]] for each in firsts_and_lasts]
+        )
+
+    def _keep_equal(self, spans: np.ndarray, name: int, values: np.ndarray) -> None:
+        values = values.astype(np.int64)
+        search.narrow(self._table, spans, name, values, 0)
+        search.narrow(self._table, spans, name, np.minimum(values, LATEST - 1) + 1, 1)
 
     def _ends(self, rows: np.ndarray) -> np.ndarray:
         """`[rows, segments]`: each bound on rows, as one on each segment's own."""
-        if len(self._parts) == 1:
+        if len(self._parts) == 1 and not self._timeline.deletes.rows:
             return rows.reshape(-1, 1)
         return np.stack(self._timeline.cuts(rows), axis=1)
 
@@ -232,9 +295,7 @@ class Adjacency:
         firsts, runs = self._split(table, self._runs(src), kinds)
         spans = runs.copy()
         if dst is not None:
-            neighbors = dst.repeat(len(self._parts))
-            search.narrow(table, spans, layout.NEIGHBOR, neighbors, 0)
-            search.narrow(table, spans, layout.NEIGHBOR, np.minimum(neighbors, LATEST - 1) + 1, 1)
+            self._keep_equal(spans, layout.NEIGHBOR, dst.repeat(len(self._parts)))
         for side, ends in enumerate(self._ends(rows)):
             search.narrow(table, spans, layout.ROW, ends[spans[:, 0] >> layout.SEGMENT_SHIFT], side)
         return firsts, runs, spans
@@ -247,42 +308,3 @@ class Adjacency:
         hop = self._empty_hop(chosen.shape, buffers.empty)
         gather_entries(table, chosen, *hop)
         return hop
-
-
-class _Edges:
-    """What an adjacency is built from: the timeline's columns, or only some `rows` of them."""
-
-    def __init__(self, timeline: Timeline, order: Order, rows: Array | None) -> None:
-        own, self._timeline, self._order, self._rows = timeline.own, timeline, order, rows
-        needed = {"src": own.src, "dst": own.dst, "time": own.time[EDGES], "eid": own.eid[EDGES]}
-        if order.by == "kind" and len(timeline.store.meta.edge_types) > 1:
-            needed["type"] = own.type[EDGES]
-        if order.weighted:
-            needed["weight"] = own.weight
-        if own.removed_at is not None and order.by != "neighbor":
-            needed["removed"] = own.removed_at
-        self._columns = {name: timeline[column].arrays for name, column in needed.items()}
-        timeline.cuts(0)  # so that nothing is built from within a build
-
-    def build(self, segment: int, draft: Draft) -> None:
-        chunks = partial(self._chunks, segment)
-        build_adjacency(self._order, chunks, self._timeline.store.parts, draft)
-
-    def _chunks(self, segment: int) -> Iterator[Chunk]:
-        timeline, rows = self._timeline, self._rows
-        size = max(1, timeline.store.reads.memory_limit // _BYTES_TO_SORT_AN_EDGE)
-        first, count = timeline.segments[segment].first_row, timeline.segments[segment].rows
-        for start in range(0, count if rows is None else rows.rows, size):
-            if rows is None:
-                own = np.arange(start, min(start + size, count))
-            else:
-                own = (
-                    timeline.stored_rows(rows.private(start, min(start + size, rows.rows))) - first
-                )
-                own = own[(own >= 0) & (own < count)]
-            if len(own):
-                edges = {"row": own}
-                for name, arrays in self._columns.items():
-                    stretch = arrays[segment].private(int(own[0]), int(own[-1]) + 1)
-                    edges[name] = stretch if len(stretch) == len(own) else stretch[own - own[0]]
-                yield edges

@@ -16,7 +16,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from arrowgraph._machine import user_cache
-from arrowgraph.exceptions import ArrowGraphError, DatasetError, WriteError
+from arrowgraph.exceptions import ArrowGraphError, DatasetError, StoreError, WriteError
 from arrowgraph.index import workspace
 from arrowgraph.index.arrays import Array, ArrayWriter
 from arrowgraph.index.parts import Draft, Part, Recipe, open_part, seal
@@ -212,9 +212,10 @@ class IndexFolder(Parts):
 
         Older graphs of this process have their files open, and do not miss them.
         """
-        index, newest = self._snapshot.index_dir(), Snapshot.open(self._snapshot.path).meta
-        kept = segment_names(self._snapshot.meta) | segment_names(newest)
-        _remove_all_but(index, kept, self._own().path)
+        with suppress(StoreError):  # such as expired credentials, which need not end a run
+            newest = Snapshot.open(self._snapshot.path).meta
+            kept = segment_names(self._snapshot.meta) | segment_names(newest)
+            _remove_all_but(self._snapshot.index_dir(), kept, self._own().path)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

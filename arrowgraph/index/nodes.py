@@ -43,9 +43,10 @@ class NodeIndex:
     def ids(self, of_type: int | None) -> np.ndarray:
         """Ascending."""
         directories = self._directories()
-        if of_type is None and len(directories) == 1:
+        if of_type is None and len(directories) == 1 and not len(self._deleted()):
             return directories[0][0].private(0, directories[0][0].rows)
         if of_type not in self._cache:
+            self._deleted()  # built now, and not from within the recipe
             if of_type is not None:
                 self._types()
             recipe = Recipe("ids", partial(self._list, of_type), "node ids", self._timeline.rows)
@@ -87,7 +88,8 @@ class NodeIndex:
         ascend = all(rows is None for _, rows, _ in directories) and all(
             one[0].values[-1] < other[0].values[0] for one, other in pairwise(directories)
         )
-        if ascend and self._timeline.rows == size and not _differs_by_type(column):
+        is_complete = self._timeline.rows == size and not len(self._deleted())
+        if ascend and is_complete and not _differs_by_type(column):
             return self._timeline.read(column, 0, size)
         return None
 
@@ -97,7 +99,32 @@ class NodeIndex:
         return ids[self._rows(ids) >= 0]
 
     def _rows(self, ids: np.ndarray) -> np.ndarray:
-        """-1 for none. Where a node has two rows, the later one declares it."""
+        """-1 for none."""
+        rows = self._newest_rows(ids)
+        if len(deleted := self._deleted()):
+            rows[locate(deleted, rows)[1]] = -1
+        return rows
+
+    def _deleted(self) -> np.ndarray:
+        """Ascending: the rows that have a tombstone, and no newer row in their place."""
+        if not self._timeline.deletes.rows:
+            return np.empty(0, np.int64)
+        if "deleted" not in self._cache:
+            self._directories()
+            part = self._timeline.deletes_part("rows", "the deleted nodes", self._find_deleted)
+            self._cache["deleted"] = part.arrays["rows"]
+        return self._cache["deleted"].values
+
+    def _find_deleted(self, draft: Draft) -> None:
+        store = self._timeline.store
+        files, tombstones = store.meta.tables[NODES].files, store.tombstones(NODES)
+        rows = self._newest_rows(tombstones["id"].to_numpy())
+        file_numbers = np.cumsum([file.rows or 0 for file in files]).searchsorted(rows, "right")
+        versions = np.array([file.version for file in files])[file_numbers]
+        deleted = rows[versions == tombstones["version"].to_numpy()]
+        draft.writer("rows", np.int64).append(np.sort(deleted))
+
+    def _newest_rows(self, ids: np.ndarray) -> np.ndarray:
         rows = np.full(len(ids), -1)
         for listed, places, first_row in self._directories():
             positions, found = locate(listed.values, ids)
@@ -196,9 +223,10 @@ class NodeIndex:
             for each in chunk_ranges(0, ids.rows, 8)
         )
         for [ids] in self._last_of_each(chunks):
+            kept = (rows := self._rows(ids.astype(np.int64))) >= 0
             if of_type is not None:
-                ids = ids[self._types().take(self._rows(ids.astype(np.int64))) == of_type]
-            output.append(ids)
+                kept &= self._types().take(rows) == of_type
+            output.append(ids[kept])
 
     def _last_of_each(self, chunks: Iterable[Columns]) -> Iterator[Columns]:
         """In the order of the first column, the last row that has each of its values."""

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from arrowgraph.index.arrays import Array, chunk_ranges, rows_per_chunk
-from arrowgraph.index.columns import LATEST
+from arrowgraph.index.columns import EDGES, LATEST
 from arrowgraph.index.folder import Parts
 from arrowgraph.index.parts import Draft, Part
 from arrowgraph.index.sorting import sort_chunks
+from arrowgraph.index.timeline import Timeline
 from arrowgraph.sampling import entries as layout
 from arrowgraph.sampling.entries import PADDING_BYTES, Packing, pack_fields, put_field
 from arrowgraph.sampling.removals import LEAF, build_trees
+from arrowgraph.sampling.search import split_kinds
 
 Chunk = dict[str, np.ndarray]
 
@@ -22,6 +25,8 @@ Chunk = dict[str, np.ndarray]
 _DIRECT_SHARE = 0.25
 # A wider entry leaves the eid to the timeline, which costs each neighbour one more read.
 _WIDEST_WITH_EID = 13
+_BYTES_TO_SORT_AN_EDGE = 1024  # of the memory limit; sorting one takes about a quarter of this
+_TREES = {"hubs": layout.HUBS, "trees": layout.TREES}
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,62 @@ class Order:
     weighted: bool = False
 
     @property
+    def ends(self) -> int:
+        """The entries of an edge."""
+        return 1 if self.by == "neighbor" else 2
+
+    @property
     def name(self) -> str:
         return f"adjacency{'-weighted' * self.weighted}{f'-by-{self.by}' if self.by else ''}"
+
+
+class EdgeSource:
+    """What an adjacency is built from: the timeline's columns, or only some `rows` of them."""
+
+    def __init__(self, timeline: Timeline, order: Order, rows: Array | None) -> None:
+        own, self._timeline, self._order, self._rows = timeline.own, timeline, order, rows
+        needed = {"src": own.src, "dst": own.dst, "time": own.time[EDGES], "eid": own.eid[EDGES]}
+        if order.by == "kind" and len(timeline.store.meta.edge_types) > 1:
+            needed["type"] = own.type[EDGES]
+        if order.weighted:
+            needed["weight"] = own.weight
+        if own.removed_at is not None and order.by != "neighbor":
+            needed["removed"] = own.removed_at
+        self._columns = {name: timeline[column].arrays for name, column in needed.items()}
+        timeline.cuts(0)  # so that nothing is built from within a build
+
+    def build(self, segment: int, draft: Draft) -> None:
+        chunks = partial(self._chunks, segment)
+        _build(self._order, chunks, self._timeline.store.parts, draft)
+
+    def deleted(self, segment: int) -> Iterator[Chunk]:
+        first, count = (
+            self._timeline.segments[segment].first_row,
+            self._timeline.segments[segment].rows,
+        )
+        for stored in self._timeline.deleted_rows():
+            own = stored[(stored >= first) & (stored < first + count)] - first
+            names = self._columns.keys() & {"src", "dst", "type"}
+            yield {"row": own} | {name: self._columns[name][segment].values[own] for name in names}
+
+    def _chunks(self, segment: int) -> Iterator[Chunk]:
+        timeline, rows = self._timeline, self._rows
+        size = max(1, timeline.store.reads.memory_limit // _BYTES_TO_SORT_AN_EDGE)
+        first, count = timeline.segments[segment].first_row, timeline.segments[segment].rows
+        for start in range(0, count if rows is None else rows.rows, size):
+            if rows is None:
+                own = np.arange(start, min(start + size, count))
+            else:
+                own = (
+                    timeline.stored_rows(rows.private(start, min(start + size, rows.rows))) - first
+                )
+                own = own[(own >= 0) & (own < count)]
+            if len(own):
+                edges = {"row": own}
+                for name, arrays in self._columns.items():
+                    stretch = arrays[segment].private(int(own[0]), int(own[-1]) + 1)
+                    edges[name] = stretch if len(stretch) == len(own) else stretch[own - own[0]]
+                yield edges
 
 
 def table_row(part: Part, first_row: int) -> np.ndarray:
@@ -56,15 +115,20 @@ def table_row(part: Part, first_row: int) -> np.ndarray:
         settings |= {layout.SLOTS: starts.rows - 2, layout.LOWEST: notes["lowest"]}
     if (nodes := arrays.get("nodes")) is not None:
         settings |= {layout.NODES: nodes.address, layout.NODE_BYTES: nodes.row_bytes}
-    if (trees := arrays.get("trees")) is not None:
-        settings |= {layout.HUBS: arrays["hubs"].address, layout.HUB_COUNT: arrays["hubs"].rows}
-        settings |= {layout.TREES: trees.address, layout.TREE_WORDS: trees.rows}
-    return layout.table_row(notes["packing"], settings)
+    return layout.table_row(notes["packing"], settings | listed(part, _TREES))
 
 
-def build_adjacency(
-    order: Order, edges: Callable[[], Iterator[Chunk]], parts: Parts, draft: Draft
-) -> None:
+def listed(part: Part, columns: Mapping[str, int]) -> dict[int, int]:
+    """The address and the count of each of these arrays that the part has, by their columns."""
+    return {
+        columns[name] + offset: value
+        for name, array in part.arrays.items()
+        if name in columns
+        for offset, value in enumerate((array.address, array.rows))
+    }
+
+
+def _build(order: Order, edges: Callable[[], Iterator[Chunk]], parts: Parts, draft: Draft) -> None:
     """`edges()` gives chunks in event order: `row`, `src`, `dst`, `time` and `eid`, and where
     they matter `type`, `weight` and `removed`.
     """
@@ -104,7 +168,8 @@ def build_adjacency(
     starts.append([count])
     bounds = starts.finish()
     if "removed" in packing:
-        _write_trees(draft, bounds)
+        table = table_row(Part({"entries": output.finish()}, draft.notes), 0)[None]
+        write_trees(draft, table, _all_runs(table, bounds, draft.notes["highest_kind"]))
     _write_slots(draft, nodes.finish(), bounds)
 
 
@@ -126,7 +191,7 @@ def _measure(order: Order, chunks: Iterator[Chunk]) -> tuple[int, dict[str, tupl
             ranges[name] = min(known[0], lowest), max(known[1], highest)
 
     for edges in chunks:
-        count += len(edges["row"]) * (1 if order.by == "neighbor" else 2)
+        count += len(edges["row"]) * order.ends
         include("time", edges["time"])
         include("row", edges["row"])
         include("neighbor", edges["src"])
@@ -145,22 +210,30 @@ def _measure(order: Order, chunks: Iterator[Chunk]) -> tuple[int, dict[str, tupl
     return count, ranges, horizon
 
 
+def sort_keys(order: Order, edges: Chunk) -> list[np.ndarray]:
+    """Each entry's node, and what it is listed by: the source's entry, then the destination's."""
+    nodes = _by_end(order, edges["src"], edges["dst"])
+    if order.by == "kind":
+        types = edges.get("type", np.zeros(len(edges["row"]), np.int32))
+        return [nodes, _by_end(order, 2 * types, 2 * types + 1)]
+    return [nodes, edges["dst"]] if order.by else [nodes]
+
+
+def _by_end(order: Order, outgoing: np.ndarray, incoming: np.ndarray) -> np.ndarray:
+    return np.stack([outgoing, incoming][: order.ends], axis=1).reshape(-1)
+
+
 def _pack(
     order: Order, edges: Chunk, packing: Packing, width: int, horizon: int
 ) -> list[np.ndarray]:
-    """The sort keys and the bytes of the edges' entries: the source's, then the destination's."""
-    ends = 1 if order.by == "neighbor" else 2
-    nodes = np.stack([edges["src"], edges["dst"]][:ends], axis=1).reshape(-1)
-    by_end = {"neighbor": np.stack([edges["dst"], edges["src"]][:ends], axis=1).reshape(-1)}
-    if order.by == "kind":
-        types = edges.get("type", np.zeros(len(edges["row"]), np.int32))
-        by_end["kind"] = np.stack([2 * types, 2 * types + 1], axis=1).reshape(-1)
-    words = np.zeros((len(nodes), -(-width // 8)), np.uint64)
+    """The sort keys and the bytes of the edges' entries."""
+    keys = sort_keys(order, edges)
+    by_end = {"neighbor": _by_end(order, edges["dst"], edges["src"]), "kind": keys[-1]}
+    words = np.zeros((len(keys[0]), -(-width // 8)), np.uint64)
     for name, place in packing.items():
-        values = by_end[name] if name in by_end else _field(name, edges, horizon).repeat(ends)
+        values = by_end[name] if name in by_end else _field(name, edges, horizon).repeat(order.ends)
         put_field(words, values.astype(np.int64, copy=False), *place)
-    entries = np.ascontiguousarray(words.view(np.uint8)[:, :width])
-    return [nodes, by_end[order.by], entries] if order.by else [nodes, entries]
+    return [*keys, np.ascontiguousarray(words.view(np.uint8)[:, :width])]
 
 
 def _field(name: str, edges: Mapping[str, np.ndarray], horizon: int) -> np.ndarray:
@@ -171,17 +244,25 @@ def _field(name: str, edges: Mapping[str, np.ndarray], horizon: int) -> np.ndarr
     return edges["weight"].view(np.int64) if name == "total" else edges[name]
 
 
-def _write_trees(draft: Draft, starts: Array) -> None:
-    part = Part({"entries": draft.writers["entries"].finish()}, draft.notes)
-    table = table_row(part, 0)[None]
-    hubs, trees = draft.writer("hubs", np.int64, (2,)), draft.writer("trees", np.int64)
-    for first, end in chunk_ranges(0, starts.rows - 1, 8):
+def _all_runs(table: np.ndarray, starts: Array, highest_kind: int) -> Iterator[np.ndarray]:
+    for first, end in chunk_ranges(0, starts.rows - 1, 16):
         bounds = starts.private(first, end + 1)
-        long = np.flatnonzero(np.diff(bounds) > LEAF)
+        runs = np.stack([bounds[:-1], bounds[1:]], axis=1)[np.diff(bounds) > LEAF]
+        yield split_kinds(table, runs, np.arange(highest_kind + 1))[1] if highest_kind else runs
+
+
+def write_trees(
+    draft: Draft, table: np.ndarray, runs: Iterable[np.ndarray], dead: np.ndarray | None = None
+) -> None:
+    """For those of a segment's ascending runs that are long, with removed or `dead` entries."""
+    hubs, trees = draft.writer("hubs", np.int64, (2,)), draft.writer("trees", np.int64)
+    dead = np.empty(0, np.int64) if dead is None else dead
+    for chunk in runs:
+        long = chunk[chunk[:, 1] - chunk[:, 0] > LEAF]
         # A tree takes some tens of words for each entry while it is built.
-        pieces = np.cumsum(bounds[long + 1] - bounds[long]) // rows_per_chunk(64)
-        for nodes in np.split(long, np.flatnonzero(np.diff(pieces)) + 1):
-            found, words = build_trees(table, bounds[nodes], bounds[nodes + 1], trees.rows)
+        pieces = np.cumsum(long[:, 1] - long[:, 0]) // rows_per_chunk(64)
+        for piece in np.split(long, np.flatnonzero(np.diff(pieces)) + 1):
+            found, words = build_trees(table, piece, dead, trees.rows)
             hubs.append(found)
             trees.append(words)
 

@@ -49,5 +49,13 @@ def segments_of(meta: Meta, table: str) -> list[Segment]:
     return segments
 
 
+def deletes_of(meta: Meta, table: str) -> Segment:
+    """Not a segment, but named like one: the home of what the table's tombstones make necessary."""
+    files, last = meta.tables[table].deletes, segments_of(meta, table)[-1]
+    digest = xxhash.xxh3_128_hexdigest(repr([last.name, *(f.checksum for f in files)]).encode())
+    return Segment(f"{table}-deletes-{digest}", files, 0, sum(file.rows or 0 for file in files))
+
+
 def segment_names(meta: Meta) -> set[str]:
-    return {segment.name for table in meta.tables for segment in segments_of(meta, table)}
+    by_table = ([*segments_of(meta, table), deletes_of(meta, table)] for table in meta.tables)
+    return {segment.name for segments in by_table for segment in segments}

@@ -48,6 +48,10 @@ class Store(ABC):
     ) -> Iterator[pa.RecordBatch]:
         """The rows of `files`, in file order."""
 
+    def tombstones(self, table: str) -> pa.Table:
+        """See `Snapshot.tombstones`. Only a table on disk has any."""
+        raise NotImplementedError
+
     @abstractmethod
     def check_current(self) -> None:
         """Raise if the tables were replaced after they were opened."""
@@ -92,6 +96,9 @@ class DiskStore(Store):
         self, table: str, columns: Sequence[str], files: Sequence[DataFile]
     ) -> Iterator[pa.RecordBatch]:
         return self.snapshot.scan(table, columns, files)
+
+    def tombstones(self, table: str) -> pa.Table:
+        return self.snapshot.tombstones(table)
 
     def check_current(self) -> None:
         self.snapshot.check_current()

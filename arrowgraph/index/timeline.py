@@ -1,15 +1,15 @@
 """A table's columns, segment by segment: events in event order, nodes in file order.
 
-Late events make segments overlap in time. A *row* is an event's number among those of all
-segments, in (time, eid) order. A *stored row* counts segment after segment instead. A segment
-that overlaps earlier ones lists the row of each of its events among them, which translates
-between the two.
+A *row* is an event's number among the live ones, in (time, eid) order. Its *place* also counts the
+deleted events, which stay in their segments, and its *stored row* counts segment after segment.
+Two short lists translate between them: the places of the deleted events, and for a segment that
+overlaps earlier ones in time, the places of its events among theirs.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -21,11 +21,13 @@ from arrowgraph.index.arrays import Array, Cache, SliceReader, chunk_ranges, row
 from arrowgraph.index.columns import EARLIEST, NODES, Column, OwnColumns
 from arrowgraph.index.parts import Draft, Part, Recipe
 from arrowgraph.index.rows import Reader, StoredColumn
-from arrowgraph.index.segments import Segment, segments_of
-from arrowgraph.index.sorting import merge_runs
+from arrowgraph.index.segments import Segment, deletes_of, segments_of
+from arrowgraph.index.sorting import merge_runs, stable_order
 from arrowgraph.index.store import Store
 from arrowgraph.sampling.search import count_earlier
 from arrowgraph.storage.meta import span_of
+
+Keys = tuple[np.ndarray, np.ndarray]  # ascending times and eids
 
 _MAPPED_FROM_BYTES = 1 << 16  # below this, a copy is cheaper than a map of its own
 
@@ -36,10 +38,12 @@ class Timeline:
     def __init__(self, store: Store, own: OwnColumns, table: str) -> None:
         self.store, self.own, self.table = store, own, table
         self.segments = segments_of(store.meta, table)
-        self.rows = sum(segment.rows for segment in self.segments)
+        self.deletes = deletes_of(store.meta, table)
+        self._deleted = 0 if table == NODES else self.deletes.rows  # nodes are found by id
+        self.rows = sum(segment.rows for segment in self.segments) - self._deleted
         self._firsts = [segment.first_row for segment in self.segments]
         self._is_late = _late(self.segments)
-        self.in_order = not any(self._is_late)
+        self.in_order = table == NODES or not any(self._is_late)
         self._cache: Cache[Any, Any] = Cache()
         self._last_pieces: tuple[int, int, list[tuple[int, int, int]]] = 0, 0, []
 
@@ -62,27 +66,22 @@ class Timeline:
     def stored(self, arrays: Sequence[Array]) -> StoredColumn:
         return StoredColumn(arrays, self.store.reads, self.store.parts)
 
+    def deletes_part(self, name: str, label: str, build: Callable[[Draft], None]) -> Part:
+        """A part that depends on this version's tombstones."""
+        recipe = Recipe(name, build, label, self.deletes.rows)
+        return self.store.parts.get([(self.deletes, recipe)])[0]
+
     def cuts(self, rows: Any) -> list[Any]:
-        """For each segment, how many of its events lie before a row, or before each of an array."""
-        cuts = []
-        for segment, places in zip(self.segments[::-1], self._places()[::-1], strict=True):
-            if places is None:
-                cuts.append(np.clip(rows - segment.first_row, 0, segment.rows))
-            else:
-                cuts.append(places.values.searchsorted(rows))
-            rows = rows - cuts[-1]
-        return cuts[::-1]
+        """For each segment, how many of its stored rows lie before a row, or each of an array."""
+        return self._cuts(self._places_of(rows))
 
     def stored_rows(self, rows: np.ndarray) -> np.ndarray:
-        if self.in_order:
-            return rows
-        stored = np.empty_like(rows)
-        # A row belongs to the one segment whose cut moves when the row is passed.
-        for first, before, after in zip(
-            self._firsts, self.cuts(rows), self.cuts(rows + 1), strict=True
-        ):
-            stored[before < after] = first + before[before < after]
-        return stored
+        return self._stored(self._places_of(rows))
+
+    def deleted_rows(self) -> Iterator[np.ndarray]:
+        """The stored rows of the deleted events, in chunks."""
+        dead = self._dead()["places"]
+        return (self._stored(dead.private(*each)) for each in chunk_ranges(0, dead.rows, 64))
 
     def key(self, row: int) -> tuple[int, int]:
         [(segment, at, _)] = self._pieces(row, row + 1)
@@ -97,14 +96,11 @@ class Timeline:
             count += start
             if eid != EARLIEST:
                 count += eids[start : times.searchsorted(time, "right")].searchsorted(eid)
-        return int(count)
+        return int(self._rows_before(count))
 
     def ranks(self, times: np.ndarray, eids: np.ndarray) -> np.ndarray:
         """`rank` of ascending keys."""
-        counts = np.zeros(len(times), np.int64)
-        for keys in self._keys():
-            count_earlier(*keys, times, eids, counts)
-        return counts
+        return self._rows_before(_count_earlier(self._keys(), times, eids))
 
     def take(self, column: Column, rows: np.ndarray) -> np.ndarray:
         return self[column].take(self.stored_rows(rows))
@@ -112,68 +108,114 @@ class Timeline:
     def read(self, column: Column, start: int, stop: int) -> np.ndarray:
         """Rows that are writable and the caller's own. Many of them are mapped, not copied."""
         stored, pieces = self[column], self._pieces(start, stop)
+        is_whole = len(pieces) == 1 and pieces[0][2] - pieces[0][1] == stop - start
         is_long = (stop - start) * stored.row_bytes >= _MAPPED_FROM_BYTES
-        if len(pieces) == 1 and not is_long:
+        if is_whole and not is_long:
             return stored.arrays[pieces[0][0]].values[slice(*pieces[0][1:])].copy()
         is_huge = (stop - start) * stored.row_bytes > arrays.CHUNK_BYTES
-        if len(pieces) > 1 and is_huge and 8 * (stop - start) > self.rows:
+        if not is_whole and is_huge and 8 * (stop - start) > self.rows:
             return self._joined(column).private(start, stop)
-        return self._assembled(column, start, stop)
+        return self._assembled(column, [each.private for each in stored.arrays], start, stop)
 
     def reader(self, column: Column) -> Reader:
         """As `read`, and faster for one pass over ascending ranges."""
         readers = list(map(SliceReader, self[column].arrays))
-        if len(readers) == 1:
+        if len(readers) == 1 and not self._deleted:
             return readers[0]
+        return partial(self._assembled, column, readers)
 
-        def read(start: int, stop: int) -> np.ndarray:
-            if len(pieces := self._pieces(start, stop)) > 1:
-                parts = [readers[segment](first, end) for segment, first, end in pieces]
-                return self._interleaved(parts, start, stop)
-            segment, first, end = pieces[0] if pieces else (0, 0, 0)
-            return readers[segment](first, end)
+    def _dead(self) -> Mapping[str, Array]:
+        """The `places` of the deleted events, ascending, and the `rows` that follow them."""
+        if "dead" not in self._cache:
+            build = partial(self._find_dead, self._keys())
+            part = self.deletes_part("places", f"the deleted {self.table}", build)
+            self._cache["dead"] = part.arrays
+        return self._cache["dead"]
 
-        return read
+    def _find_dead(self, stored: Sequence[Keys], draft: Draft) -> None:
+        tombstones = self.store.tombstones(self.table)
+        eids = tombstones["eid"].to_numpy()
+        times = tombstones["time"].to_numpy() if "time" in tombstones.schema.names else 0 * eids
+        order = stable_order([times, eids])
+        places = _count_earlier(stored, times[order], eids[order])
+        # An event that was replaced at its own time has several rows, and the last one is newest.
+        rows = np.maximum.accumulate(places - np.arange(len(places)))
+        draft.writer("rows", np.int64).append(rows)
+        draft.writer("places", np.int64).append(rows + np.arange(len(rows)))
+
+    def _places_of(self, rows: Any) -> Any:
+        if not self._deleted:
+            return rows
+        return rows + self._dead()["rows"].values.searchsorted(rows, "right")
+
+    def _rows_before(self, places: Any) -> Any:
+        if not self._deleted:
+            return places
+        return places - self._dead()["places"].values.searchsorted(places)
+
+    def _cuts(self, places: Any) -> list[Any]:
+        cuts = []
+        for segment, late in zip(self.segments[::-1], self._places()[::-1], strict=True):
+            if late is None:
+                cuts.append(np.minimum(np.maximum(places - segment.first_row, 0), segment.rows))
+            else:
+                cuts.append(late.values.searchsorted(places))
+            places = places - cuts[-1]
+        return cuts[::-1]
+
+    def _stored(self, places: np.ndarray) -> np.ndarray:
+        if self.in_order:
+            return places
+        stored, cuts = np.empty_like(places), (self._cuts(places), self._cuts(places + 1))
+        # A place belongs to the one segment whose cut moves when it is passed.
+        for first, before, after in zip(self._firsts, *cuts, strict=True):
+            stored[before < after] = first + before[before < after]
+        return stored
 
     def _pieces(self, start: int, stop: int) -> list[tuple[int, int, int]]:
-        """The segments that have events among these rows, each with its own range of them."""
+        """Each segment's range of stored rows from the first of these rows to the last, if any."""
+        if self.in_order and not self._deleted:
+            segment = bisect_right(self._firsts, start) - 1
+            first, rows = self._firsts[segment], self.segments[segment].rows
+            if start < stop <= first + rows:
+                return [(segment, start - first, stop - first)]
         last = self._last_pieces  # a batch asks once for each column
-        if last[0] == start and last[1] == stop:
-            return last[2]
-        segment = bisect_right(self._firsts, start) - 1
-        first, rows = self._firsts[segment], self.segments[segment].rows
-        if self.in_order and start < stop <= first + rows:
-            return [(segment, start - first, stop - first)]
-        cuts = [each.tolist() for each in self.cuts(np.array([start, stop]))]
-        pieces = [(segment, *cut) for segment, cut in enumerate(cuts) if cut[0] < cut[1]]
-        self._last_pieces = start, stop, pieces
-        return pieces
+        if last[0] != start or last[1] != stop:
+            places = self._places_of(np.array([start, stop - 1]))
+            places[1] += 1
+            cuts = [each.tolist() for each in self._cuts(places)] if start < stop else []
+            pieces = [(segment, *cut) for segment, cut in enumerate(cuts) if cut[0] < cut[1]]
+            last = self._last_pieces = start, stop, pieces
+        return last[2]
 
-    def _assembled(self, column: Column, start: int, stop: int) -> np.ndarray:
-        stored = self[column].arrays
-        parts = [stored[segment].private(a, b) for segment, a, b in self._pieces(start, stop)]
-        return parts[0] if len(parts) == 1 else self._interleaved(parts, start, stop)
-
-    def _interleaved(self, parts: Sequence[np.ndarray], start: int, stop: int) -> np.ndarray:
-        """The rows of `_pieces`, as one array in event order."""
-        joined = np.concatenate(parts)
-        if self.in_order:
+    def _assembled(
+        self, column: Column, readers: Sequence[Reader], start: int, stop: int
+    ) -> np.ndarray:
+        """These rows, from a reader of each segment's stored ones."""
+        pieces = self._pieces(start, stop) or [(0, 0, 0)]
+        stored = sum(end - first for _, first, end in pieces)
+        if stored > 2 * (stop - start):  # mostly deleted
+            return self.take(column, np.arange(start, stop))
+        parts = [readers[segment](first, end) for segment, first, end in pieces]
+        joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        if stored == stop - start and (self.in_order or len(parts) == 1):
             return joined
         last = self._cache.get("order")
         if last is None or last[:2] != (start, stop):
-            order = np.empty(stop - start, np.int64)
-            stored = self.stored_rows(np.arange(start, stop))
-            order[np.argsort(stored, kind="stable")] = np.arange(stop - start)
+            rows = [self._firsts[segment] + np.arange(a, b) for segment, a, b in pieces]
+            order = np.concatenate(rows).searchsorted(self.stored_rows(np.arange(start, stop)))
             last = self._cache["order"] = start, stop, order
         return joined[last[2]]
 
     def _joined(self, column: Column) -> Array:
         """All rows in one temporary file, for a caller who wants most of them as one tensor."""
 
+        readers = [each.private for each in self[column].arrays]
+
         def build(draft: Draft) -> None:
             output = draft.writer("values", column.dtype, column.row_shape)
             for start, stop in chunk_ranges(0, self.rows, max(self[column].row_bytes, 32)):
-                output.append(self._assembled(column, start, stop))
+                output.append(self._assembled(column, readers, start, stop))
                 draft.progress(stop / self.rows)
 
         if ("joined", column.name) not in self._cache:
@@ -181,27 +223,26 @@ class Timeline:
             self._cache["joined", column.name] = self.store.parts.temporary(recipe).arrays["values"]
         return self._cache["joined", column.name]
 
-    def _keys(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _keys(self) -> list[Keys]:
         times, eids = (self[own[self.table]].arrays for own in (self.own.time, self.own.eid))
         return [(time.values, eid.values) for time, eid in zip(times, eids, strict=True)]
 
     def _places(self) -> list[Array | None]:
-        """For a late segment, each event's row among the segments up to its own."""
+        """For a late segment, each event's place among the segments up to its own."""
         if self.in_order:
             return [None] * len(self.segments)
         if "places" not in self._cache:
-            times = self[self.own.time[self.table]].arrays
-            parts = self.parts("places", f"the late {self.table}", partial(self._place, times))
+            build = partial(self._place, self._keys())
+            parts = self.parts("places", f"the late {self.table}", build)
             self._cache["places"] = [part.arrays.get("values") for part in parts]
         return self._cache["places"]
 
-    def _place(self, times: Sequence[Array], number: int, draft: Draft) -> None:
+    def _place(self, keys: Sequence[Keys], number: int, draft: Draft) -> None:
         if self._is_late[number]:
-            output = draft.writer("values", np.int64)
-            for start, stop in chunk_ranges(0, times[number].rows, 8):
-                own = times[number].private(start, stop)
-                # At equal times, a later commit has the higher eids.
-                earlier = sum(each.values.searchsorted(own, "right") for each in times[:number])
+            output, (times, eids) = draft.writer("values", np.int64), keys[number]
+            for start, stop in chunk_ranges(0, len(times), 16):
+                # It follows the row that it replaces, which has the same key if it kept its time.
+                earlier = _count_earlier(keys[:number], times[start:stop], eids[start:stop] + 1)
                 output.append(np.arange(start, stop) + earlier)
 
     def _build(self, column: Column, number: int, draft: Draft) -> None:
@@ -209,9 +250,12 @@ class Timeline:
         output = draft.writer("values", column.dtype, column.row_shape)
         chunks = self._in_file_order(column, segment)
         if len(bounds := _sorted_runs(segment)) > 2 and self.table != NODES:
-            unsorted = [self._copy(each, segment) for each in (self.own.time[self.table], column)]
-            rows = rows_per_chunk(max(unsorted[1].row_bytes, 16))
-            chunks = (block[1] for block in merge_runs(unsorted, 1, bounds, rows))
+            # At equal times a later commit has the higher eids, unless it replaced rows.
+            keys = [self.own.time[self.table]]
+            keys += [self.own.eid[self.table]] * any(file.replaces for file in segment.files)
+            unsorted = [self._copy(each, segment) for each in (*keys, column)]
+            rows = rows_per_chunk(max(unsorted[-1].row_bytes, 16))
+            chunks = (block[-1] for block in merge_runs(unsorted, len(keys), bounds, rows))
         for chunk in chunks:
             output.append(chunk)
             draft.progress(output.rows / max(segment.rows, 1))
@@ -238,12 +282,19 @@ class Timelines(dict[str, Timeline]):
         return self.setdefault(table, Timeline(self._store, self._own, table))
 
 
+def _count_earlier(stored: Sequence[Keys], times: np.ndarray, eids: np.ndarray) -> np.ndarray:
+    counts = np.zeros(len(times), np.int64)
+    for keys in stored:
+        count_earlier(*keys, np.array(times), np.array(eids), counts)
+    return counts
+
+
 def _late(segments: Sequence[Segment]) -> list[bool]:
     """Whether each begins before an earlier one ends."""
     late, latest = [], EARLIEST
     for segment in segments:
         first, last = span_of(segment.files) or (latest, latest)
-        late.append(first < latest)
+        late.append(bool(late) and (first < latest or any(file.replaces for file in segment.files)))
         latest = max(latest, last)
     return late
 
@@ -256,5 +307,7 @@ def _sorted_runs(segment: Segment) -> list[int]:
         end
         for end, (file, following) in zip(ends, pairwise(files), strict=False)
         if (following.min_time or 0) < (file.max_time or 0)
+        or (following.replaces and following.version != file.version)
+        or following.replaces != file.replaces
     ]
     return [0, *breaks, segment.rows]

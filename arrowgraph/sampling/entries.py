@@ -20,11 +20,13 @@ PADDING_BYTES = 8  # after the last item of a packed array, since any field is r
 ENTRIES, SIZE, WIDTH, FIRST_ROW = range(4)
 # Slot i has the entries `starts[i]:starts[i + 1]`, of node `nodes[i]`, or else of `LOWEST + i`.
 STARTS, START_BYTES, NODES, NODE_BYTES, SLOTS, LOWEST = range(4, 10)
-# See `removals`. Nothing in the segment is removed after `HORIZON`.
-HUBS, HUB_COUNT, TREES, TREE_WORDS, HORIZON = range(10, 15)
+# See `removals`. Nothing in the segment is removed after `HORIZON`. Each of the others begins two
+# columns, an address and a count: the segment's hubs and trees, and those of the version's deletes.
+HORIZON, HUBS, TREES, DEAD_HUBS, DEAD_TREES, DEAD_LEAVES = 10, *range(11, 21, 2)
+EIDS = 21  # likewise: the timeline's, if the entries have none
 # Each field has four columns: its byte, shift, mask and base. EID is the eid less the row, KIND
 # twice the type plus 1 if the edge comes in, and TOTAL the run's weight up to and with this entry.
-TIME, ROW, NEIGHBOR, EID, KIND, REMOVED, TOTAL = range(15, 43, 4)
+TIME, ROW, NEIGHBOR, EID, KIND, REMOVED, TOTAL = range(23, 51, 4)
 COLUMNS = TOTAL + 4
 FIELDS = {
     "time": TIME,
@@ -107,6 +109,14 @@ def field(table: int, entry: int, name: int) -> int:
     word = int64_at(entry_address(table, entry) + setting(table, entry, name))
     code = (word >> setting(table, entry, name + 1)) & setting(table, entry, name + 2)
     return code + setting(table, entry, name + 3)
+
+
+@subroutine
+def eid_of(table: int, entry: int) -> int:
+    row, count = field(table, entry, ROW), setting(table, entry, EIDS + 1)
+    if not count:
+        return field(table, entry, EID) + row
+    return int64_at(setting(table, entry, EIDS) + 8 * min(max(row, 0), count - 1))
 
 
 @subroutine

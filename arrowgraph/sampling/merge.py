@@ -14,6 +14,7 @@ from arrowgraph.sampling.entries import (
     ROW,
     SEGMENT_SHIFT,
     TIME,
+    eid_of,
     field,
     table_address,
     total_before,
@@ -45,14 +46,14 @@ def _room(firsts: np.ndarray) -> np.ndarray:
 
 @subroutine
 def _precedes(table: int, one: int, other: int) -> bool:
-    """In event order. At equal times, a later segment has the higher eids."""
-    time, other_time = field(table, one, TIME), field(table, other, TIME)
-    if time != other_time:
-        return time < other_time
-    if one >> SEGMENT_SHIFT == other >> SEGMENT_SHIFT:
-        row, other_row = field(table, one, ROW), field(table, other, ROW)
-        if row != other_row:
-            return row < other_row
+    """In event order. Within a segment the rows tell it, which are always at hand."""
+    key, other_key = field(table, one, TIME), field(table, other, TIME)
+    if key == other_key and one >> SEGMENT_SHIFT == other >> SEGMENT_SHIFT:
+        key, other_key = field(table, one, ROW), field(table, other, ROW)
+    elif key == other_key:
+        key, other_key = eid_of(table, one), eid_of(table, other)
+    if key != other_key:
+        return key < other_key
     return one < other
 
 

@@ -6,7 +6,11 @@ left half of a stretch of the run. A query descends to a leaf of 64 entries, and
 
 A tree's int64 words: the count R, R times, and for each level R + 1 counts of the entries so far
 that go left; in a weighted adjacency, each level's counts are followed by their weights.
-`HUBS` has, for each tree, its run's first entry and its own first word.
+`HUBS` has, for each tree, the number of its run's first entry and its own first word.
+
+A deleted edge counts as removed from the beginning. Segments never change, so a version with
+deletes brings trees of its own for the runs that they touch, and `DEAD_LEAVES`: for each leaf with
+deleted entries, the number of its first entry and a bit for each.
 
 A `run` is a row of int64, with the columns below, that describes one run as of one time.
 """
@@ -16,17 +20,16 @@ import numpy as np
 from arrowgraph._jit import kernel, subroutine
 from arrowgraph._memory import float64_at, int64_at
 from arrowgraph.sampling.entries import (
+    DEAD_HUBS,
+    DEAD_LEAVES,
+    DEAD_TREES,
     HORIZON,
-    HUB_COUNT,
     HUBS,
-    KIND,
     NUMBER_MASK,
     REMOVED,
     TOTAL,
-    TREE_WORDS,
     TREES,
     field,
-    first_at_least,
     setting,
     table_address,
     total_before,
@@ -34,10 +37,14 @@ from arrowgraph.sampling.entries import (
 
 _LEAF_BITS = 6
 LEAF = 1 << _LEAF_BITS
+_BEGINNING = -(2**63)
 
-# GONE counts the removed entries; it is 1 for a short run that may have some.
-ORIGIN, END, BOUND, GONE, _LEVELS, _FIRST_LEVEL, _LISTED, _STRIDE = range(8)
-RUN_COLUMNS = 8
+# GONE counts the removed entries; it is 1 for a short run that may have some. _TREES is the table's
+# column with the run's tree, and _MASK the deleted entries of the leaf _MASKED.
+ORIGIN, END, BOUND, GONE, _LEVELS, _FIRST_LEVEL, _LISTED, _STRIDE, _TREES, _MASKED, _MASK = range(
+    11
+)
+RUN_COLUMNS = 11
 
 
 @subroutine
@@ -50,38 +57,63 @@ def _levels(length: int) -> int:
 
 @kernel
 def build_trees(
-    table: np.ndarray, starts: np.ndarray, stops: np.ndarray, first_word: int
+    table: np.ndarray, runs: np.ndarray, dead: np.ndarray, first_word: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The `HUBS` and the words for these nodes' entries, in a table of one segment."""
-    address, weighted = table_address(table), table[0, TOTAL + 2] != 0
-    hubs, words = [0][:0], [0][:0]
-    for node in range(len(starts)):
-        end = starts[node]
-        while end < stops[node]:
-            origin = end
-            end = first_at_least(address, KIND, field(address, end, KIND) + 1, end, stops[node])
-            if end - origin <= LEAF:
-                continue
-            times = np.array([field(address, at, REMOVED) for at in range(origin, end)])
-            order = np.flatnonzero(times <= table[0, HORIZON])
-            if not len(order):
-                continue
-            order = order[np.argsort(times[order], kind="mergesort")]
-            hubs.extend([origin, first_word + len(words)])
-            words.append(len(order))
-            words.extend(times[order])
-            for level in range(_levels(end - origin) - 1, -1, -1):
-                goes_left = (order >> (_LEAF_BITS + level)) & 1 == 0
-                words.append(0)
-                words.extend(np.cumsum(goes_left))
-                if weighted:
-                    weights = np.zeros(len(order) + 1)
-                    for at in range(len(order)):
-                        own = _weight(address, origin, origin + order[at]) if goes_left[at] else 0.0
-                        weights[at + 1] = weights[at] + own
-                    words.extend(weights.view(np.int64))
-                order = np.concatenate((order[goes_left], order[~goes_left]))
+    """The `HUBS` and the words for ascending long `runs` of one segment, of which the ascending
+    entries `dead` are deleted.
+    """
+    address, hubs, words, next_dead = table_address(table), [0][:0], [0][:0], 0
+    for run in range(len(runs)):
+        origin, end, times, entries = runs[run, 0], runs[run, 1], [0][:0], [0][:0]
+        while next_dead < len(dead) and dead[next_dead] < origin:
+            next_dead += 1
+        entry = origin
+        while entry < end:
+            following = min(dead[next_dead], end) if next_dead < len(dead) else end
+            if not setting(address, origin, REMOVED + 2):
+                entry = following  # nothing else can be gone
+            time = field(address, entry, REMOVED) if entry < following else _BEGINNING
+            if entry < end and time <= setting(address, origin, HORIZON):
+                times.append(time)
+                entries.append(entry)
+                next_dead += entry == following
+            entry += 1
+        if len(times):
+            hubs.append(origin & NUMBER_MASK)
+            hubs.append(first_word + len(words))
+            _add_tree(address, origin, end, np.array(times), np.array(entries), words)
     return np.array(hubs).reshape(-1, 2), np.array(words)
+
+
+@kernel
+def _add_tree(
+    table: int, origin: int, end: int, times: np.ndarray, entries: np.ndarray, words: list[int]
+) -> None:
+    order, rights = np.argsort(times), np.empty(len(times), np.int64)
+    weights = np.zeros(len(times) + 1)
+    words.append(len(order))
+    for at in range(len(order)):
+        words.append(times[order[at]])
+        order[at] = entries[order[at]]
+    for level in range(_levels(end - origin) - 1, -1, -1):
+        lefts = 0
+        words.append(0)
+        for at in range(len(order)):
+            entry, weights[at + 1] = order[at], weights[at]
+            if ((entry - origin) >> (_LEAF_BITS + level)) & 1:
+                rights[at - lefts] = entry
+            else:
+                order[lefts] = entry
+                lefts += 1
+                if setting(table, origin, TOTAL + 2):
+                    weights[at + 1] += _weight(table, origin, entry)
+            words.append(lefts)
+        for at in range(lefts, len(order)):
+            order[at] = rights[at - lefts]
+        for bits in weights.view(np.int64)[
+            : len(weights) * (setting(table, origin, TOTAL + 2) != 0)
+        ]:
+            words.append(bits)
 
 
 @subroutine
@@ -90,10 +122,9 @@ def _weight(table: int, origin: int, entry: int) -> float:
 
 
 @subroutine
-def _word_address(table: int, origin: int, at: int) -> int:
-    return setting(table, origin, TREES) + 8 * min(
-        max(at, 0), setting(table, origin, TREE_WORDS) - 1
-    )
+def _word_address(table: int, run: np.ndarray, at: int) -> int:
+    last = setting(table, run[ORIGIN], run[_TREES] + 1) - 1
+    return setting(table, run[ORIGIN], run[_TREES]) + 8 * min(max(at, 0), last)
 
 
 @subroutine
@@ -108,23 +139,42 @@ def _count_up_to(array: int, step: int, count: int, value: int) -> int:
 
 
 @subroutine
+def _listed(table: int, entry: int, column: int, default: int) -> int:
+    """What the pairs in `column` have for this entry."""
+    pairs, number = setting(table, entry, column), entry & NUMBER_MASK
+    at = _count_up_to(pairs, 16, setting(table, entry, column + 1), number) - 1
+    if at < 0 or int64_at(pairs + 16 * at) != number:
+        return default
+    return int64_at(pairs + 16 * at + 8)
+
+
+@subroutine
 def describe(table: int, origin: int, end: int, time: int, run: np.ndarray) -> None:
     """Fill in `run` for the entries from `origin` to `end`, as of `time`."""
-    run[ORIGIN], run[END], run[GONE], run[_LEVELS] = origin, end, 0, 0
-    run[BOUND] = min(time, setting(table, origin, HORIZON))
-    if run[BOUND] < setting(table, origin, REMOVED + 3) or not setting(table, origin, REMOVED + 2):
-        return
+    run[ORIGIN], run[END], run[GONE], run[_LEVELS], run[_MASKED], run[_MASK] = (
+        origin,
+        end,
+        0,
+        0,
+        0,
+        0,
+    )
+    run[BOUND], run[_TREES] = min(time, setting(table, origin, HORIZON)), TREES
+    has_removed = run[BOUND] >= setting(table, origin, REMOVED + 3)
     if end - origin <= LEAF:
-        run[GONE] = 1
+        run[_MASK] = _listed(table, origin, DEAD_LEAVES, 0)
+        run[GONE] = has_removed or run[_MASK] != 0
         return
-    hubs, number = setting(table, origin, HUBS), origin & NUMBER_MASK
-    hub = _count_up_to(hubs, 16, setting(table, origin, HUB_COUNT), number) - 1
-    words = setting(table, origin, TREE_WORDS)
-    if hub < 0 or int64_at(hubs + 16 * hub) != number or words < 2:
+    tree = _listed(table, origin, DEAD_HUBS, -1)
+    if tree >= 0:
+        run[_TREES], run[_MASKED] = DEAD_TREES, -1
+    elif has_removed:
+        tree = _listed(table, origin, HUBS, -1)
+    words = setting(table, origin, run[_TREES] + 1)
+    if not 0 <= tree < words - 1:
         return
-    tree = min(max(int64_at(hubs + 16 * hub + 8), 0), words - 2)
-    listed = min(max(int64_at(_word_address(table, origin, tree)), 0), words - 1 - tree)
-    run[GONE] = _count_up_to(_word_address(table, origin, tree + 1), 8, listed, run[BOUND])
+    listed = min(max(int64_at(_word_address(table, run, tree)), 0), words - 1 - tree)
+    run[GONE] = _count_up_to(_word_address(table, run, tree + 1), 8, listed, run[BOUND])
     run[_LEVELS], run[_FIRST_LEVEL], run[_LISTED] = _levels(end - origin), tree + 1 + listed, listed
     run[_STRIDE] = (listed + 1) * (2 if setting(table, origin, TOTAL + 2) else 1)
 
@@ -132,12 +182,15 @@ def describe(table: int, origin: int, end: int, time: int, run: np.ndarray) -> N
 @subroutine
 def _going_left(table: int, run: np.ndarray, level: int, count: int) -> int:
     word = run[_FIRST_LEVEL] + level * run[_STRIDE] + count
-    return min(max(int64_at(_word_address(table, run[ORIGIN], word)), 0), count)
+    return min(max(int64_at(_word_address(table, run, word)), 0), count)
 
 
 @subroutine
 def _is_alive(table: int, run: np.ndarray, entry: int) -> bool:
-    return field(table, entry, REMOVED) > run[BOUND]
+    leaf, bit = (entry - run[ORIGIN]) >> _LEAF_BITS, (entry - run[ORIGIN]) & (LEAF - 1)
+    if run[_TREES] == DEAD_TREES and leaf != run[_MASKED]:
+        run[_MASKED], run[_MASK] = leaf, _listed(table, entry - bit, DEAD_LEAVES, 0)
+    return (field(table, entry, REMOVED) > run[BOUND]) & ((run[_MASK] >> bit) & 1 == 0)
 
 
 @subroutine
@@ -156,8 +209,8 @@ def gone_before(table: int, run: np.ndarray, entry: int, weigh: bool) -> tuple[i
         count += left_high - left_low
         if weigh:
             weights = run[_FIRST_LEVEL] + level * run[_STRIDE] + run[_LISTED] + 1
-            weight += float64_at(_word_address(table, origin, weights + high))
-            weight -= float64_at(_word_address(table, origin, weights + low))
+            weight += float64_at(_word_address(table, run, weights + high))
+            weight -= float64_at(_word_address(table, run, weights + low))
         lefts = _going_left(table, run, level, run[_LISTED])
         low, high = lefts + low - left_low, lefts + high - left_high
     if low < high:

@@ -61,7 +61,10 @@ def damaged_segment(rng, arrays):
     settings = {place: a.ctypes.data for place, a in zip(places, arrays[-5:], strict=True)}
     settings |= {entries.SIZE: 150, entries.WIDTH: width, entries.SLOTS: 12, entries.HORIZON: 14}
     settings |= {entries.START_BYTES: 8, entries.NODE_BYTES: 8}
-    settings |= {entries.HUB_COUNT: 2, entries.TREE_WORDS: 30}
+    settings |= {entries.HUBS + 1: 2, entries.TREES + 1: 30}
+    more = {entries.DEAD_HUBS: hubs[1:], entries.DEAD_LEAVES: hubs}
+    for place, array in (more | {entries.DEAD_TREES: trees, entries.EIDS: starts}).items():
+        settings |= {place: array.ctypes.data, place + 1: len(array)}
     return entries.table_row(packing, settings | ({entries.NODES: 0} if rng.integers(2) else {}))
 
 

@@ -325,7 +325,7 @@ def test_many_readers_build_once(tmp_path, written):
 
 def test_building_in_small_pieces(tmp_path, monkeypatch):
     monkeypatch.setattr("arrowgraph.index.arrays.CHUNK_BYTES", 100)
-    monkeypatch.setattr("arrowgraph.index.adjacency._BYTES_TO_SORT_AN_EDGE", 8 * 10**7)
+    monkeypatch.setattr("arrowgraph.index.packing._BYTES_TO_SORT_AN_EDGE", 8 * 10**7)
     early, late = plain.random_edges(0, 100), plain.random_edges(1, 50, first_eid=100)
     plain.write(tmp_path / "graph", early)
     dataset = plain.write(tmp_path / "graph", late, "append")
