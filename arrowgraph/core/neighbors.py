@@ -120,7 +120,7 @@ class NeighborSampler:
                     last.nodes.astype(np.int64),
                     seeds.batches.repeat(last.nodes.shape[1]),
                 )
-                seeds = Seeds(nodes.reshape(-1), last.times.reshape(-1), owners, *seeds[3:])
+                seeds = Seeds(nodes.reshape(-1), last.times.reshape(-1), owners, *seeds[3:5])
             if self._plain.strategy != "recent":
                 seeds.keys[:] = [hash_key(key, depth) for key in keys]
             hops.append(self._hop(graph, seeds, k))

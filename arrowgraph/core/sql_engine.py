@@ -13,7 +13,7 @@ from arrowgraph.index.arrays import rows_per_chunk
 from arrowgraph.index.columns import EARLIEST, EDGES, LATEST, NODES, Column
 from arrowgraph.index.nodes import check_found, locate
 from arrowgraph.index.rows import Reader
-from arrowgraph.sampling import choose, entries, merge
+from arrowgraph.sampling import choose, draws, entries, merge
 from arrowgraph.storage.neighbor_sql import candidates_sql, recent_neighbors_sql
 from arrowgraph.storage.sql import quote_name
 
@@ -75,8 +75,8 @@ class SqlEngine(Engine):
         hop = Hop(*np.empty((4, len(seeds.nodes), k), np.int64))
         for batch, end_edge in enumerate(seeds.end_edges.tolist()):
             own = seeds.batches == batch
-            found = self._candidates(sampling, seeds.nodes[own], seeds.times[own], end_edge, k)
-            chosen = _choose(sampling, found, seeds.nodes[own], seeds.keys[batch], k)
+            found = self._candidates(sampling, some := seeds.at(own), end_edge, k)
+            chosen = _choose(sampling, found, some, k)
             for values, name in zip(hop, ("neighbor", "time", "eid", "eid"), strict=True):
                 values[own] = np.append(found[name].to_numpy(), 0 if name == "time" else -1)[chosen]
         return hop._replace(nodes=hop.nodes.astype(self.own.id_dtype))
@@ -122,16 +122,21 @@ class SqlEngine(Engine):
         check_found(ids, found)
         return values if width is None else np.ascontiguousarray(values[:, :width])
 
-    def _candidates(
-        self, sampling: Sampling, nodes: np.ndarray, times: np.ndarray, end_edge: int, k: int
-    ) -> pa.Table:
-        query = self._candidates_sql(sampling, end_edge)
+    def _candidates(self, sampling: Sampling, seeds: Seeds, end_edge: int, k: int) -> pa.Table:
+        query, numbers = self._candidates_sql(sampling, end_edge), np.arange(len(seeds.nodes))
+        tables = {"seeds": pa.table({"seed": numbers, "node": seeds.nodes, "before": seeds.times})}
+        if seeds.hidden is not None:
+            counts = np.diff(seeds.hidden)[:, 0]
+            places = np.arange(counts.sum()) + (seeds.hidden[:, 1] - counts.cumsum()).repeat(counts)
+            eids = seeds.hidden_eids[places]
+            tables["hidden"] = pa.table({"seed": numbers.repeat(counts), "eid": eids})
+            query = f"FROM ({query}) ANTI JOIN hidden USING (seed, eid)"
         if sampling.strategy == "recent":
             query = recent_neighbors_sql(query, str(k))
         return self.store.query(
             'SELECT seed, neighbor, coalesce("time", 0) AS "time", eid, weight '
             f'FROM ({query}) ORDER BY seed, "time", eid',
-            seeds=pa.table({"seed": np.arange(len(nodes)), "node": nodes, "before": times}),
+            **tables,
         )
 
     def _candidates_sql(self, sampling: Sampling, end_edge: int) -> str:
@@ -199,23 +204,29 @@ class _ReadAhead:
         return self._rows[start - self._first : stop - self._first].copy()
 
 
-def _choose(
-    sampling: Sampling, candidates: pa.Table, nodes: np.ndarray, key: int, k: int
-) -> np.ndarray:
+def _choose(sampling: Sampling, found: pa.Table, seeds: Seeds, k: int) -> np.ndarray:
     """Each seed's candidates are one span of the table, from which to draw as the index does."""
-    seed, firsts = candidates["seed"].to_numpy(), np.arange(len(nodes) + 1)
-    bounds, keys = np.searchsorted(seed, firsts), np.full(len(nodes), key)
-    spans, chosen = np.stack([bounds[:-1], bounds[1:]], axis=1), np.empty((len(nodes), k), np.int64)
-    if sampling.strategy == "recent":
-        choose.choose_recent(firsts, spans, chosen)
-    elif sampling.strategy == "uniform":
-        choose.choose_uniform(firsts, spans, nodes, keys, chosen)
-    else:
+    nodes, keys = seeds.nodes, seeds.keys[seeds.batches]
+    seed, firsts = found["seed"].to_numpy(), np.arange(len(nodes) + 1)
+    bounds, chosen = np.searchsorted(seed, firsts), np.empty((len(nodes), k), np.int64)
+    spans, weighted = np.stack([bounds[:-1], bounds[1:]], axis=1), sampling.strategy == "weighted"
+    values = np.array(found["time"])
+    if weighted:
         opens_run = np.diff(seed, prepend=-1) != 0
-        totals = entries.running_totals(np.array(candidates["weight"]), opens_run, 0.0)
-        place = {entries.ENTRIES: totals.ctypes.data, entries.WIDTH: totals.itemsize}
-        table = entries.table_row({"total": (0, 64, 0)}, place)[None]
-        merge.choose_weighted(table, firsts, spans, spans, 0 * nodes, nodes, keys, chosen)
+        values = entries.running_totals(np.array(found["weight"]), opens_run, 0.0)
+    place = {entries.ENTRIES: values.ctypes.data, entries.WIDTH: values.itemsize}
+    table = entries.table_row({"total" if weighted else "time": (0, 64, 0)}, place)[None]
+    candidates = table, firsts, spans, spans, 0 * nodes
+    if sampling.decay:
+        draws.choose_by_age(candidates, sampling.decay, sampling.replace, seeds.states(), chosen)
+    elif sampling.replace:
+        draws.choose_with_replacement(candidates, weighted, seeds.states(), chosen)
+    elif weighted:
+        merge.choose_weighted(*candidates, nodes, keys, chosen)
+    elif sampling.strategy == "recent":
+        choose.choose_recent(firsts, spans, chosen)
+    else:
+        choose.choose_uniform(firsts, spans, nodes, keys, chosen)
     return chosen
 
 

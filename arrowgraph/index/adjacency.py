@@ -26,10 +26,11 @@ from arrowgraph.index.parts import Draft, Part, Recipe
 from arrowgraph.index.reads import Ranges, current_span, request, sweep
 from arrowgraph.index.sorting import stable_order
 from arrowgraph.index.timeline import Timeline
-from arrowgraph.sampling import buffers, choose, merge, search
+from arrowgraph.sampling import buffers, choose, draws, merge, search
 from arrowgraph.sampling import entries as layout
 from arrowgraph.sampling.gather import gather_entries
 from arrowgraph.sampling.removals import LEAF
+from arrowgraph.sampling.seeds import without_rows
 
 Strategy = Literal["recent", "uniform", "weighted"]
 
@@ -39,17 +40,25 @@ _DELETES = {"hubs": layout.DEAD_HUBS, "trees": layout.DEAD_TREES, "leaves": layo
 
 @dataclass(frozen=True)
 class Sampling:
-    """Which edges are candidates, and how to choose among them. `lookback` is in ticks."""
+    """Which edges are candidates, and how to choose among them.
+
+    `lookback` is in ticks, and `decay` a rate for each tick.
+    """
 
     strategy: Strategy = "recent"
     directed: bool = False
     types: tuple[int, ...] | None = None
     lookback: int | None = None
+    replace: bool = False
+    decay: float = 0.0
 
 
 class Seeds(NamedTuple):
     """C-contiguous int64 arrays: each seed's node, time and batch; each batch's key for its draws,
     and the edge row before which its history ends.
+
+    Seed i never gets the edges with the ascending eids `hidden_eids[hidden[i, 0]:hidden[i, 1]]`,
+    which only a static graph has. With replacement, its draws depend on `paths[i]`, not its node.
     """
 
     nodes: np.ndarray
@@ -57,6 +66,19 @@ class Seeds(NamedTuple):
     batches: np.ndarray
     keys: np.ndarray
     end_edges: np.ndarray
+    paths: np.ndarray | None = None
+    hidden: np.ndarray | None = None
+    hidden_eids: np.ndarray = np.empty(0, np.int64)
+
+    def at(self, places: np.ndarray) -> Seeds:
+        own = ("nodes", "times", "batches", "paths", "hidden")
+        given = ((name, getattr(self, name)) for name in own)
+        return self._replace(**{name: each[places] for name, each in given if each is not None})
+
+    def states(self) -> np.ndarray:
+        """Each seed's key for the choices in `draws`."""
+        names = self.nodes if self.paths is None else self.paths
+        return draws.hashed(self.keys[self.batches], names)
 
 
 class Hop(NamedTuple):
@@ -118,6 +140,8 @@ class Adjacency:
     def sample(self, sampling: Sampling, seeds: Seeds, k: int) -> Hop:
         """Up to `k` of each seed's edges that lie before its time and its batch's end."""
         ends = self._ends(seeds.end_edges)
+        if seeds.hidden is not None:  # from here on they are named by their rows
+            seeds = seeds._replace(hidden_eids=self._own_rows(seeds.hidden_eids))
         if len(seeds.nodes) <= reads.FEW or (self._reads.resident and not current_span.get()):
             hop = self._sample(self._table, sampling, seeds, ends, self._runs(seeds.nodes), k)
         else:
@@ -183,6 +207,12 @@ class Adjacency:
             return rows.reshape(-1, 1)
         return np.stack(self._timeline.cuts(rows), axis=1)
 
+    def _own_rows(self, eids: np.ndarray) -> np.ndarray:
+        """`[eids, segments]`: a static graph's edges as rows from each segment's first one."""
+        ascending, inverse = np.unique(eids, return_inverse=True)
+        rows = self._timeline.ranks(np.zeros_like(ascending), ascending)[inverse]
+        return self._timeline.stored_rows(rows)[:, None] - self._table[:, layout.FIRST_ROW]
+
     def _runs(self, nodes: np.ndarray, scattered: bool = True) -> np.ndarray:
         """`[nodes * segments, 2]`, whose pages are on their way if the reads are scattered."""
         spans, segments = np.empty((len(nodes) * len(self._parts), 2), np.int64), len(self._parts)
@@ -223,8 +253,7 @@ class Adjacency:
         for (places, spans), addresses in sweep(windows(), lambda step: self._ranges(step[1])):
             table = self._table.copy()
             table[:, layout.ENTRIES] = addresses
-            some = Seeds(*(each[places] for each in seeds[:3]), *seeds[3:])
-            found = self._sample(table, sampling, some, ends, spans, k)
+            found = self._sample(table, sampling, seeds.at(places), ends, spans, k)
             for whole, part in zip(hop, found, strict=True):
                 whole[places] = part
         return hop
@@ -242,14 +271,25 @@ class Adjacency:
         kinds = self._kinds(sampling)
         firsts, spans = self._split(table, spans, kinds)
         is_plain = self._is_plain and (kinds is None or len(kinds) == 1)
+        is_plain = is_plain and not (sampling.replace or sampling.decay)
         runs = spans if is_plain and sampling.strategy != "weighted" else spans.copy()
         search.keep_visible(table, firsts, spans, times, batches, ends)
         if sampling.lookback is not None:
             earliest = np.maximum(times, EARLIEST + sampling.lookback) - sampling.lookback
             search.narrow(table, spans, layout.TIME, earliest.repeat(np.diff(firsts)), 0)
+        if seeds.hidden is not None:
+            firsts, spans, old = without_rows(table, firsts, spans, seeds.hidden, seeds.hidden_eids)
+            runs = runs[old]
         chosen = buffers.empty((len(nodes), k), _INT64)
         candidates = table, firsts, runs, spans, times
-        if sampling.strategy == "weighted":
+        if sampling.decay:
+            draws.choose_by_age(
+                candidates, sampling.decay, sampling.replace, seeds.states(), chosen
+            )
+        elif sampling.replace:
+            weighted = sampling.strategy == "weighted"
+            draws.choose_with_replacement(candidates, weighted, seeds.states(), chosen)
+        elif sampling.strategy == "weighted":
             merge.choose_weighted(*candidates, nodes, seeds.keys[batches], chosen)
         elif sampling.strategy == "recent" and is_plain:
             choose.choose_recent(firsts, spans, chosen)
