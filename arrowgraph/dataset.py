@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from arrowgraph.exceptions import ArgumentTypeError
+from arrowgraph.exceptions import ArgumentTypeError, StaleDatasetError
 from arrowgraph.inspection.summary import summarize
 from arrowgraph.reading.specs import NOT_GIVEN, Edges
 from arrowgraph.storage.snapshot import Snapshot
@@ -31,12 +32,14 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-def open(path: PathLike, *, memory_limit: int | str | None = None) -> Dataset:
-    """The dataset's current version. Only meta.json is read.
+def open(
+    path: PathLike, *, version: int | str | None = None, memory_limit: int | str | None = None
+) -> Dataset:
+    """The dataset's newest version, or the `version` with this number or tag. No rows are read.
 
     `memory_limit`, like `"2GB"`, bounds its queries and the building of its index.
     """
-    return Dataset(Snapshot.open(path), memory_limit)
+    return Dataset(Snapshot.open(path, version), memory_limit)
 
 
 def convert(
@@ -106,8 +109,8 @@ def convert(
 class Dataset:
     """One version of a dataset folder, from `open` or `convert`.
 
-    It keeps that version across appends, and raises `StaleDatasetError` once the folder has been
-    overwritten or compacted. A pickled copy sees the same version.
+    It keeps that version while the folder changes, and raises `StaleDatasetError` once the version
+    has been vacuumed or overwritten. A pickled copy sees the same version.
     """
 
     def __init__(self, snapshot: Snapshot, memory_limit: int | str | None = None) -> None:
@@ -158,14 +161,43 @@ class Dataset:
         return verify(self._current(), self._memory_limit)
 
     def compact(self, *, partitions: int | None = None, progress: bool = True) -> Dataset:
-        """Merge the folder's appends, and give the new version. This one is stale afterwards."""
+        """Merge the folder's changes into few files, `vacuum`, and give the new version."""
+        from arrowgraph.storage.versions import vacuum_after_commit
         from arrowgraph.writing.compaction import compact
         from arrowgraph.writing.settings import Settings
 
         settings = Settings(partitions=partitions, memory_limit=self._memory_limit)
-        return Dataset(
-            compact(self._current().path, settings, progress=progress), self._memory_limit
-        )
+        compacted = compact(self._current().path, settings, progress=progress)
+        vacuum_after_commit(compacted)
+        return Dataset(compacted, self._memory_limit)
+
+    def versions(self) -> list[dict[str, Any]]:
+        """The versions that the folder keeps now, oldest first.
+
+        Each has its `version`, `time`, `operation`, `num_edges`, `num_nodes` and `tags`.
+        """
+        from arrowgraph.storage.versions import list_versions
+
+        return list_versions(self._snapshot)
+
+    def tag(self, name: str, *, remove: bool = False) -> Dataset:
+        """Name this version, which keeps it from vacuums, or `remove` that name. Gives itself."""
+        from arrowgraph.storage.versions import tag
+
+        tag(self._snapshot, name, remove=remove)
+        return self
+
+    def restore(self, version: int | str) -> Dataset:
+        """A new version with the rows of the one that has this number or tag."""
+        from arrowgraph.storage.versions import restore
+
+        return Dataset(restore(self._snapshot, version), self._memory_limit)
+
+    def vacuum(self, keep: timedelta = timedelta(days=7)) -> Dataset:
+        """Remove untagged versions superseded longer ago than `keep`, and give the newest."""
+        from arrowgraph.storage.versions import vacuum
+
+        return Dataset(vacuum(self._snapshot, keep), self._memory_limit)
 
     def sql(self, query: str, params: Any = None) -> duckdb.DuckDBPyRelation:
         """A lazy DuckDB relation over the views `edges` and `nodes`; errors are DuckDB's own.
@@ -393,11 +425,19 @@ class Dataset:
         return to_dask(self._current())
 
     def _current(self) -> Snapshot:
-        self._snapshot.check_current()
+        try:
+            self._snapshot.check_stored()
+        except StaleDatasetError:
+            # After an erasure the version lives on, in other files.
+            self._snapshot.check_same_dataset()
+            again = Snapshot.open(self._snapshot.path, self.version)
+            self._snapshot = again.with_memory_limit(self._memory_limit)
+            self._checked.clear()
+            vars(self).pop("_database", None)
         return self._snapshot
 
     def _cursor(self) -> duckdb.DuckDBPyConnection:
-        self._snapshot.check_current()
+        self._current()
         return self._database.cursor()
 
     def _key_cursor(self) -> duckdb.DuckDBPyConnection:

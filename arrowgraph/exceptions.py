@@ -28,6 +28,7 @@ __all__ = [
     "TGMError",
     "UndefinedRecipe",
     "UnknownKeyError",
+    "UnknownOutcomeError",
     "UnresolvableHookDependenciesError",
     "UnsupportedError",
     "UsageError",
@@ -91,11 +92,15 @@ class DestinationError(ArrowGraphError, FileExistsError):
 
 
 class WriteError(ArrowGraphError, OSError):
-    """A write failed. The last commit is unchanged."""
+    """A write failed. Unless the message says otherwise, nothing was committed."""
 
 
 class ConcurrentWriteError(WriteError):
     """Another process is writing to the dataset."""
+
+
+class UnknownOutcomeError(WriteError):
+    """An object store gave no clear answer, so the write may or may not have been committed."""
 
 
 class StoreError(ArrowGraphError, OSError):
@@ -111,7 +116,7 @@ class FormatVersionError(DatasetError):
 
 
 class StaleDatasetError(DatasetError):
-    """The dataset was overwritten or compacted after it was opened."""
+    """The version was vacuumed, overwritten or changed by an erasure."""
 
 
 class QueryError(ArrowGraphError):

@@ -4,6 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 import arrowgraph as ag
+from arrowgraph.storage.location import Remote, locate
+from arrowgraph.storage.snapshot import Snapshot
 
 
 def convert(source, dest, **options):
@@ -35,3 +37,14 @@ def files_of(folder):
     """Each file's bytes, by its path in the folder."""
     paths = (path for path in folder.rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def assert_tidy(place):
+    """Beside the history and the index, there is just what the kept versions list."""
+    folder = locate(place)
+    kept = [Snapshot.open(folder, each["version"]) for each in ag.open(place).versions()]
+    listed = {"meta.json", *(file.path for each in kept for file in each.meta.files)}
+    found = folder.sizes() if isinstance(folder, Remote) else files_of(folder)
+    others = ("_versions/", ".index/", ".arrowgraph-lock")
+    left = {name for name in found if not name.startswith(others)}
+    assert left == listed, left ^ listed

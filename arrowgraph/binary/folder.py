@@ -69,12 +69,15 @@ class GraphMeta:
             self._check_current()
 
     def _check_current(self) -> None:
-        if self.snapshot is not None:
-            self.snapshot.check_current()
-        now = read_graph_meta(self.path)
-        if self.snapshot is None and now != self:
+        if self.snapshot is None:
+            changed = read_graph_meta(self.path) != self
+        else:
+            self.snapshot.check_same_dataset()
+            changed = not {*self.snapshot.meta.binary_files} <= {*read_meta(self.path).binary_files}
+        if changed:
             raise StaleDatasetError(
-                f"{self.path / META_NAME} changed after the graph was opened. Open it again."
+                f"The binaries of {self.path} were compacted, withdrawn or otherwise changed after "
+                "the graph was opened. Open it again."
             )
 
 
@@ -88,9 +91,9 @@ def read_graph_meta(folder: str | os.PathLike[str]) -> GraphMeta:
         ours = read_meta(folder)
         if ours.deepgnn is None:
             raise DatasetError(
-                f"{path} offers no DeepGNN binaries: the dataset was converted with binary=False, "
-                "or a rewrite of it is under way or was interrupted. Convert it again with "
-                "binary=True and mode='overwrite'."
+                f"{path} offers no DeepGNN binaries. If a change has withdrawn them or was "
+                f"interrupted, `arrowgraph compact {folder}` brings them back. If the dataset was "
+                "converted with binary=False, convert it again with binary=True."
             )
         return _parse(folder, ours.deepgnn, Snapshot(folder, ours))
     except (FileNotFoundError, NotADirectoryError):

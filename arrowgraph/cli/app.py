@@ -5,11 +5,21 @@ from typing import Any
 
 import click
 
-from arrowgraph.cli import commands
+from arrowgraph.cli import commands, history
 from arrowgraph.constants import VERSION
 from arrowgraph.exceptions import ArrowGraphError
 
-_COMMANDS = ("convert", "info", "sql", "report", "export", "verify", "compact", "index")
+_COMMANDS: tuple[str, ...] = (
+    "convert",
+    "info",
+    "sql",
+    "report",
+    "export",
+    "verify",
+    "compact",
+    "index",
+)
+_COMMANDS += ("versions", "tag", "restore", "vacuum")
 
 
 class _Commands(click.Group):
@@ -19,7 +29,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        own = getattr(commands, cmd_name, None)
+        own = getattr(commands, cmd_name, None) or getattr(history, cmd_name, None)
         return own or import_module(f"arrowgraph.cli.{cmd_name}").command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -16,6 +16,18 @@ def comma_list(
     return [name.strip() for value in given for name in value.split(",")] or None
 
 
+def number_or_tag(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> int | str | None:
+    return int(text) if text and text.removeprefix("-").isdecimal() else text
+
+
+version_option = click.option(
+    "--version",
+    metavar="N|TAG",
+    callback=number_or_tag,
+    help="The version with this number or tag.  [default: the newest]",
+)
 escape_formulas_option = click.option(
     "--escape-formulas",
     is_flag=True,
@@ -38,22 +50,24 @@ def warnings_as_notes() -> Iterator[None]:
 @click.command("info", short_help="Show what a dataset holds.")
 @click.argument("dataset")
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
-def info(dataset: str, as_json: bool) -> None:
+@version_option
+def info(dataset: str, as_json: bool, version: int | str | None) -> None:
     """Show the counts, time span, schema and size of DATASET, or of a DeepGNN folder."""
     from arrowgraph.inspection.summary import summarize_folder
 
-    summary = summarize_folder(dataset)
+    summary = summarize_folder(dataset, version)
     click.echo(json.dumps(summary, indent=2) if as_json else str(summary))
 
 
 @click.command("verify", short_help="Check a dataset for damage.")
 @click.argument("dataset")
 @click.option("--memory-limit", metavar="SIZE", help="Such as 2GB; larger work spills to disk.")
-def verify(dataset: str, memory_limit: str | None) -> None:
+@version_option
+def verify(dataset: str, memory_limit: str | None, version: int | str | None) -> None:
     """Check DATASET's checksums, counts and order, and that its Parquet and binaries agree."""
     from arrowgraph.dataset import open
 
-    click.echo(open(dataset, memory_limit=memory_limit).verify())
+    click.echo(open(dataset, version=version, memory_limit=memory_limit).verify())
 
 
 @click.command("compact", short_help="Merge a dataset's appends.")
@@ -66,7 +80,7 @@ def verify(dataset: str, memory_limit: str | None) -> None:
 def compact(dataset: str, partitions: int | None, memory_limit: str | None, quiet: bool) -> None:
     """Merge DATASET's small files, and bring each node's binary rows together again.
 
-    Programs that have the dataset open must open it again afterwards.
+    It ends with a vacuum. Programs that have the dataset open keep their version.
     """
     from arrowgraph.dataset import open
 
@@ -108,8 +122,14 @@ def compact(dataset: str, partitions: int | None, memory_limit: str | None, quie
 @escape_formulas_option
 @click.option("--overwrite", is_flag=True, help="Replace the file or dataset at DEST.")
 @click.option("--memory-limit", metavar="SIZE", help="Such as 2GB; larger work spills to disk.")
+@version_option
 def export(
-    dataset: str, dest: str | None, output: str | None, columns: list[str] | None, **options: Any
+    dataset: str,
+    dest: str | None,
+    output: str | None,
+    columns: list[str] | None,
+    version: int | str | None,
+    **options: Any,
 ) -> None:
     """Write DATASET, or a part of it, to DEST under the original keys.
 
@@ -127,7 +147,7 @@ def export(
         raise click.UsageError("Give the destination once: as DEST, or with --output.")
     names = None if columns is None else list(filter(None, columns))
     with warnings_as_notes():
-        rows = write(Snapshot.open(dataset), target, columns=names, **options)
+        rows = write(Snapshot.open(dataset, version), target, columns=names, **options)
     noun = options["table"].removesuffix("s").replace("_", " ")
     click.echo(f"Wrote {counted(rows, noun)} to {target}")
 
@@ -154,6 +174,7 @@ def _shares(
 @click.option("--node-type", metavar="NAME", help="The type of --node, if several have its key.")
 @click.option("--memory-limit", metavar="SIZE", help="Larger work spills to disk.  [default: 2GB]")
 @click.option("--overwrite", is_flag=True, help="Replace the output even if it is no report.")
+@version_option
 def report(
     dataset: str,
     output: str,
@@ -162,6 +183,7 @@ def report(
     node_type: str | None,
     memory_limit: str | None,
     overwrite: bool,
+    version: int | str | None,
 ) -> None:
     """Write one self-contained HTML page about DATASET, and print its warnings."""
     from rich.console import Console
@@ -174,7 +196,7 @@ def report(
         raise click.UsageError("--node-type needs --node.")
     with Console(stderr=True).status("Opening") as status:
         headlines = write_report(
-            Snapshot.open(dataset),
+            Snapshot.open(dataset, version),
             output,
             memory_limit=memory_limit,
             split=split,

@@ -2,7 +2,7 @@
 
 import click
 
-from arrowgraph.cli.commands import comma_list
+from arrowgraph.cli.commands import comma_list, version_option
 
 
 def _columns(name: str, use: str) -> click.Option:
@@ -26,6 +26,7 @@ def _columns(name: str, use: str) -> click.Option:
 @click.option("--size", "only_size", is_flag=True, help="Build nothing.")
 @click.option("--clear", is_flag=True, help="Remove all that no running program reads.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress and no summary.")
+@version_option
 def command(
     dataset: str,
     features: list[str] | None,
@@ -37,6 +38,7 @@ def command(
     only_size: bool,
     clear: bool,
     quiet: bool,
+    version: int | str | None,
 ) -> None:
     """Build the index that loaders of DATASET would build on first use, and show its size."""
     from arrowgraph.core.opening import build_index, open_graph
@@ -44,7 +46,7 @@ def command(
     from arrowgraph.storage.sizes import format_size
     from arrowgraph.storage.snapshot import Snapshot
 
-    snapshot = Snapshot.open(dataset).with_memory_limit(memory_limit)
+    snapshot = Snapshot.open(dataset, version).with_memory_limit(memory_limit)
     index = IndexFolder(snapshot)
     if clear:
         index.clear()

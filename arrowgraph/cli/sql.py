@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from arrowgraph.cli.commands import escape_formulas_option, warnings_as_notes
+from arrowgraph.cli.commands import escape_formulas_option, version_option, warnings_as_notes
 from arrowgraph.exceptions import ArgumentError, InputError, MissingDependencyError, WriteError
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.sql import quote_text, with_plain_uris
@@ -51,6 +51,7 @@ _FILE_FORMATS = ("csv", "json", "jsonl", "parquet")
 )
 @click.option("--memory-limit", metavar="SIZE", help="Such as 2GB; larger work spills to disk.")
 @click.option("--print-views", is_flag=True, help="Print the SQL of the views and macros.")
+@version_option
 def command(
     dataset: str,
     query: str | None,
@@ -62,6 +63,7 @@ def command(
     max_rows: int | None,
     memory_limit: str | None,
     print_views: bool,
+    version: int | str | None,
 ) -> None:
     """Run QUERY on DATASET. Without one, read standard input or start DuckDB's shell.
 
@@ -81,7 +83,7 @@ def command(
         raise click.UsageError("--print-views prints SQL, and takes no --output or --format.")
     format = _chosen_format(format, output)
     check_escaping(format, escape_formulas)
-    snapshot = Snapshot.open(dataset)
+    snapshot = Snapshot.open(dataset, version)
     if print_views:
         click.echo(script(all_statements(snapshot)), nl=False)
         return

@@ -36,7 +36,7 @@ def connected(
 
     The `checked` tables are first read for damage, which DuckDB would not notice.
     """
-    snapshot.check_current()
+    snapshot.check_stored()
     for table in checked:
         snapshot.check_contents(table)
     try:
@@ -46,7 +46,7 @@ def connected(
         # An Arrow stream passes DuckDB's message on in an OSError that has no error number.
         if isinstance(error, ArrowGraphError) or getattr(error, "errno", None) is not None:
             raise
-        snapshot.check_current()
+        snapshot.check_stored()
         raise QueryError(str(error) + _hint(str(error), snapshot.meta)) from error
 
 

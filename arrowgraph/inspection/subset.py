@@ -50,7 +50,7 @@ def write_subset(
         with connected(snapshot, settings.database_bytes, checked=meta.tables) as connection:
             copier = _Copier(job, snapshot, connection, selection)
         subset = copier.copy()
-        if meta.deepgnn is not None:
+        if meta.options.get("binary"):
             subset = with_binaries(job, subset, extend=False)
         job.work.commit(subset)
     return subset.tables["edges"].rows

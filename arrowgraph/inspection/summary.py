@@ -244,16 +244,18 @@ class DeepGNNSummary(Summary):
         yield "for SQL", f"arrowgraph convert {self['path']} DEST --dtypes node.0=float32"
 
 
-def summarize_folder(folder: str) -> Summary:
+def summarize_folder(folder: str, version: int | str | None = None) -> Summary:
     try:
-        return summarize(Snapshot.open(folder))
+        return summarize(Snapshot.open(folder, version))
     except (DatasetError, NotFoundError):
         # Imported only now, so that a dataset's summary starts fast.
         from arrowgraph.binary import mapped as binaries
         from arrowgraph.reading.deepgnn_folder import is_deepgnn_folder
 
         path = absolute(locate(folder))
-        if not isinstance(path, Path) or is_dataset(path) or not is_deepgnn_folder(path):
+        if version is not None or not isinstance(path, Path):
+            raise
+        if is_dataset(path) or not is_deepgnn_folder(path):
             raise
     return DeepGNNSummary(path=str(path), **binaries.summarize(path))
 

@@ -17,6 +17,7 @@ from arrowgraph.storage.files import checksum
 from arrowgraph.storage.meta_file import META_NAME, encode
 from arrowgraph.storage.sizes import format_size
 from arrowgraph.storage.snapshot import Snapshot
+from arrowgraph.storage.versions import with_published_binaries
 from arrowgraph.writing.sorting import gathered, is_sorted
 
 _PROBLEMS_SHOWN = 50
@@ -36,6 +37,7 @@ class Verified:
 
 def verify(snapshot: Snapshot, memory_limit: int | str | None = None) -> Verified:
     """Raise a `DatasetError` that names every problem, if there is one."""
+    snapshot = with_published_binaries(snapshot)
     files = snapshot.meta.files
     problems = list(_file_problems(snapshot))
     if not problems:  # what damaged files hold would only repeat it
@@ -51,7 +53,7 @@ def verify(snapshot: Snapshot, memory_limit: int | str | None = None) -> Verifie
             ]
     if not problems:
         return Verified(len(files), sum(file.size for file in files))
-    snapshot.check_current()
+    snapshot.check_stored()
     if (more := len(problems) - _PROBLEMS_SHOWN) > 0:
         problems[_PROBLEMS_SHOWN:] = [f"and {more:,} more"]
     listed = "".join(f"\n  {problem}" for problem in problems)

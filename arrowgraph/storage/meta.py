@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from arrowgraph.timedelta import TimeDeltaDG
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Each type costs a file in each binary partition.
 MAX_TYPES = 65_536
@@ -159,9 +159,8 @@ class Meta:
 
     `tables` always has `edges` and `nodes`, and may have `node_events`, `node_labels` and
     `rejects`. A type's number is its position in `node_types` or `edge_types`; a type that was
-    given as a number is named by that number. `base_version` is the last version that removed
-    files, so every version from there on is still readable. `deepgnn` holds DeepGNN's own keys,
-    or None without binaries.
+    given as a number is named by that number. `base_version` is the last version that was
+    written whole. `deepgnn` holds DeepGNN's own keys, or None without binaries.
     """
 
     dataset_id: str

@@ -15,9 +15,10 @@ from arrowgraph._machine import user_cache
 from arrowgraph.exceptions import DatasetError, NotFoundError, StaleDatasetError, StoreError
 from arrowgraph.storage.connection import Database, serve_remote_files
 from arrowgraph.storage.files import checksum
+from arrowgraph.storage.history import Version
 from arrowgraph.storage.location import Location, Remote, absolute, locate
 from arrowgraph.storage.meta import DataFile, Meta, TableMeta
-from arrowgraph.storage.meta_file import read_identity, read_meta
+from arrowgraph.storage.meta_file import Commit, read_newest, read_version_file, root_stamp
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.sql import read_parquet, remote_path, text_list
 from arrowgraph.storage.views import OWN_COLUMNS, view_statements
@@ -32,41 +33,95 @@ _SMALL_FILE_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The files that one meta.json lists, under the absolute `path`. It pickles."""
+    """The files of one version, under the absolute `path`. It pickles.
+
+    `erasures` counts those that the version had been through when it was opened.
+    """
 
     path: Location
     meta: Meta
+    erasures: int | None = None
+
+    _stamp = None  # of the meta.json that last kept this version
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str] | Remote) -> Snapshot:
+    def open(
+        cls, path: str | os.PathLike[str] | Remote, version: int | str | None = None
+    ) -> Snapshot:
+        """The version with this number or tag, or the newest."""
         folder = locate(path)
         if isinstance(folder, Remote):
             serve_remote_files()
-        return cls(absolute(folder), read_meta(folder))
+        newest = read_newest(folder)
+        if version is not None:
+            chosen = newest.history.find(version, folder)
+            if chosen != newest.history.versions[-1]:
+                return cls.of_version(absolute(folder), chosen)
+        return cls.of_newest(absolute(folder), newest)
+
+    @classmethod
+    def of_newest(cls, folder: Location, newest: Commit) -> Snapshot:
+        meta = newest.meta if newest.is_published else newest.meta.without_binaries()
+        return cls(folder, meta, newest.history.versions[-1].erasures)
+
+    @classmethod
+    def of_version(
+        cls, folder: Location, version: Version, *, with_binaries: bool = False
+    ) -> Snapshot:
+        """An earlier version. The binaries that it had may have been replaced since."""
+        if (stored := read_version_file(folder, version.file)) is None:
+            now = read_newest(folder).history.find(version.version, folder)
+            if now.file != version.file:  # an erasure came in between
+                return cls.of_version(folder, now, with_binaries=with_binaries)
+            raise DatasetError(
+                f"{folder / version.file} is missing, so version {version.version} cannot be "
+                "opened. Restore that file."
+            )
+        meta = stored.meta if with_binaries else stored.meta.without_binaries()
+        return cls(folder, meta, version.erasures)
 
     def with_memory_limit(self, limit: int | str | None) -> Snapshot:
         """The same version, with `limit` in place of the conversion's for building its index."""
         if limit is None:
             return self
         options = {**self.meta.options, "memory_limit": parse_size(limit)}
-        return Snapshot(self.path, replace(self.meta, options=options))
+        return replace(self, meta=replace(self.meta, options=options))
 
     def check_current(self) -> None:
-        """Raise unless this version's files are still the dataset's. Appends leave them so."""
+        """As `check_stored`, but asks no store: training on a cached index needs no credentials."""
+        if isinstance(self.path, Path):
+            self.check_stored()
+
+    def check_stored(self) -> None:
+        """Raise if this version's files are gone. Until meta.json changes, it is not read."""
+        stamp = root_stamp(self.path)
+        if stamp is not None and stamp == self._stamp:
+            return
+        newest, number = self.check_same_dataset(), self.meta.version
+        if newest.is_format_1:
+            if number < newest.meta.base_version:
+                raise StaleDatasetError(f"{self.path} was compacted after it was opened.")
+        elif number <= newest.history.versions[-1].version:  # else it is being written
+            kept = newest.history.find(number, self.path)
+            if self.erasures not in (None, kept.erasures):
+                raise StaleDatasetError(
+                    f"Nodes were erased from {self.path} after it was opened. Open it again; "
+                    f"version={number} gives this version without them."
+                )
+        object.__setattr__(self, "_stamp", stamp)
+
+    def check_same_dataset(self) -> Commit:
+        """The folder's newest commit. Raises if that is no longer of this dataset."""
         try:
-            dataset_id, base_version, version = read_identity(self.path)
+            newest = read_newest(self.path)
         except NotFoundError:
             raise StaleDatasetError(f"{self.path} was removed after it was opened.") from None
-        if dataset_id != self.meta.dataset_id:
-            change = "overwritten"
-        elif base_version > self.meta.version:
-            change = "compacted"
-        else:
-            return
-        raise StaleDatasetError(
-            f"{self.path} was {change} after it was opened (version {self.meta.version} then, "
-            f"{version} now). Open it again."
-        )
+        if newest.dataset_id != self.meta.dataset_id:
+            raise StaleDatasetError(
+                f"{self.path} was overwritten after it was opened (version {self.meta.version} "
+                f"then, {newest.meta.version} now). Open it again."
+            )
+        return newest
 
     def check_files(self, files: Sequence[DataFile]) -> None:
         """Raise if one of `files` is missing or has another size. Reads none of them."""
@@ -229,7 +284,7 @@ class Snapshot:
         return read_parquet(paths, by_name=by_name, path_column=path_column)
 
     def _damaged(self, file: DataFile, cause: str) -> DatasetError:
-        self.check_current()
+        self.check_stored()
         return DatasetError(
             f"{self.path / file.path} {cause}. Run `arrowgraph verify {self.path}` to see all "
             "that is damaged, then restore it or convert the source again."

@@ -1,5 +1,6 @@
 """The settings of loaders and hooks: checked, and as plain values for a checkpoint to hold."""
 
+import re
 from collections.abc import Iterator, Mapping, Set
 from datetime import date, timedelta
 from numbers import Integral, Real
@@ -61,7 +62,16 @@ def check_state(state: Any, owner: str, settings: Settings) -> None:
             f"This state does not fit this {owner}, so it would not give the same batches:\n"
             + "\n".join(found)
             + "\nUse the saved settings and data, or begin a new epoch with set_epoch()."
+            + _version_hint(found)
         )
+
+
+def _version_hint(found: list[str]) -> str:
+    text = "\n".join(found)
+    saved = re.search(r"[ .]dataset_version: saved (\d+)", text)
+    if saved is None or re.search(r"[ .]dataset: saved", text):
+        return ""
+    return f" To get that data, open the dataset with arrowgraph.open(path, version={saved[1]})."
 
 
 def differences(

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TypeVar
 
 import duckdb
@@ -18,7 +17,6 @@ from arrowgraph.exceptions import WriteError
 from arrowgraph.storage.commit import Transaction, transaction
 from arrowgraph.storage.location import Remote, locate
 from arrowgraph.storage.meta import DataFile
-from arrowgraph.storage.remote_commit import remote_transaction
 from arrowgraph.storage.spill import Scratch
 from arrowgraph.util.progress import Reporter
 from arrowgraph.writing.cluster import Cluster, connected
@@ -34,9 +32,7 @@ def writing_job(dest: Destination, settings: Settings, *, progress: bool) -> Ite
     """Lock `dest`. In an append, the job's settings continue the dataset's."""
     place, may_exist = locate(dest), settings.mode != "create"
     with (
-        transaction(place, may_exist=may_exist)
-        if isinstance(place, Path)
-        else remote_transaction(place, may_exist=may_exist) as work,
+        transaction(place, may_exist=may_exist) as work,
         Reporter(progress) as reporter,
         connected(settings.executor, work.scratch, reporter.notice) as cluster,
     ):

@@ -1,6 +1,6 @@
-"""Interrupts one kind of write at each of its steps, and checks the folder afterwards.
+"""Interrupts writes at each of their steps, and checks the folder afterwards.
 
-Run as a program, so that forking never touches the test runner: `interrupt.py FOLDER WRITE FAULT`.
+Run as a program, so that no fork touches the test runner: `interrupt.py FOLDER FAULT WRITE...`.
 A step is a change to the file system. Prints what each interruption left behind.
 """
 
@@ -10,46 +10,26 @@ import os
 import resource
 import shutil
 import sys
+from contextlib import redirect_stderr
+from functools import partial
+from io import StringIO
 from pathlib import Path
 
 import arrowgraph as ag
-from arrowgraph.storage.snapshot import Snapshot
-from tests.datasets import convert, random_edges, rows
+from arrowgraph.storage.commit import transaction
+from arrowgraph.storage.meta_file import read_meta
+from tests.datasets import assert_tidy
 from tests.faults import interrupted, strike
+from tests.storage.writes import WRITES, prepare, visible
 
 CHANGES = {"os.rename", "os.mkdir", "os.remove", "os.rmdir", "open"}
-QUERY = "FROM edges ORDER BY eid"
-
-root, kind, fault = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
-start, dest = root / "start", root / "dest"
-new_rows = random_edges(300, seed=1)
 
 
-def write():
-    if kind == "compact":
-        return ag.open(dest).compact(progress=False)
-    return convert(new_rows, dest, mode=kind, features=["x"])
-
-
-def reset():
-    shutil.rmtree(dest, ignore_errors=True)
-    if start.exists():
-        shutil.copytree(start, dest)
-
-
-def state():
-    if not (dest / "meta.json").exists():
-        return None
-    dataset = ag.open(dest)
-    dataset.verify()
-    return dataset.version, rows(dataset, QUERY)
-
-
-def arm(step):
+def arm(dest, fault, struck, step):
     if fault == "quota":  # real writes fail, Arrow's and DuckDB's too
-        resource.setrlimit(resource.RLIMIT_FSIZE, (step * 2500, step * 2500))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (step * 1200, step * 1200))
         return
-    changes, private = itertools.count(), itertools.count()
+    changes, alike = itertools.count(), itertools.count()
 
     def on_event(event, arguments):
         if event not in CHANGES or (event == "open" and not arguments[2] & os.O_CREAT):
@@ -61,36 +41,65 @@ def arm(step):
             return
         # Steps within the staging folder are many and alike, so a sample of them will do.
         staging = not os.path.isabs(path) or "/scratch/" in path or "/files/" in path
-        if (staging and next(private) % 12) or next(changes) < step:
+        if (staging and next(alike) % 24) or next(changes) < step:
             return
+        struck.append(step)
         strike(fault)
 
     sys.addaudithook(on_event)
 
 
-if kind != "create":
-    convert(random_edges(200), start, features=["x"])
-    convert(random_edges(20, seed=2), start, mode="append")
-reset()
-old = state()
-write()
-new = state()
-outcomes = []
-for step in itertools.count():
+def truthfully(write, dest, struck, old, new):
+    """What the writer says of a failure must be what a reader then finds."""
+    try:
+        with redirect_stderr(StringIO()) as notes:
+            write(dest)
+    except ag.WriteError as error:
+        assert visible(dest) == (new if "is committed" in str(error) else old), error
+        raise
+    if struck or "is committed" in notes.getvalue():
+        assert visible(dest) == new
+        raise ag.WriteError("It was cut short after the commit.")
+
+
+def outcomes_of(kind, fault, root):
+    start, dest, write = root / "start", root / "dest", WRITES[kind]
+
+    def reset():
+        shutil.rmtree(dest, ignore_errors=True)
+        if start.exists():
+            shutil.copytree(start, dest)
+
+    prepare(kind, start)
     reset()
-    if not interrupted(write, fault, arm, step):
-        break
-    found = state()
-    assert found in (old, new), step
-    outcomes.append("old" if found == old else "new")
-    if found == old or kind in ("overwrite", "compact"):
-        write()
-    else:  # it had committed: any later writer clears up
-        convert(new_rows.slice(0, 0), dest, mode="append")
-    assert state()[1] == new[1], step
-    meta = Snapshot.open(dest).meta
-    expected = {"meta.json", "edges", "nodes", *(file.path for file in meta.files)}
-    left = {str(path.relative_to(dest)) for path in dest.rglob("*")} - {".arrowgraph-lock"}
-    assert left == expected and meta.deepgnn, (step, left ^ expected)
-assert state() == new
-print(json.dumps(outcomes))
+    old = visible(dest)
+    write(dest)
+    new, offers_binaries = visible(dest), read_meta(dest).deepgnn is not None
+    assert new != old
+    for step in itertools.count():
+        reset()
+        struck = []
+        work = partial(truthfully, write, dest, struck, old, new)
+        if not interrupted(work, fault, partial(arm, dest, fault, struck), step):
+            break
+        found = visible(dest)
+        assert found in (old, new), (kind, step)
+        yield "old" if found == old else "new"
+        if found == old:
+            write(dest)
+        else:  # it had committed: any later writer finishes it
+            with transaction(dest, may_exist=True):
+                pass
+        assert visible(dest) == new, (kind, step)
+        assert (read_meta(dest).version, read_meta(dest).deepgnn is not None) == (
+            max(new),
+            offers_binaries,
+        )
+        assert_tidy(dest)
+    assert visible(dest) == new
+    ag.open(dest).verify()
+
+
+if __name__ == "__main__":
+    folder, fault, *kinds = sys.argv[1:]
+    print(json.dumps({kind: list(outcomes_of(kind, fault, Path(folder, kind))) for kind in kinds}))

@@ -5,20 +5,30 @@ import sys
 import pytest
 
 import arrowgraph as ag
+from arrowgraph.storage.commit import transaction
 from tests.datasets import convert, files_of, random_edges
+from tests.storage.writes import WRITES, prepare, visible
 from tests.support import ROOT
 
 
 @pytest.mark.parametrize("fault", ["kill", "full", "quota"])
-@pytest.mark.parametrize("write", ["create", "overwrite", "append", "compact"])
-def test_an_interrupted_write_leaves_one_whole_version(tmp_path, write, fault):
-    command = [sys.executable, "-m", "tests.storage.interrupt", tmp_path, write, fault]
+def test_an_interrupted_write_leaves_one_whole_state(tmp_path, fault):
+    command = [sys.executable, "-m", "tests.storage.interrupt", tmp_path, fault, *WRITES]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    outcomes = json.loads(done.stdout)
-    assert outcomes.count("old") >= 5
-    assert outcomes == sorted(outcomes, reverse=True)  # one step commits
-    assert fault != "kill" or "new" in outcomes
+    for kind, outcomes in json.loads(done.stdout).items():
+        assert outcomes.count("old") >= 3, kind
+        assert outcomes == sorted(outcomes, reverse=True), kind  # one step commits
+        assert fault != "kill" or "new" in outcomes, kind
+
+
+@pytest.mark.parametrize("kind", WRITES)
+def test_a_second_writer_is_refused_and_changes_nothing(tmp_path, kind):
+    prepare(kind, tmp_path / "d")
+    before = visible(tmp_path / "d")
+    with transaction(tmp_path / "d", may_exist=True), pytest.raises(ag.ConcurrentWriteError):
+        WRITES[kind](tmp_path / "d")
+    assert visible(tmp_path / "d") == before
 
 
 @pytest.mark.parametrize("mode", ["create", "overwrite", "append"])
@@ -42,7 +52,7 @@ def test_an_overwrite_replaces_our_files_and_no_others(tmp_path):
     dataset = convert(tmp_path / "edges", tmp_path, mode="overwrite", binary=False)
     assert (dataset.num_edges, dataset.version) == (30, 2)
     names = {path.name for path in tmp_path.iterdir()} - {".arrowgraph-lock"}
-    assert names == {"meta.json", "edges", "nodes", "notes.txt"}
+    assert names == {"meta.json", "_versions", "edges", "nodes", "notes.txt"}
 
 
 def test_an_export_never_replaces_a_datasets_own_file(tmp_path):

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from pathlib import Path
+from datetime import timedelta
 
 import jsonschema
 import numpy as np
@@ -10,14 +10,14 @@ import pytest
 
 import arrowgraph as ag
 from arrowgraph.binary import MemoryGraph
+from arrowgraph.data import DGDataLoader
 from arrowgraph.decoders import EdgeListDecoder
 from tests.datasets import convert, random_edges, rows
+from tests.storage.writes import FORMAT_1, NEW_SALE
 from tests.support import ROOT, shared
 from tests.writing.test_tables import shop
 
 SCHEMA = json.loads((ROOT / "schemas/meta.schema.json").read_text())
-# Written once, by the version that introduced the format. Never write it again.
-FORMAT_1 = Path(__file__).parent / "released/format-1"
 
 
 def document_of(folder):
@@ -76,16 +76,54 @@ def test_format_1_opens_whole(format_1):
 
 
 def test_format_1_takes_an_append(format_1):
-    more = {"user": ["cy"], "item": ["pen"], "time": [50], "removed_at": [-1], "price": [4.5]}
-    dataset = convert(more, format_1, mode="append").compact(progress=False)
+    dataset = convert(NEW_SALE, format_1, mode="append").compact(progress=False)
     assert rows(dataset, "SELECT src, dst FROM edges WHERE eid = 3") == [(4, 1)]
     dataset.verify()
+
+
+def test_the_first_write_migrates_format_1_and_keeps_checkpoints(format_1):
+    def loader(**chosen):
+        return DGDataLoader(ag.open(format_1, **chosen).graph(), batch_size=1)
+
+    opened, running = ag.open(format_1), loader()
+    before = [rows(opened, f"FROM {view} ORDER BY 1") for view in ("edges", "nodes")]
+    batches = iter(running)
+    next(batches)
+    state, rest = running.state_dict(), [batch.eid.tolist() for batch in batches]
+    with pytest.raises(ag.InputError):
+        convert(NEW_SALE | {"user": [None]}, format_1, mode="append")
+    assert [each["version"] for each in opened.vacuum().versions()] == [opened.version]
+    assert document_of(format_1) == document_of(FORMAT_1)
+
+    opened.tag("released")
+    assert document_of(format_1)["arrowgraph"]["format_version"] == 2
+    jsonschema.validate(document_of(format_1), SCHEMA)
+    convert(NEW_SALE, format_1, mode="append").compact(progress=False).vacuum(timedelta(0))
+    for dataset in (opened, ag.open(format_1, version="released")):
+        assert [rows(dataset, f"FROM {view} ORDER BY 1") for view in ("edges", "nodes")] == before
+    resumed = loader(version="released")
+    resumed.load_state_dict(state)
+    assert [batch.eid.tolist() for batch in resumed] == rest
+
+
+def test_unknown_keys_are_ignored_and_unknown_features_refused(tmp_path):
+    convert(random_edges(3), tmp_path)
+    document = document_of(tmp_path)
+    ours, edges = document["arrowgraph"], document["arrowgraph"]["tables"]["edges"]
+    for part in (ours, edges, edges["files"][0], ours["history"], ours["history"]["versions"][0]):
+        part["later"] = {"relations": []}
+    ours["requires_to_write"] = ["relations"]
+    (tmp_path / "meta.json").write_text(json.dumps(document))
+    assert len(rows(ag.open(tmp_path), "FROM edges")) == 3
+    with pytest.raises(ag.FormatVersionError, match=r"\['relations'\].* to change"):
+        convert(random_edges(3), tmp_path, mode="append")
 
 
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        (lambda ours: ours.update(format_version=2), ag.FormatVersionError, "Upgrade arrowgraph"),
+        (lambda ours: ours.update(format_version=3), ag.FormatVersionError, "Upgrade arrowgraph"),
+        (lambda ours: ours.update(requires=["x"]), ag.FormatVersionError, r"lacks: \['x'\]"),
         (lambda ours: ours.pop("tables"), ag.DatasetError, "meta.json cannot be read"),
         (lambda ours: ours["binary_files"][0].update(path="../x"), ag.DatasetError, "outside"),
     ],

@@ -5,6 +5,8 @@ import pickle
 import subprocess
 import sys
 import uuid
+from contextlib import nullcontext
+from datetime import timedelta
 
 import duckdb
 import pyarrow.csv
@@ -16,10 +18,11 @@ import arrowgraph as ag
 from arrowgraph.data import DGDataLoader
 from arrowgraph.decoders import EdgeListDecoder
 from arrowgraph.hooks import RecencyNeighborHook
-from arrowgraph.storage import remote_commit
+from arrowgraph.storage.commit import Transaction
 from arrowgraph.storage.location import Remote, locate
 from arrowgraph.storage.snapshot import Snapshot
-from tests.datasets import column, convert, files_of, random_edges, rows
+from arrowgraph.storage.stores import ObjectStore
+from tests.datasets import assert_tidy, column, convert, files_of, random_edges, rows
 from tests.s3_server import KEY, SECRET, S3Server
 from tests.support import peer
 
@@ -48,11 +51,6 @@ def uri(server):
     return f"s3://bucket/{uuid.uuid4().hex}/it's a=1 [d]"
 
 
-def assert_tidy(uri):
-    listed = {file.path for file in Snapshot.open(uri).meta.files}
-    assert set(Remote(uri).sizes()) == {"meta.json", *listed}
-
-
 def put(server, uri, table):
     data = io.BytesIO()
     (pq.write_table if uri.endswith(".parquet") else pyarrow.csv.write_csv)(table, data)
@@ -70,7 +68,7 @@ def test_a_dataset_in_s3_lives_as_a_local_one_does(server, uri, tmp_path):
     assert rows(pickle.loads(pickle.dumps(remote)), EDGES) == rows(local, EDGES)
     assert remote.attach(duckdb.connect()).sql(EDGES).fetchall() == rows(local, EDGES)
     for name, data in files_of(local.path).items():
-        assert "_" not in name or (Remote(uri) / name).read_bytes() == data
+        assert "/" in name or "_" not in name or (Remote(uri) / name).read_bytes() == data
     remote.verify()
     assert_tidy(uri)
     stored = (Remote(uri) / "meta.json").read_bytes().decode()
@@ -78,8 +76,13 @@ def test_a_dataset_in_s3_lives_as_a_local_one_does(server, uri, tmp_path):
 
     remote.compact(progress=False).verify()
     assert_tidy(uri)
-    with pytest.raises(ag.StaleDatasetError):
+    assert rows(remote, EDGES) == rows(local, EDGES)
+    ag.open(uri, version=1).tag("first")
+    remote.vacuum(timedelta(0))
+    assert_tidy(uri)
+    with pytest.raises(ag.StaleDatasetError, match="was vacuumed"):
         remote.sql(EDGES)
+    assert rows(ag.open(uri).restore("first"), EDGES) == rows(first, EDGES)
     with pytest.raises(ag.DestinationError, match="already holds a dataset"):
         convert(table, uri)
     assert convert(table.slice(0, 5), uri, mode="overwrite", binary=False).num_edges == 5
@@ -167,14 +170,14 @@ def test_sources_in_s3_go_by_their_uris(server, uri, tmp_path):
 def test_of_two_writers_only_one_wins(uri, monkeypatch, mode):
     if mode != "create":
         convert(random_edges(10), uri)
-    commit = remote_commit.RemoteTransaction.commit
+    commit = Transaction.commit
 
     def overtaken(self, meta):
         monkeypatch.undo()
         convert(random_edges(7, seed=1), uri, mode=mode)
         return commit(self, meta)
 
-    monkeypatch.setattr(remote_commit.RemoteTransaction, "commit", overtaken)
+    monkeypatch.setattr(Transaction, "commit", overtaken)
     with pytest.raises(ag.ConcurrentWriteError):
         convert(random_edges(20, seed=2), uri, mode=mode)
     assert ag.open(uri).num_edges == (17 if mode == "append" else 7)
@@ -182,22 +185,23 @@ def test_of_two_writers_only_one_wins(uri, monkeypatch, mode):
     assert_tidy(uri)
 
 
-@pytest.mark.parametrize(("step", "edges"), [("_upload", 10), ("_copy", 15)])
-def test_a_server_that_goes_away_in_mid_write(server, uri, monkeypatch, step, edges):
+@pytest.mark.parametrize(("step", "edges"), [("add", 10), ("promote", 15)])
+def test_a_server_that_goes_away_in_mid_write(server, uri, monkeypatch, capsys, step, edges):
     convert(random_edges(10), uri)
-    original, calls = getattr(remote_commit, step), iter(range(1000))
+    original = getattr(ObjectStore, step)
 
     def fatal(*arguments):
-        if next(calls) == 2:
-            server.stop()
+        server.stop()
         original(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(remote_commit, step, fatal)
+        patch.setattr(ObjectStore, step, fatal)
         patch.setattr(peer("s3fs").S3FileSystem, "retries", 1)
-        with pytest.raises(ag.WriteError, match="Cannot reach s3://bucket") as raised:
+        with pytest.raises(ag.WriteError) if edges == 10 else nullcontext() as raised:
             convert(random_edges(5, seed=1), uri, mode="append")
-    assert SECRET not in str(raised.value)
+    said = str(raised.value) if raised else capsys.readouterr().err
+    assert "Cannot reach s3://bucket" in said and SECRET not in said
+    assert ("is committed, as version 2" if edges == 15 else "Nothing was committed") in said
     server.start()
     assert len(rows(ag.open(uri), EDGES)) == edges
     ag.open(uri).verify()
@@ -208,8 +212,8 @@ def test_a_server_that_goes_away_in_mid_write(server, uri, monkeypatch, step, ed
 
 
 def test_a_server_that_ignores_conditions_takes_no_append(uri, monkeypatch):
-    write = remote_commit._write
-    monkeypatch.setattr(remote_commit, "_write", lambda place, data, **_: write(place, data))
+    put = ObjectStore._put
+    monkeypatch.setattr(ObjectStore, "_put", lambda self, name, data, **_: put(self, name, data))
     convert(random_edges(3), uri).verify()
     with pytest.raises(ag.WriteError, match="no conditional writes"):
         convert(random_edges(3), uri, mode="append")

@@ -1,6 +1,7 @@
 import os
 import pickle
 import shutil
+from datetime import timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +40,11 @@ def test_appends_and_a_compaction_equal_one_conversion(tmp_path, text_keys):
     assert compacted.version == 4
     for view in ("edges", "nodes"):
         assert rows(compacted, f"FROM {view}") == rows(whole, f"FROM {view}")
-    ours, theirs = (files_of(each.path) for each in (compacted, whole))
+    compacted.vacuum(timedelta(0))
+    ours, theirs = (
+        {name: data for name, data in files_of(each.path).items() if "_versions" not in name}
+        for each in (compacted, whole)
+    )
     assert len(ours) == len(theirs)
     assert {n: ours[n] for n in ours if "_" in n} == {n: theirs[n] for n in theirs if "_" in n}
     compacted.verify()
@@ -53,7 +58,9 @@ def test_an_open_dataset_keeps_its_version_until_files_go(tmp_path):
     for reader in (first, pickle.loads(copy)):
         assert (reader.version, column(reader, "SELECT count(*) FROM edges")) == (1, [10])
     third = second.compact(progress=False)
-    with pytest.raises(ag.StaleDatasetError, match="was compacted"):
+    assert column(first, "SELECT count(*) FROM edges") == [10]
+    third.vacuum(timedelta(0))
+    with pytest.raises(ag.StaleDatasetError, match="was vacuumed"):
         first.sql("FROM edges")
     convert(random_edges(3), first.path, mode="overwrite")
     with pytest.raises(ag.StaleDatasetError, match="was overwritten"):
