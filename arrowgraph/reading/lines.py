@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,13 +27,13 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_ACCENT = re.compile(rb"[\x80-\xff]")
+_ACCENTS = re.compile(rb"[\x80-\xff]+")
+_UTF8_WORD = re.compile(rb"(?:[\xc2-\xde][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2,3})+")  # \xdf is ß
 _UTF8_LETTER = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
-# Any bytes pass for cp1252, but Western text has no whole words of accents.
-_FOREIGN_WORD = re.compile(rb"([\x80-\xff])(?!\1)[\x80-\xff]{3}")
 # Windows-1252, with Latin-1's meaning for the five bytes that it leaves out.
 _WESTERN = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
 _HEAD_BYTES = 4096
+_SAMPLE_RUNS = 200
 
 
 @dataclass(frozen=True)
@@ -145,14 +145,17 @@ def evident_encoding(head: bytes) -> str | None:
     return None
 
 
-def _is_western(sample: bytes) -> bool:
-    """Whether text with accents is cp1252 rather than UTF-8, whole or damaged."""
+def _is_western(runs: list[bytes]) -> bool:
+    """Whether these runs of bytes beyond ASCII are cp1252, rather than UTF-8 or another script."""
     from charset_normalizer import from_bytes
 
-    # Among all encodings short texts are misread, and a table is too disorderly for a threshold.
-    fitting = from_bytes(sample, cp_isolation=["utf_8", "cp1252", "latin_1"], threshold=math.inf)
-    is_utf8 = any("utf_8" in match.could_be_from_charset for match in fitting)
-    return not (is_utf8 or _UTF8_LETTER.search(sample) or _FOREIGN_WORD.search(sample))
+    if from_bytes(b" ".join(runs), cp_isolation=["utf_8"], threshold=math.inf):
+        return False
+    # Any bytes pass for cp1252, so the library cannot tell it from damaged UTF-8, or from a
+    # script whose words are all such bytes.
+    in_utf8 = sum(bool(_UTF8_WORD.fullmatch(run)) for run in runs)
+    in_words = sum(len(run) for run in runs if len(set(run)) > 2)
+    return 2 * in_utf8 < len(runs) and 2 * in_words <= sum(map(len, runs))
 
 
 def utf8_pieces(
@@ -201,10 +204,7 @@ def _utf8_or_western(
         return
     piece += next(pieces, b"")  # the first letter may be cut in two
     pieces = chain([piece], pieces)
-    start = next(_ACCENT.finditer(piece)).start()
-    sample = piece[start : start + _HEAD_BYTES]
-    sample = sample.rstrip(bytes(range(0x80, 0x100))) or sample  # without a letter that is cut
-    if not _is_western(sample):
+    if not _is_western([run[0] for run in islice(_ACCENTS.finditer(piece), _SAMPLE_RUNS)]):
         yield from pieces
         return
     notify(f"{origin} is not UTF-8 and is read as Latin-1 (cp1252); encoding= changes that.")

@@ -5,12 +5,15 @@ A graph is two tables: nodes with a `key`, and edges with `src` and `dst`. Attri
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +36,7 @@ from arrowgraph.reading.source import (
     unique_names,
 )
 
+_NOTICES = object()  # the key of what a file's reader has to say, among a graph's attributes
 _XML = r"\s*(?:<[?!](?:--(?s:.*?)--|[^>]*)>\s*)*+<(?:\w+:)?"
 GRAPH_FORMATS = {
     "GraphML": re.compile(_XML + r"graphml[\s>]"),
@@ -40,14 +44,18 @@ GRAPH_FORMATS = {
     "GML": re.compile(r'(?:\s|#.*|(?!graph\b)\w+[ \t]+(?:"[^"]*"|[\d.]+))*+graph\s*\[\s'),
     "Pajek": re.compile(r"(?i)(?:\s|%.*)*+\*(?:network\b.*\n(?:\s|%.*)*+\*)?vertices[ \t]+\d"),
 }
+# Two nodes and a dict, which ends the line or is cut short. The group is the delimiter.
 _EDGE_LIST = re.compile(
-    r"(?:\s|#.*)*+[^\s{\[]+?([ \t,;|])[^\s{\[]+?\1\{(?:\}[ \t]*$|'.*?': )", re.M
+    r"(?:\s|#.*)*+(?=[^{\[\n]+?([ \t,;|])\{)(?:(?:(?!\1)[^{\[\n])++\1){2}"
+    r"\{(?:(?>'.*?': ).*?)?(?:\}[ \t]*$|\Z)",
+    re.MULTILINE,
 )
 
 
 def format_of_graph(head: str, options: ReadOptions) -> str | None:
     """The format whose own first words a file's text starts with, if any."""
-    if options.names is None and _EDGE_LIST.match(head):
+    found = _EDGE_LIST.match(head) if options.names is None else None
+    if found and (found[1] == " " or "{'" in head):  # in a table, `{}` may be JSON or an array
         return "NetworkX's edge list"
     return next((name for name, start in GRAPH_FORMATS.items() if start.match(head)), None)
 
@@ -99,6 +107,7 @@ class _GraphSource(Source):
     def _edges(self, graph: Any, origin: str) -> pa.Table:
         if not graph.is_directed():
             self._notices.append(f"{origin} is undirected. {ONE_DIRECTION}")
+        self._notices += graph.graph.get(_NOTICES, ())
         edges = list(graph.edges(data=True, **({"keys": True} if graph.is_multigraph() else {})))
         defaults = graph.graph.get("edge_default", {})
         if any("weight" in edge[-1] for edge in edges):
@@ -151,15 +160,29 @@ def _read_graph(path: Path, format: str, encoding: str | None) -> Any:
             lines = [line for _, some in read_lines(path, encoding) for line in some]
             return (_gml if format == "GML" else _pajek)(networkx, lines, path)
         with open_bytes(path) as stream:
-            if format == "GEXF":
-                return networkx.read_gexf(stream)
-            graphs = list(networkx.GraphMLReader()(string=stream.read()))
-    if len(graphs) != 1:
+            data = stream.read()
+        read = networkx.read_gexf if format == "GEXF" else networkx.read_graphml
+        graph = read(io.BytesIO(data))
+        nodes, edges = _count_elements(data)
+    if len(graph) < nodes or graph.number_of_edges() < edges:
         raise InputError(
-            f"{path} has {len(graphs)} graphs in GraphML's namespace, and a source is one. Read it "
-            "with NetworkX, and pass the graph."
+            f"{path} has {nodes:,} nodes and {edges:,} edges, of which NetworkX reads "
+            f"{len(graph):,} and {graph.number_of_edges():,}. Save it as one graph, with none "
+            "inside a node, and give each edge an id of its own."
         )
-    return graphs[0]
+    return graph
+
+
+def _count_elements(xml: bytes) -> tuple[int, int]:
+    """The nodes and edges of GraphML or GEXF, of which NetworkX passes over some with no word."""
+    nodes, edges = set(), 0
+    for _, element in ElementTree.iterparse(io.BytesIO(xml)):
+        name = element.tag.rpartition("}")[2]
+        if name == "node":
+            nodes.add(element.get("id"))
+        edges += name == "edge"
+        element.clear()
+    return len(nodes), edges
 
 
 def _gml(networkx: Any, lines: list[str], path: Path) -> Any:
@@ -179,8 +202,9 @@ def _pajek(networkx: Any, lines: list[str], path: Path) -> Any:
     heads = [line.lower().split() for line in lines if line.startswith("*")]
     count = int(next(head for head in heads if head[0] == "*vertices")[1])
     lists = [head for head in heads if head[0] not in ("*network", "*vertices")]
-    plain = (["*arcs"], ["*edges"])
-    if len(lists) > 1 and all(head in plain for head in lists):
+    plain, written = (["*arcs"], ["*edges"]), [line.lower() for line in lines]
+    is_mixed = len(lists) > 1 and all(head in plain for head in lists)
+    if is_mixed:
         # As arcs, all keep the direction in which they are written.
         lines = ["*arcs" if line.lower().split() in plain else line for line in lines]
     elif len(lists) > 1 or any(head[0] not in ("*arcs", "*edges", "*matrix") for head in lists):
@@ -189,6 +213,8 @@ def _pajek(networkx: Any, lines: list[str], path: Path) -> Any:
             "misread. Save it as one relation, in *Arcs or *Edges."
         )
     start = next(at for at, line in enumerate(lines) if line.lower().startswith("*vertices")) + 1
+    if ["*matrix"] not in lists:
+        lines[start - 1] = f"*vertices {count}"  # two modes add the size of the first
     if start == len(lines) or lines[start].startswith("*"):  # the nodes are only their numbers
         lines[start:start] = [f"{number} {number}" for number in range(1, count + 1)]
     graph = networkx.parse_pajek(lines)
@@ -197,6 +223,14 @@ def _pajek(networkx: Any, lines: list[str], path: Path) -> Any:
             f"{path} declares {count:,} nodes, and has {len(graph):,} different labels. Give each "
             "node a label of its own."
         )
+    rows = [line for line in lines[start + count :] if not line.startswith("*")]
+    if ["*matrix"] not in lists and (short := [row for row in rows if len(row.split()) < 2]):
+        raise InputError(f"{path}: the line {short[0][:60]!r} is no edge. Correct or remove it.")
+    graph.graph[_NOTICES] = notices = []
+    if is_mixed and any(a == "*edges" and b[0] != "*" for a, b in pairwise(written)):
+        notices.append(f"{path} has undirected *Edges. {ONE_DIRECTION}")
+    if timed := sum(bool(re.search(r"\s\[[-\d*, ]+\]", row)) for row in rows):
+        notices.append(f"{path}: {counted(timed, 'edge')} read without their [times].")
     for attributes in graph.nodes.values():
         attributes["vertex"] = int(attributes.pop("id"))  # the dataset has an id of its own
     return graph

@@ -81,13 +81,13 @@ def with_edge_index(spec: Edges, notify: Notify) -> Edges:
     )
     if len(array) != 2 or array.shape[1] == 2 or has_columns or has_roles:
         return spec
+    if {spec.src, spec.dst} - {0, 1, None, "src", "dst"}:  # also an append's, from earlier rows
+        return spec
     if {spec.src, spec.dst} & {0, 1}:
         raise ArgumentError(
             f"The array has the shape {list(array.shape)}, like PyG's edge_index. If it is one, "
             "transpose it or leave out src and dst. If it has two edges, name its columns (names=)."
         )
-    if spec.src not in (None, "src"):  # an append's, from an earlier array of rows
-        return spec
     notify(f"The array of shape {list(array.shape)} is read as PyG's edge_index, an edge a column.")
     return replace(spec, source={"src": array[0], "dst": array[1]})
 

@@ -216,8 +216,8 @@ def test_a_short_first_row_is_a_reject_and_no_title(parse, content):
     assert list(parse(content).rejects) == [1]
 
 
-def test_other_scripts_ask_for_their_encoding(parse):
-    name = "Иван"
+@pytest.mark.parametrize("name", ["Иван", "Лев"])
+def test_other_scripts_ask_for_their_encoding(parse, name):
     content = f"src,dst\n{name},{name}\n".encode("cp1251")
     result = parse(content)
     assert result.lines == [] and "encoding=" in result.rejects[2]
@@ -234,17 +234,22 @@ def test_latin_1_is_found_late_and_never_mixed(parse):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
 @pytest.mark.parametrize("rows", [1, 700])
-@pytest.mark.parametrize("word", ["é", "€", "£5", "ÅÄÖ", "„Gruß“", "ääni", "€€€€", "1\u00a0x"])
+@pytest.mark.parametrize("word", ["é", "€", "£5", "Åsa", "„Gruß“", "ääni", "€€€€", "1\u00a0x"])
 def test_short_western_words_are_read_right(parse, word, rows, encoding):
     content = "src,dst\n" + f"1,{word}\n" * rows
     assert parse(content.encode(encoding)).columns["dst"] == [word] * rows
+
+
+def test_a_word_of_accents_does_not_outvote_western_text(parse):
+    content = "src,dst\nÄÖÜß,“ÉÀÇ”\n" + "Zoë,René\n" * 20
+    assert parse(content.encode("cp1252")).rows[0] == ("ÄÖÜß", "“ÉÀÇ”")
 
 
 def test_latin_1_has_the_bytes_that_cp1252_lacks(parse):
     assert parse(b"src,dst\nJos\xe9,a\x81\x80\n").rows == [("José", "a\x81€")]
 
 
-@pytest.mark.parametrize("word", ["José", "北京", "Иван", "😀"])
+@pytest.mark.parametrize("word", ["José", "北京", "東", "Иван", "Paweł", "😀"])
 def test_damage_in_utf_8_spoils_only_its_line(parse, word):
     result = parse(b"src,dst\n1,\xc3\n" + f"2,{word}\n".encode() * 3)
     assert (result.columns["dst"], list(result.rejects)) == ([word] * 3, [2])
@@ -270,10 +275,11 @@ def test_files_may_differ_in_layout(tmp_path):
 def test_limits(parse, monkeypatch):
     with pytest.raises(InputError, match="line 1: .* limit of 65,536 columns"):
         parse(",".join("1" * (limits.MAX_COLUMNS + 1)))
-    long_row = "1,2," + "x" * limits.MAX_NAMES_BYTES + "\n"
+    long_row = "a,b," + "x" * limits.MAX_NAMES_BYTES + "\n"
     with pytest.raises(InputError, match="line 2: .* limit of 4 MiB for a header.*header=False"):
         parse("# note\n" + long_row)
     assert parse(long_row, header=False, delimiter=",").lines == [1]
+    assert parse("1" + long_row[1:] + "2,c,y\n").lines == [1, 2]
     monkeypatch.setattr(limits, "MAX_LEADING_LINES", 100)
     with pytest.raises(InputError, match="more than 100 blank or comment lines"):
         parse("\n" * 100_000 + "1,2\n")

@@ -172,17 +172,27 @@ def test_the_other_end_of_transfers(converted):
         ("user_id", "item_id"),
         ("protein1", "protein2"),
         ("author", "dst"),
+        ("caller", "receiver"),
+        ("from_user", "to"),
         ("payer", None),
         ("from", None),
     ],
 )
 def test_the_other_end_is_only_the_evident_partner(converted, given, partner):
-    table = {"item_id": [9], given: [1]} | ({partner: [2]} if partner else {})
+    table = {"item_id": [9], "note": ["x"], given: [1]} | ({partner: [2]} if partner else {})
     if partner:
         assert edges(converted(table, src=given)[0]) == [(1, 2)]
     else:
         with pytest.raises(InputError, match="--dst"):
             converted(table, src=given)
+
+
+def test_usual_names_are_partners_where_nothing_else_could_be(converted):
+    ratings = {"user_id": [1], "movie_id": [2], "rating": [5]}
+    assert edges(converted(ratings, dst="movie_id")[0]) == [(1, 2)]
+    assert edges(converted({"payer": [1], "item": [2]}, src="payer")[0]) == [(1, 2)]
+    with pytest.raises(InputError, match="'dst_ip' and 'dest' could each be"):
+        converted({"src_ip": [1], "dst_ip": [2], "dest": [3]}, src="src_ip")
 
 
 def test_a_destination_of_minus_one(converted):
@@ -210,6 +220,7 @@ def test_hints_fit_the_source(converted):
     with pytest.raises(InputError, match=r"Its columns are: 'event', 'event\.") as caught:
         converted("nested_union.avro", src="event.a")
     assert "delimiter" not in str(caught.value)
+    assert "mean 'event.Block.a'" in str(caught.value)
     assert converted("weighted.txt", src=0, dst=1, weight=2)[1] == ""
     assert "--time 2" in converted(text="1 2 3 4\n", src=0, dst=1, weight=3)[1]
 
@@ -220,6 +231,7 @@ def test_an_array_of_two_rows(converted):
     assert edges(dataset) == [(0, 3), (1, 4), (2, 5)] and "edge_index" in said
     with pytest.raises(ArgumentError, match="transpose"):
         converted(ag.Edges(array, src=0, dst=1))
+    assert edges(converted(array, src=1, dst=2)[0]) == [(1, 2), (4, 5)]
     assert converted(array, into=dataset)[0].num_edges == 6
     of_rows, _ = converted(np.arange(9).reshape(3, 3), src=0, dst=1)
     assert edges(converted(array, into=of_rows)[0])[3:] == [(0, 1), (3, 4)]

@@ -194,6 +194,33 @@ def test_networkx_edge_lists(converted):
     assert line == 4 and "plain values" in reason
 
 
+def test_braces_alone_make_no_edge_list(converted):
+    peer("networkx")
+    for text, last in [
+        ("1,2,7,{}\n", "column3"),
+        ('1\t2\t{}\n2\t3\t{"a": true}\n', "column2"),
+        ("1\t2\t{'a': 1}\t5\n", "column2"),
+    ]:
+        assert edges(converted(text=text, src=0, dst=1)[0], last)[0][2].startswith("{")
+    dataset, _ = converted(text="Ann Lee,Bo,{'weight': 2, 't': 3}\n")
+    assert edges(dataset, "weight, time") == [("Ann Lee", "Bo", 2, 3)]
+
+
+def test_what_networkx_would_pass_over_is_said(converted):
+    peer("networkx")
+    graphml = '<graphml><graph edgedefault="directed"><node id="a"/>{}</graph></graphml>'.format
+    loop = '<edge id="e" source="a" target="a"/>'
+    assert converted(text=graphml(loop))[0].num_edges == 1
+    nested = f'<node id="b"><graph><node id="c"/>{loop}</graph></node>'
+    for inside, counts in [(loop * 2, "2 edges, .* 1 and 1"), (nested, "3 nodes .* 2 and 0")]:
+        with pytest.raises(InputError, match=counts):
+            converted(text=graphml(inside))
+    dataset, said = converted(text="*Vertices 3 1\n*Arcs\n1 2 1 [5-7]\n*Edges\n1 3\n")
+    assert dataset.num_edges == 2 and "undirected" in said and "1 edge is read without" in said
+    with pytest.raises(InputError, match="'2' is no edge"):
+        converted(text="*Vertices 2\n*Arcs\n1 2\n2\n")
+
+
 def test_pyg_data_comes_back_as_it_went_in(converted):
     torch, pyg = peer("torch"), peer("torch_geometric.data")
     data = pyg.Data(

@@ -111,7 +111,7 @@ def _head(path: Path, options: ReadOptions) -> tuple[Block, bool]:
         for line in without_damage(block)[0].from_line(first_line).data.splitlines(True):
             lines.append(line)
             if not _IS_FILLER.match(line):
-                if not rows and len(line) > limits.MAX_NAMES_BYTES and options.header is not False:
+                if not rows and len(line) > limits.MAX_NAMES_BYTES and _may_be_names(line, options):
                     raise InputError(
                         f"{path}, line {first_line + len(lines) - 1}: the first row is longer than "
                         f"the limit of {limits.MAX_NAMES_BYTES >> 20} MiB for a header. Check the "
@@ -126,6 +126,14 @@ def _head(path: Path, options: ReadOptions) -> tuple[Block, bool]:
                 "lines, which is the limit. Pass over them with skip_rows=."
             )
     return Block(b"".join(lines), first_line), True
+
+
+def _may_be_names(line: bytes, options: ReadOptions) -> bool:
+    """Judged by its start, as splitting a row of megabytes in every way is slow."""
+    if options.header is not None:
+        return options.header
+    cells = re.findall(r'[^\s;,|"]+', line[:_LOOKED_AT].decode(errors="ignore"))
+    return options.names is None and not any(map(is_number, cells[:2]))
 
 
 def _checked(delimiter: str | None, escape: str | None) -> str | None:

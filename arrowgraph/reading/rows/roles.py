@@ -44,7 +44,6 @@ _OPPOSITES = (
     ("i", "j"),
     ("1", "2"),
 )
-# These only bring a notice.
 _PEOPLE = "user|customer|buyer|reviewer|visitor"
 _THINGS = "item|movie|product|book|song|track|artist|business|video|article|game|recipe"
 _SOUNDS_LIKE_TIME = re.compile(
@@ -101,7 +100,8 @@ def _find_the_rest(spec: Edges, source: Source, chosen: dict[str, Any]) -> None:
         if role in chosen or (role == "removed_at" and not chosen.get("time")):
             continue
         if ends == [role]:
-            found = _partners(chosen["dst" if role == "src" else "src"], role, free)
+            given = chosen["dst" if role == "src" else "src"]
+            found = _partners(given, role, free, [name for name in free if usual[name] == role])
             usual.update(dict.fromkeys(found))
         else:
             found = [name for name in free if usual[name] == role]
@@ -136,8 +136,11 @@ def _usual_role(name: str, has_j: bool) -> str | None:
     return None
 
 
-def _partners(given: str, role: str, free: Sequence[str]) -> list[str]:
-    """The columns that are evidently the other end: `to_address` for `from_address`."""
+def _partners(given: str, role: str, free: Sequence[str], usual: Sequence[str]) -> list[str]:
+    """The columns that are evidently the other end: `to_address` for `from_address`.
+
+    Of the `usual` names for `role`, `target` says so itself, but `item_id` may be any column.
+    """
     if NEO4J_END.fullmatch(given):
         return [name for name in free if NEO4J_END.fullmatch(name)]
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W_]", given)
@@ -151,7 +154,18 @@ def _partners(given: str, role: str, free: Sequence[str]) -> list[str]:
         for other in theirs.split()
     }
     found = [name for name in free if _ENDPOINT_SUFFIX.sub("", _word(name)) in spellings]
-    return found or [name for name in free if _word(name) == role]
+    found += [
+        name
+        for name in usual
+        if name not in found
+        and _ENDPOINT_SUFFIX.sub("", _word(name)) in _OPPOSITES[0][role == "dst"].split()
+    ]
+    if found or len(free) == 1:
+        return found or list(usual)
+    ours, theirs = (_PEOPLE, _THINGS) if role == "dst" else (_THINGS, _PEOPLE)
+    return [
+        name for name in usual if re.match(ours, _word(given)) and re.match(theirs, _word(name))
+    ]
 
 
 def _word(name: str) -> str:
@@ -208,7 +222,9 @@ def find_column(source: Source, wanted: object, role: str) -> str:
             wanted = int(wanted)
     if isinstance(wanted, str):
         paths = list(_paths(list(source.schema)))
-        close = [path for path in paths if path.casefold().endswith(f".{wanted.casefold()}")]
+        last = wanted.casefold().rpartition(".")[2]
+        close = [path for path in paths if path.casefold().endswith(f".{last}")]
+        close = difflib.get_close_matches(wanted, close, n=1, cutoff=0)
         close = close or difflib.get_close_matches(wanted, paths, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
         if not close and role in ("type", "weight", "removed_at"):  # an append may have assumed it
