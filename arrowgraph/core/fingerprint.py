@@ -1,5 +1,6 @@
 """What makes a graph the same one in another process."""
 
+from collections.abc import Hashable
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -29,7 +30,16 @@ def view_settings(dg: DGraph) -> dict[str, Any]:
     events = zip(EVENT_TABLES, dg._start, dg._stop, strict=True)
     bounds = {table: [int(start), int(stop)] for table, start, stop in events}
     times = [None if time is None else int(time) for time in dg._times]
-    return {**source_settings(dg), **bounds, "times": times, "time_unit": str(dg.time_delta)}
+    settings = {**source_settings(dg), **bounds, "times": times, "time_unit": str(dg.time_delta)}
+    if dg._history is not None:
+        settings["history"] = view_settings(dg._history)
+        del settings["history"]["dataset"]  # it is the view's own
+    return settings
+
+
+def view_identity(dg: DGraph) -> Hashable:
+    """Equal for equal views of one dataset, and quick even for one in memory."""
+    return dg._engine.store.meta.version, dg._engine.predicate, dg._start, dg._stop
 
 
 def saved_end(view: DGraph) -> dict[str, Any]:

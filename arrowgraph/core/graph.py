@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-import duckdb
 import torch
 
 from arrowgraph.core import cuts
-from arrowgraph.core.context import BatchContext, context_of
+from arrowgraph.core.context import BatchContext, context_of, hidden_edges, history_of, visible_end
 from arrowgraph.core.cuts import Cut
 from arrowgraph.core.engine import Engine
 from arrowgraph.core.fields import Fields
 from arrowgraph.core.neighbors import Neighbors, NeighborSampler, given_seeds
+from arrowgraph.core.predicates import checked_predicate
 from arrowgraph.core.splits import SplitStrategy, chosen_strategy, stored_strategy
 from arrowgraph.core.static_nodes import NodeView
 from arrowgraph.core.view import GraphSource
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.index.adjacency import Strategy
-from arrowgraph.index.columns import EDGES
-from arrowgraph.index.store import query_errors
 from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks
 from arrowgraph.util.settings import default_seed
 
@@ -87,29 +85,22 @@ class DGraph(NodeView):
         start = self._start if start_idx is None else self._at_position(start_idx)
         return self._narrowed(start, self._stop if end_idx is None else self._at_position(end_idx))
 
-    def where(self, predicate: str) -> DGraph:
+    def where(
+        self, predicate: str, params: Sequence[Any] | Mapping[str, Any] | None = None
+    ) -> DGraph:
         """This view without the edges that fail an SQL condition on the columns of `edges`.
 
-        They are gone from batches and from neighbour history. Node events and labels stay.
+        They are gone from batches and, unless the loader is given a `history`, from neighbours.
+        Node events and labels stay. `params` fills the condition's `?` or `$name` places; a list,
+        array or tensor suits `src IN ?`.
         """
-        if not isinstance(predicate, str):
-            raise ArgumentTypeError(
-                f"where takes SQL text such as 'rating > 0', not {predicate!r}."
-            )
-        with query_errors():
-            duckdb.SQLExpression(predicate)  # one expression, so that it stays in its brackets
-        conditions = filter(None, (self._engine.predicate, f"({predicate}\n)"))
-        engine = self._engine.filtered(" AND ".join(conditions))
-        engine.store.query(f"{engine.rows_sql(EDGES)} LIMIT 0")
-        start, stop = (
-            cuts.translate(cut, self._engine, engine) for cut in (self._start, self._stop)
-        )
-        return self._with(_engine=engine, _start=start, _stop=stop, _context=None)
+        return self._where(checked_predicate(predicate, params))
 
     def split(self, strategy: SplitStrategy | None = None) -> tuple[DGraph, ...]:
         """Train, validation and test views. Later parts see earlier ones as neighbour history.
 
-        The default is the split saved with the dataset, else `TemporalRatioSplit()`.
+        The default is the split saved with the dataset, else `TemporalRatioSplit()`. A static
+        graph is split at random, in the same ratios.
         """
         return chosen_strategy(self._split_strategy, strategy).apply(self)
 
@@ -125,6 +116,8 @@ class DGraph(NodeView):
         lookback: int | timedelta | TimeDeltaDG | None = None,
         features: bool = True,
         seed: int | None = None,
+        replace: bool = False,
+        decay: float = 0.0,
     ) -> Neighbors:
         """What a neighbour hook would give these nodes: edges strictly before their `times`.
 
@@ -132,9 +125,20 @@ class DGraph(NodeView):
         past the view's end is seen, and everything before its start is. `strategy` is "recent",
         "uniform" or "weighted", and the other options are the hooks'.
         """
-        sampler = NeighborSampler(num_nbrs, strategy, directed, edge_types, lookback, features)
+        sampler = NeighborSampler(
+            num_nbrs,
+            strategy,
+            directed,
+            edge_types,
+            lookback,
+            features,
+            replace=replace,
+            decay=decay,
+        )
         key = 0 if strategy == "recent" else default_seed() if seed is None else seed
-        return sampler.sample(self, self._stop[0], *given_seeds(self, ids, times), key)
+        hidden = hidden_edges([self]) if self._context else None
+        graph, end = history_of(self), visible_end(self)
+        return sampler.sample(graph, end, *given_seeds(self, ids, times), key, hidden=hidden)
 
     def __repr__(self) -> str:
         return (

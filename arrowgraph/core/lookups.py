@@ -11,7 +11,7 @@ import numpy as np
 from arrowgraph.core.arguments import as_int64
 from arrowgraph.core.index_engine import IndexEngine
 from arrowgraph.core.view import EventView
-from arrowgraph.index.columns import EDGES
+from arrowgraph.index.columns import EDGES, NODE_EVENTS
 from arrowgraph.index.nodes import NodeIndex
 from arrowgraph.index.reads import Reads
 
@@ -27,6 +27,34 @@ def destinations(view: DGraph) -> np.ndarray:
         ids.flags.writeable = False
         remembered["destinations"] = ids
     return remembered["destinations"]
+
+
+def first_as_destination(view: DGraph, history: DGraph | None) -> tuple[np.ndarray, np.ndarray]:
+    """The destinations in the order of their first times as one, and those times.
+
+    The edges of a `history` count too, if they have a type that occurs in the view.
+    """
+    edges = f"SELECT dst AS id, {view._engine.time_sql(EDGES)} AS since FROM ({edges_sql(view)})"
+    if history is not None:
+        edges += (
+            f" UNION ALL SELECT dst, {view._engine.time_sql(EDGES)} FROM ({edges_sql(history)}) "
+            f"WHERE type IN (SELECT type FROM ({edges_sql(view)}))"
+        )
+    return _first_times(view, edges)
+
+
+def first_events(view: DGraph) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes in the order of their first edge or node event in the dataset, and its time."""
+    events = ['SELECT unnest([src, dst]) AS id, "time" AS since FROM edges']
+    if NODE_EVENTS in view._engine.store.meta.tables:
+        events.append(f'SELECT id, "time" FROM {NODE_EVENTS}')
+    return _first_times(view, " UNION ALL ".join(events))
+
+
+def _first_times(view: DGraph, events: str) -> tuple[np.ndarray, np.ndarray]:
+    query = f"SELECT id, min(since) AS earliest FROM ({events}) GROUP BY id ORDER BY earliest, id"
+    found = view._engine.store.query(query)
+    return np.array(found[0], id_dtype(view)), np.array(found[1], np.int64)
 
 
 def count_edges(view: DGraph, src: Any, dst: Any = None) -> np.ndarray:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import pairwise
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, get_args
 
 import numpy as np
@@ -17,14 +17,19 @@ from arrowgraph._random import hash_key
 from arrowgraph.batching.transfer import TensorHolder
 from arrowgraph.core import cuts
 from arrowgraph.core.arguments import as_int64, as_ticks, type_number
+from arrowgraph.core.context import history_of, visible_end
+from arrowgraph.core.engine import Engine
 from arrowgraph.core.static_nodes import NodeView
 from arrowgraph.core.view import CPU
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.index.adjacency import Hop, Sampling, Seeds, Strategy
-from arrowgraph.index.columns import EARLIEST, LATEST
+from arrowgraph.index.columns import EARLIEST, EDGES, LATEST
 from arrowgraph.index.reads import current_span
 from arrowgraph.index.rows import Reader
+from arrowgraph.sampling.draws import hashed
 from arrowgraph.sampling.gather import copy_ids
+from arrowgraph.sampling.seeds import first_occurrences
+from arrowgraph.sampling.sorted_rows import as_rows, floor_rows
 from arrowgraph.timedelta import TimeDeltaDG
 
 
@@ -57,6 +62,9 @@ class NeighborSampler:
         lookback: int | timedelta | TimeDeltaDG | None,
         features: bool,
         num_nodes: int | None = None,
+        *,
+        replace: bool = False,
+        decay: float = 0.0,
     ) -> None:
         counts = _as_list(num_nbrs)
         if not counts or not all(isinstance(k, Integral) and int(k) > 0 for k in counts):
@@ -70,8 +78,9 @@ class NeighborSampler:
                 "edge_types is empty. Name at least one type, or pass None for all."
             )
         _check_lookback(lookback)
+        _check_draws(strategy, replace, decay)
         self.num_nbrs = [int(k) for k in counts]
-        self._plain = Sampling(strategy, bool(directed))
+        self._plain = Sampling(strategy, bool(directed), None, None, bool(replace), float(decay))
         self._edge_types = None if edge_types is None else _as_list(edge_types)
         self._lookback = lookback
         self._features = features
@@ -85,13 +94,15 @@ class NeighborSampler:
         times: np.ndarray,
         key: int = 0,
         earlier: Sequence[NodeView] = (),
+        hidden: np.ndarray | None = None,
     ) -> Neighbors:
         """Sample among the edge rows before `end_edge`; `nodes` and `times` are given away.
 
-        Recent neighbours also come from the `earlier` graphs, each up to its end.
+        Recent neighbours also come from the `earlier` graphs, each up to its end. `hidden` has
+        sorted `(batch, node, eid)` rows: a static graph's edges that the batch's nodes do not see.
         """
-        bounds = 0, len(nodes)
-        return next(self.sample_block(graph, nodes, times, bounds, [end_edge], [key], earlier))
+        batch = (0, len(nodes)), [end_edge], [key]
+        return next(self.sample_block(graph, nodes, times, *batch, earlier, hidden))
 
     def sample_block(
         self,
@@ -102,6 +113,7 @@ class NeighborSampler:
         end_edges: Sequence[int],
         keys: Sequence[int],
         earlier: Sequence[NodeView] = (),
+        hidden: np.ndarray | None = None,
     ) -> Iterator[Neighbors]:
         """`sample` for each batch i, whose seeds are `bounds[i]:bounds[i + 1]`.
 
@@ -112,6 +124,7 @@ class NeighborSampler:
         if len(keys) > 1:
             batches = np.arange(len(keys)).repeat(np.diff(bounds))
         seeds = Seeds(nodes, times, batches, np.zeros(len(keys), np.int64), np.array(end_edges))
+        paths = nodes if self._plain.replace else None
         hops: list[tuple[Hop, Reader]] = []
         for depth, k in enumerate(self.num_nbrs):
             if depth:
@@ -121,12 +134,20 @@ class NeighborSampler:
                     seeds.batches.repeat(last.nodes.shape[1]),
                 )
                 seeds = Seeds(nodes.reshape(-1), last.times.reshape(-1), owners, *seeds[3:5])
+                if paths is not None:  # so that walks which meet go on independently
+                    paths = hashed(paths[:, None], np.arange(nodes.shape[1])).reshape(-1)
+            if paths is not None:
+                seeds = seeds._replace(paths=paths)
             if self._plain.strategy != "recent":
                 seeds.keys[:] = [hash_key(key, depth) for key in keys]
-            hops.append(self._hop(graph, seeds, k))
+            hops.append(self._hop(graph, seeds, k, hidden))
             if earlier:
                 older = [
-                    self._hop(old, seeds._replace(end_edges=np.full(len(keys), old._stop[0])), k)
+                    self._hop(
+                        history_of(old),
+                        seeds._replace(end_edges=np.full(len(keys), visible_end(old))),
+                        k,
+                    )
                     for old in earlier
                 ]
                 hops[-1] = _most_recent([*older, hops[-1]], k)
@@ -139,12 +160,26 @@ class NeighborSampler:
             return batches_found
         return (each.to(graph._device) for each in batches_found)
 
-    def _hop(self, graph: NodeView, seeds: Seeds, k: int) -> tuple[Hop, Reader]:
+    def earliest_alike(self, graph: NodeView, end_edge: int, times: np.ndarray) -> np.ndarray:
+        """`times`, with one time for all that lie after every visible edge, and so see the same."""
         engine = graph._engine
+        if self._lookback is not None or engine.own.removed_at is not None or not len(times):
+            return times
+        latest = engine.key(EDGES, end_edge - 1)[0] + 1 if end_edge else int(times.min())
+        return np.minimum(times, min(latest, LATEST))
+
+    def _hop(
+        self, graph: NodeView, seeds: Seeds, k: int, hidden: np.ndarray | None = None
+    ) -> tuple[Hop, Reader]:
+        engine, sampling = graph._engine, self._sampling(graph)
         if not engine.store.meta.temporal:
-            everything = np.full(len(seeds.keys), cuts.end_of(engine)[0])
-            seeds = seeds._replace(times=np.ones(len(seeds.nodes), np.int64), end_edges=everything)
-        hop = engine.sample(self._sampling(graph), seeds, k)
+            if sampling.decay:
+                raise ArgumentError("This graph has no times, so decay= cannot apply to it.")
+            seeds = seeds._replace(times=np.ones(len(seeds.nodes), np.int64))
+        if hidden is None:
+            hop = engine.sample(sampling, seeds, k)
+        else:
+            hop = _sample_around(hidden, engine, sampling, seeds, k)
         column = graph._fields.events.get("edge_x") if self._features else None
         if column is None:
             return hop, lambda start, stop: np.empty((stop - start, k, 0), np.float32)
@@ -164,7 +199,7 @@ class NeighborSampler:
         elif isinstance(lookback, TimeDeltaDG):
             lookback = lookback.nanoseconds // meta.time_unit.nanoseconds
         ticks = None if lookback is None else min(int(lookback), LATEST)
-        return Sampling(self._plain.strategy, self._plain.directed, types, ticks)
+        return replace(self._plain, types=types, lookback=ticks)
 
 
 def time_after(view: NodeView) -> int:
@@ -188,6 +223,19 @@ def given_seeds(view: NodeView, ids: Any, times: Any) -> tuple[np.ndarray, np.nd
             f"There are {len(nodes)} ids, but times has shape {list(ticks_given.shape)}."
         )
     return nodes, np.full(len(nodes), ticks_given)
+
+
+def _sample_around(
+    hidden: np.ndarray, engine: Engine, sampling: Sampling, seeds: Seeds, k: int
+) -> Hop:
+    """Repeated seeds are sampled once: a hub is often a seed, and has many edges to hide."""
+    names = seeds.nodes if seeds.paths is None else seeds.paths
+    firsts, inverse = first_occurrences(names, seeds.batches)
+    seeds = seeds.at(firsts)
+    ends = (as_rows(seeds.batches, seeds.nodes, np.full(len(firsts), eid)) for eid in (-1, LATEST))
+    own = as_rows(*(floor_rows(hidden, end) + 1 for end in ends))
+    hop = engine.sample(sampling, seeds._replace(hidden=own, hidden_eids=hidden[:, 2]), k)
+    return Hop(*(each[inverse] for each in hop))
 
 
 def _checked_ids(nodes: np.ndarray, id_dtype: np.dtype, num_nodes: int | None) -> np.ndarray:
@@ -262,6 +310,15 @@ def _as_list(value: Any) -> list[Any]:
     if isinstance(value, np.ndarray | Tensor):
         value = value.tolist()
     return [value] if isinstance(value, str) or not hasattr(value, "__iter__") else list(value)
+
+
+def _check_draws(strategy: Strategy, replace: bool, decay: Any) -> None:
+    if not isinstance(decay, Real) or not 0 <= float(decay) < np.inf:
+        raise ArgumentError(f"decay must be a rate for each tick, such as 1e-6, not {decay!r}.")
+    if decay and strategy != "uniform":
+        raise ArgumentError(f"decay applies to uniform draws, not to {strategy} neighbours.")
+    if replace and strategy == "recent":
+        raise ArgumentError("replace applies to random draws. Pass strategy='uniform'.")
 
 
 def _check_lookback(lookback: Any) -> None:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import random
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
 
 from arrowgraph.core import cuts
 from arrowgraph.core.view import EventView, GraphSource
@@ -19,11 +25,14 @@ from arrowgraph.storage.split_rules import (
     count_boundaries,
     span_boundaries,
 )
+from arrowgraph.storage.sql import among
 from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks
 
 Data = TypeVar("Data", bound=EventView | GraphSource)
 
 _PARTS = ("train", "val", "test")
+# The same for both directions of a pair, and in every release of DuckDB, which `hash` is not.
+_PAIR_HASH = "(md5_number_lower(least(src, dst) || ',' || greatest(src, dst)) >> 1)::BIGINT"
 
 
 class SplitStrategy(ABC):
@@ -38,19 +47,20 @@ class _ViewSplit(SplitStrategy):
     """A split whose parts are views of their parent's store."""
 
     def apply(self, data: Data) -> tuple[Data, ...]:
-        graph = data._graph() if isinstance(data, GraphSource) else data
-        if not graph._engine.store.meta.temporal:
-            raise ArgumentError(
-                "This graph has no times to split by. Choose its parts with a predicate, such as "
-                "dg.where('hash(eid) % 10 < 8'), or convert it with time=."
-            )
+        graph = _view_of(data)
         if not graph.num_edge_events:
             raise EmptyGraphError("A graph without edges cannot be split.")
-        parts: Any = tuple(self._parts(graph))
+        is_temporal = graph._engine.store.meta.temporal
+        parts: Any = tuple(self._parts(graph) if is_temporal else self._static_parts(graph))
         return tuple(map(data._like, parts)) if isinstance(data, GraphSource) else parts
 
     @abstractmethod
     def _parts(self, graph: EventView) -> list[EventView]: ...
+
+    def _static_parts(self, graph: EventView) -> list[EventView]:
+        raise ArgumentError(
+            "This graph has no times to split by. EventRatioSplit() splits its edges at random."
+        )
 
 
 @dataclass
@@ -107,9 +117,35 @@ class _RatioSplit(_ViewSplit):
                 )
         return [part for ratio, part in zip(self._ratios, parts, strict=True) if ratio]
 
+    def _static_parts(self, graph: EventView) -> list[EventView]:
+        """At random, with a pair's edges together. A later part sees just the earlier ones."""
+        engine, graph = graph._engine, graph._with(_history=None, _split_strategy=None)
+        hashes = f"SELECT {_PAIR_HASH} FROM ({engine.rows_sql(EDGES, *graph._rows(EDGES))})"
+
+        def hash_at(row: int) -> int:
+            return engine.store.query(f"{hashes} ORDER BY ALL LIMIT 1 OFFSET {row}")[0][0].as_py()
+
+        bounds = 0, *count_boundaries(self._ratios, graph.num_edge_events, hash_at), LATEST + 1
+        parts: list[EventView] = []
+        for name, ratio, (low, high) in zip(_PARTS, self._ratios, pairwise(bounds), strict=True):
+            if not ratio:
+                continue
+            part = graph._where(f"({_PAIR_HASH} BETWEEN {low} AND {high - 1})")
+            if not part.num_edge_events:
+                warnings.warn(f"{self} leaves the {name} part without edges.", stacklevel=4)
+            if parts:
+                earlier = parts[0] if len(parts) == 1 else graph._where(f"({_PAIR_HASH} < {low})")
+                part = part._with(_history=earlier)
+            # Positions count a part's own edges, as they do in a split by time.
+            parts.append(part._with(_unfiltered=part._engine, _base=(part._start, part._stop)))
+        return parts
+
 
 class TemporalRatioSplit(_RatioSplit):
-    """Parts by their share of the time span. Only a part with ratio 0 is left out."""
+    """Parts by their share of the time span. Only a part with ratio 0 is left out.
+
+    A static graph is split as by `EventRatioSplit`.
+    """
 
     def _boundaries(self, graph: EventView) -> tuple[int, int]:
         first, last = cuts.time_span(graph._engine, graph._start, graph._stop) or (0, 0)
@@ -121,6 +157,9 @@ class EventRatioSplit(_RatioSplit):
 
     A part ends with the edges at or before a quantile of the edge times, so equal times stay
     together. Only a part with ratio 0 is left out.
+
+    A static graph is split at random, always in the same way, with all edges between two nodes in
+    one part. The validation and test parts see just the earlier parts' edges as neighbours.
     """
 
     def _boundaries(self, graph: EventView) -> tuple[int, int]:
@@ -129,6 +168,55 @@ class EventRatioSplit(_RatioSplit):
             graph.num_edge_events,
             lambda row: graph._engine.key(EDGES, graph._start[0] + row)[0],
         )
+
+
+@dataclass
+class NewNodeSplit(EventRatioSplit):
+    """`EventRatioSplit`, with some nodes held out of training, as in DyGLib.
+
+    `new_node_ratio` of all nodes are drawn from those that have an edge after training, and the
+    training part loses their edges. The other parts stay whole, and see every earlier edge.
+    """
+
+    new_node_ratio: float = 0.1
+    seed: int = 2020
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.new_node_ratio <= 1:
+            raise ArgumentError(f"new_node_ratio must be from 0 to 1, not {self.new_node_ratio}.")
+        if not self.train_ratio:
+            raise ArgumentError("NewNodeSplit needs a training part to hold nodes out of.")
+
+    def new_nodes(self, data: EventView | GraphSource) -> Tensor:
+        """The ascending ids of the nodes that have edges, but none in the training part.
+
+        Those are the held-out ones, and those that first appear later.
+        """
+        graph = _view_of(data)
+        unseen = np.setdiff1d(_endpoints(graph), _endpoints(self.apply(graph)[0]))
+        return torch.from_numpy(unseen).to(graph.device)
+
+    def _parts(self, graph: EventView) -> list[EventView]:
+        train, *later = super()._parts(graph)
+        held_out = self._held_out(_endpoints(graph), graph._narrowed(train._stop, graph._stop))
+        touched = " OR ".join(among(end, held_out) for end in ("src", "dst"))
+        return [train._where(f"(NOT ({touched}))"), *later]
+
+    def _held_out(self, nodes: np.ndarray, later: EventView) -> list[int]:
+        """The published draw follows the order of a Python set of ids that count from 1."""
+        engine, shift = later._engine, 1 - int(nodes[0])
+        sources: set[int] = set()
+        destinations: set[int] = set()
+        for found, end in ((sources, engine.own.src), (destinations, engine.own.dst)):
+            for chunk in engine.chunks(end, *later._rows(EDGES)):
+                found.update(node + shift for node in pa.array(chunk).unique().to_pylist())
+        active = tuple(sources.union(destinations))
+        count = min(int(self.new_node_ratio * len(nodes)), len(active))
+        return sorted(node - shift for node in random.Random(self.seed).sample(active, count))
+
+    def _static_parts(self, graph: EventView) -> list[EventView]:
+        return _ViewSplit._static_parts(self, graph)
 
 
 @dataclass
@@ -185,6 +273,15 @@ def strategy_to_json(strategy: Any, unit: TimeDeltaDG) -> dict[str, Any] | None:
 
 def stored_strategy(stored: Mapping[str, Any] | None) -> SplitStrategy | None:
     return None if stored is None else _BY_NAME[stored["strategy"]](**stored["arguments"])
+
+
+def _view_of(data: EventView | GraphSource) -> EventView:
+    return data._graph() if isinstance(data, GraphSource) else data
+
+
+def _endpoints(view: EventView) -> np.ndarray:
+    engine, rows = view._engine, view._rows(EDGES)
+    return np.union1d(*(engine.distinct(end, *rows) for end in (engine.own.src, engine.own.dst)))
 
 
 def _cut(graph: EventView, val_time: int, test_time: int) -> list[EventView]:

@@ -37,6 +37,7 @@ class EventView:
     _times = NO_TIMES  # the inclusive bounds that slice_time was given
     _device = CPU
     _context: Any = None  # the BatchContext, if a loader made this view
+    _history: Any = None  # the view that neighbours come from, if it is another
 
     def _with(self, **changes: Any) -> Self:
         view = object.__new__(type(self))
@@ -200,6 +201,17 @@ class EventView:
     def _narrowed(self, start: Cut, stop: Cut) -> Self:
         stop = cuts.clamp(stop, self._start, self._stop)
         return self._with(_start=cuts.clamp(start, self._start, stop), _stop=stop)
+
+    def _where(self, condition: str) -> Self:
+        """Without the edges that fail a condition in brackets, in its history too."""
+        conditions = filter(None, (self._engine.predicate, condition))
+        engine = self._engine.filtered(" AND ".join(conditions))
+        engine.store.query(f"{engine.rows_sql(EDGES)} LIMIT 0")
+        start, stop = (
+            cuts.translate(cut, self._engine, engine) for cut in (self._start, self._stop)
+        )
+        history = None if self._history is None else self._history._where(condition)
+        return self._with(_engine=engine, _start=start, _stop=stop, _context=None, _history=history)
 
     def _part(self, start_times: Sequence[int], end_times: Sequence[int]) -> Self:
         """One part of a split, which has a half-open range of times for each kind of event."""

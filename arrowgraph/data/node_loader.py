@@ -13,9 +13,12 @@ from arrowgraph._random import hash_key
 from arrowgraph.batching.graph import GraphParts
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.context import node_step
+from arrowgraph.core.lookups import is_temporal
+from arrowgraph.core.neighbors import time_after
 from arrowgraph.data.node_seeds import NodeSeeds, read_seeds
 from arrowgraph.data.passes import HookedLoader
 from arrowgraph.data.ranks import Ranks
+from arrowgraph.exceptions import UsageError
 from arrowgraph.hooks import DGHook, HookManager
 from arrowgraph.util.settings import check_whole
 
@@ -27,8 +30,9 @@ class NodeLoader(HookedLoader):
 
     `nodes` is a 1-D tensor of ids, or an SQL query (or its result) with a column `id`. `times` has
     a time for each seed or one for all, and `labels` a row for each; with a query they may name
-    columns. Left out, a query's column `time` gives the times, and its column `label`, or else its
-    further columns, the labels. Without any, the labels are the graph's static ones.
+    columns. Left out, a query's column `time` or `timestamp` gives the times, and its column
+    `label`, or else its further columns, the labels. Without any, the labels are the graph's static
+    ones.
 
     A batch has no edges. Its seeds are `node_y_nids`, with `node_y_time` and `node_y` (None if
     there are none), and neighbour hooks start from them. A seed sees the edges strictly before its
@@ -59,12 +63,19 @@ class NodeLoader(HookedLoader):
         rank: int | None = None,
         world_size: int | None = None,
         distributed: bool = False,
+        hook_key: str | None = None,
+        epoch: int | None = None,
         **torch_options: Any,
     ) -> None:
+        if self._stand_in(torch_options):
+            return
         self._batch_size = check_whole("batch_size", batch_size, least=1)
         ranks = Ranks.of(rank, world_size, distributed)
-        super().__init__(dg, hook_manager, hooks, seed, ranks, prefetch, torch_options)
+        super().__init__(
+            dg, hook_manager, hooks, seed, ranks, prefetch, hook_key, epoch, torch_options
+        )
         self._seeds = read_seeds(dg, nodes, times, labels)
+        self.nodes = self._seeds.ids  # a trainer finds a constructor's arguments by their names
         self._shuffle = shuffle
         self._drop_last = drop_last
         self._node_features = node_features and bool(dg.static_node_x_dim)
@@ -77,9 +88,9 @@ class NodeLoader(HookedLoader):
             "node_features": self._node_features,
             "drop_last": bool(drop_last),
         }
-        self._join_ranks(seed)
+        self._complete()
 
-    def __len__(self) -> int:
+    def _length(self) -> int:
         whole, rest = divmod(len(self._seeds.ids), self._batch_size)
         return whole + bool(rest and not self._drop_last)
 
@@ -91,8 +102,19 @@ class NodeLoader(HookedLoader):
             self._dg.node_labels([])  # builds the column now, and not once in each worker
         if self._node_features:
             self._dg.node_features([])  # so that the first reads are planned with them in mind
-        size, count = self._batch_size, len(self)
+        size, count = self._batch_size, self._length()
         return _NodePass(self._dg, self._seeds, order, size, count, epoch, self._ranks)
+
+    def _audited(self, batches: Any, number: int) -> tuple[_NodePass, int, int]:
+        """Each seed has a future of its own, so it keeps those that share the first one's."""
+        if not is_temporal(self._dg):
+            raise UsageError("The nodes of a static graph have no future, so nothing to audit.")
+        rows = batches.order[number * self._batch_size :][: self._batch_size]
+        before = time_after(self._dg)
+        if (times := self._seeds.times) is not None:
+            before = int(times[rows[0]])
+            rows = rows[times[rows] == before]
+        return replace(batches, order=rows, count=1), 0, before - 1
 
     def _finish(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         if not self._node_features:

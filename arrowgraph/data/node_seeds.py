@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -73,14 +74,13 @@ def _from_table(table: pa.Table, times: Any, labels: Any, temporal: bool) -> tup
     if id_name == "key":
         raise ArgumentError("Select the nodes' `id`, not their `key`.")
     ids = column_tensor(id_name, column(id_name))
-    if times is None and temporal and "time" in names:
-        times = "time"
-    used = {id_name, "time", *OWN_COLUMNS["nodes"]}
+    if times is None and temporal:
+        times = _time_column(table.schema)
+    used = {id_name, "time", *(["timestamp"] if temporal else []), *OWN_COLUMNS["nodes"]}
     if isinstance(times, str) and (times in names or times.isidentifier()):
         used.add(times)
         ticks, kind = column_tensor(times, column(times)), column(times).type
-        is_moment = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
-        times = column(times).to_numpy() if is_moment else ticks
+        times = column(times).to_numpy() if _is_moment(kind) else ticks
     is_whole_view = set(OWN_COLUMNS["nodes"]) <= set(names)  # as from `SELECT * FROM nodes`
     if labels is None and "label" in names:
         labels = "label"
@@ -90,6 +90,23 @@ def _from_table(table: pa.Table, times: Any, labels: Any, temporal: bool) -> tup
         parts = [_widened(column_tensor(name, column(name))) for name in chosen]
         labels = parts[0] if len(parts) == 1 else torch.column_stack(parts).float()
     return ids, times, labels
+
+
+def _time_column(schema: pa.Schema) -> str | None:
+    for name in ("time", "timestamp"):
+        if name in schema.names:
+            return name
+    if dates := [field.name for field in schema if _is_moment(field.type)]:
+        warnings.warn(
+            "These seeds have no column `time` or `timestamp`, so they see the graph up to its "
+            f"end. If {dates[0]!r} is their time, pass times={dates[0]!r}.",
+            stacklevel=5,
+        )
+    return None
+
+
+def _is_moment(kind: pa.DataType) -> bool:
+    return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
 
 
 def _names(labels: Any) -> Sequence[str]:

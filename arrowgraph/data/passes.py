@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
+import numpy as np
 from torch.utils.data import DataLoader, Dataset
 
 from arrowgraph.core import DGBatch, DGraph
-from arrowgraph.core.fingerprint import view_settings
-from arrowgraph.core.lookups import batch_fields, check_current, index_reads
+from arrowgraph.core.context import history_of
+from arrowgraph.core.fingerprint import view_identity, view_settings
+from arrowgraph.core.lookups import batch_fields, check_current, graph_identity, index_reads
+from arrowgraph.data import frameworks
+from arrowgraph.data.audit import audit_batch
 from arrowgraph.data.blocks import BlockSizer, Pass, make_block
 from arrowgraph.data.pipeline import (
     HookCall,
@@ -25,11 +30,12 @@ from arrowgraph.data.planning import Planner
 from arrowgraph.data.prefetch import on_side_stream, prefetched
 from arrowgraph.data.ranks import Place, Ranks
 from arrowgraph.data.workers import WORKER_OPTIONS, PackedBlock, made_in_workers
-from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
+from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, UsageError
 from arrowgraph.hooks import DGHook, HookManager
+from arrowgraph.hooks.adapter import hook_name
 from arrowgraph.hooks.checkpoints import seed_of, set_seed
-from arrowgraph.hooks.graph_state import loaded_graphs
-from arrowgraph.hooks.hook_manager import hooks_by_place
+from arrowgraph.hooks.graph_state import loaded_graphs, repeating_hooks
+from arrowgraph.hooks.hook_manager import hooks_by_place, hooks_of_key
 from arrowgraph.util.settings import Settings, check_whole, default_seed, plain
 
 _Batches = Generator[DGBatch, None, None]
@@ -45,6 +51,7 @@ class HookedLoader(DataLoader[Any]):
     """
 
     _options: dict[str, Any]  # a subclass's arguments that decide what the batches are
+    _length_was_asked = False
 
     def __init__(
         self,
@@ -54,8 +61,13 @@ class HookedLoader(DataLoader[Any]):
         seed: int | None,
         ranks: Ranks,
         prefetch: int,
+        hook_key: str | None,
+        epoch: int | None,
         torch_options: dict[str, Any],
     ) -> None:
+        if frameworks.is_rebuild(torch_options):
+            ranks = frameworks.injected_ranks(torch_options, ranks)
+            torch_options = frameworks.without_injected(torch_options)
         if not isinstance(dg, DGraph):
             raise ArgumentTypeError(
                 f"A loader takes a DGraph, not {type(dg).__name__}. Use ds.graph() or DGraph(data)."
@@ -65,27 +77,38 @@ class HookedLoader(DataLoader[Any]):
                 f"{type(self).__name__} has no option {min(unknown)!r}. Of torch's, it takes: "
                 f"{', '.join((*WORKER_OPTIONS, *_OTHER_OPTIONS))}."
             )
-        super().__init__(Dataset(), **torch_options)
+        super().__init__(Dataset(), batch_size=None, **torch_options)
         self._prefetch = check_whole("prefetch", prefetch, least=0)
         if prefetch and self.num_workers:
             raise ArgumentError(
                 "Pass prefetch= or num_workers=, not both. Workers run ahead by prefetch_factor."
             )
-        self._dg = dg
+        self._dg = self.dg = dg  # a trainer finds a constructor's arguments by their names
         self._hook_manager = _manager(dg, hook_manager, hooks)
+        if hook_key is not None and hook_manager is None:
+            raise ArgumentError("hook_key names a key of a hook_manager, so pass one.")
+        self._hook_key, self._given_seed = hook_key, seed
+        if hook_key is not None:
+            self._hook_manager.resolve_hooks(hook_key)
         self._ranks = ranks
         self._progress = ranks.progress(
             type(self).__name__, seed, lambda: default_seed(self.generator)
         )
+        if epoch is not None:
+            self._progress.fixed_epoch = check_whole("epoch", epoch, least=0)
+            self._progress.set_epoch(epoch)
         loaded_graphs.add(dg)
 
     @property
     def dgraph(self) -> DGraph:
         """The graph that the loader was given."""
-        return self._dg
+        return self.dg
 
     def set_epoch(self, epoch: int) -> None:
-        """Give the next pass this epoch's order and random draws. Each pass adds 1 by itself."""
+        """Give the next pass this epoch's order and random draws. Each pass adds 1 by itself.
+
+        A loader that was made with `epoch=` keeps that one.
+        """
         self._progress.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -102,6 +125,31 @@ class HookedLoader(DataLoader[Any]):
         self._hook_manager.load_state_dict(state["hooks"])
         self._progress.load(state)
 
+    def audit(self, batches: int = 8) -> dict[str, str]:
+        """Look for leaks: remake that many batches on a dataset without the events after them.
+
+        Gives the name of each attribute that then differs, with an example; {} if none does. It
+        runs copies of the hooks, and changes neither them nor the loader. docs/evaluate.md says
+        what it cannot see.
+        """
+        check_current(self._dg)
+        check_whole("batches", batches, least=1)
+        hooks, whole = self._hooks(), self._pass(self._progress.epoch)
+        if not hooks and hooks_by_place(self._hook_manager):
+            raise UsageError("No hook is active, so there is nothing to audit. Activate a key.")
+        found: dict[str, str] = {}
+        numbers = np.linspace(0, len(whole) - 1, min(batches, len(whole)), dtype=np.int64)
+        for number in numbers.tolist() if hooks else ():
+            if (case := self._audited(whole, number)) is not None:
+                seed = self._progress.seed
+                found |= audit_batch(*case, hooks, seed, self._ranks, self._finish)
+        return found
+
+    def __len__(self) -> int:
+        if self._progress.waiting is None:  # `list(loader)` asks after it has begun the pass
+            self._length_was_asked = True
+        return self._length()
+
     def __iter__(self) -> Iterator[DGBatch]:  # type: ignore[override]
         check_current(self._dg)
         if (index := index_reads(self._dg)) is not None:
@@ -112,21 +160,53 @@ class HookedLoader(DataLoader[Any]):
     def _pass(self, epoch: int) -> Pass:
         raise NotImplementedError
 
+    def _length(self) -> int:
+        raise NotImplementedError
+
+    def _audited(self, batches: Pass, number: int) -> tuple[Pass, int, int] | None:
+        """A pass and a batch of it that stand for this one, and the last time that it may see."""
+        raise NotImplementedError
+
+    def _hooks(self) -> tuple[DGHook, ...]:
+        if self._hook_key is None:
+            return self._hook_manager.active_hooks
+        return hooks_of_key(self._hook_manager, self._hook_key)
+
     def _finish(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         """The last step, after all hooks and never in a worker."""
         return batch
 
     @cached_property
     def _settings(self) -> Settings:
-        return view_settings(self._dg) | plain(self._options)
+        tied = {"hook_key": self._hook_key, "fixed_epoch": self._progress.fixed_epoch}
+        tied = {name: value for name, value in tied.items() if value is not None}
+        return view_settings(self._dg) | plain(self._options | tied)
 
-    def _join_ranks(self, seed: int | None) -> None:
-        """Check that all ranks load the same, and take rank 0's seeds. It ends a constructor."""
+    def _stand_in(self, torch_options: Mapping[str, Any]) -> bool:
+        """Become the loader that a trainer is rebuilding, if it is. It begins a constructor."""
+        if (steps := frameworks.original_steps(torch_options)) is None:
+            return False
+        vars(self).update(steps.attributes)
+        own, self._ranks = self._ranks, frameworks.injected_ranks(torch_options, self._ranks)
+        self._complete(join=self._ranks is not own)
+        return True
+
+    def _complete(self, join: bool = True) -> None:
+        """It ends a constructor."""
+        if join:
+            self._join_ranks()
+        # torch refuses to have these assigned.
+        vars(self).update({name: self._options[name] for name in ("batch_size", "drop_last")})
+        steps = frameworks.Steps(self._length(), vars(self))
+        vars(self).update(dataset=steps, sampler=frameworks.EpochSampler(steps, self._progress))
+
+    def _join_ranks(self) -> None:
+        """Check that all ranks load the same, and take rank 0's seeds."""
         if not self._ranks.in_group:
             return
         hooks = hooks_by_place(self._hook_manager)
         self._progress.seed, hook_seeds = self._ranks.agree(
-            {**self._settings, "seed": seed},
+            {**self._settings, "seed": self._given_seed},
             (self._progress.seed, {place: seed_of(hook) for place, hook in hooks.items()}),
         )
         for place, hook in hooks.items():
@@ -138,11 +218,13 @@ class HookedLoader(DataLoader[Any]):
         return self._dg if self._dg.device.type == "cpu" else self._dg.to("cpu")
 
     def _hand_out(self, batches: Pass, place: Place) -> Iterator[DGBatch]:
-        manager, pin = self._hook_manager, self.pin_memory
+        if place is not (place := self._progress.start(place)):
+            batches = self._pass(place.epoch)
+        hooks, pin = self._hooks, self.pin_memory
         make = self._in_workers if self.num_workers else self._here
         make = self._in_thread if self._prefetch else make
         while numbers := range(place.step, len(batches)):
-            active = manager.active_hooks
+            active = hooks()
             pipeline = Pipeline(active, self._dg, self._progress.seed, self._ranks)
             sizer = BlockSizer(batches, numbers, makers=max(self.num_workers, 1))
             with closing(make(batches, sizer, pipeline)) as made:
@@ -150,9 +232,30 @@ class HookedLoader(DataLoader[Any]):
                     sizer.note(place.step, batch)
                     place.step += 1
                     yield batch.pin_memory() if pin else batch
-                    if manager.active_hooks is not active or pipeline.has_changed():
+                    if hooks() is not active or pipeline.has_changed():
                         break  # what was made ahead is void
         self._progress.end(place)
+        self._warn_of_surprises(batches, place)
+
+    def _warn_of_surprises(self, batches: Pass, place: Place) -> None:
+        if self._length_was_asked and len(batches) < self._length():
+            self._length_was_asked = False
+            warnings.warn(
+                f"This pass had {len(batches):,} batches, but len(loader) is {self._length():,}, "
+                "which counts the empty windows that were skipped. A trainer that waits for the "
+                "last batch never validates. Pass on_empty='drop'.",
+                stacklevel=3,
+            )
+        if place.epoch or self._progress.is_told or not len(batches):
+            return
+        alike = graph_identity(self._dg), view_identity(self._dg), repr(plain(self._options))
+        if repeating := repeating_hooks(self._hooks(), (alike, self._ranks)):
+            warnings.warn(
+                f"{hook_name(repeating[0])} repeated the draws that it made for an earlier loader, "
+                "since a new loader starts at epoch 0. Keep one loader across epochs, or call "
+                "set_epoch(). If the same draws are meant, as for validation, pass epoch=0.",
+                stacklevel=3,
+            )
 
     def _here(self, batches: Pass, sizer: BlockSizer, pipeline: Pipeline) -> _Batches:
         early, late = pipeline.split(pipeline.in_blocks, self._dg)
@@ -200,7 +303,7 @@ class HookedLoader(DataLoader[Any]):
         """None unless these prepared calls should be planned. The answer may change in a pass."""
         if (index := index_reads(self._dg)) is None or not count_block_calls(calls):
             return None
-        reads, nodes = index
+        reads, nodes = (index_reads(history_of(self._dg)) or index)[0], index[1]
         pipeline.watch(lambda: reads.planned)
         ahead = self._prefetch + self.num_workers * (self.prefetch_factor or 0)
         return Planner(reads, nodes, self._ranks.world_size, ahead) if reads.planned else None

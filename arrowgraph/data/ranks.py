@@ -24,7 +24,15 @@ class Place:
 
 
 class Progress:
-    """A seed that the user chose is a setting. One that was drawn for them is state."""
+    """A seed that the user chose is a setting. One that was drawn for them is state.
+
+    With a `fixed_epoch`, every pass is that one.
+    """
+
+    fixed_epoch: int | None = None
+    is_told = False  # whether anyone has set an epoch or loaded a place
+    waiting: Place | None = None  # of a pass that has begun, but was not asked for a batch yet
+    _redirected: Place | None = None
 
     def __init__(self, owner: str, seed: int, *, chosen: bool) -> None:
         self.seed = int(seed)
@@ -35,14 +43,33 @@ class Progress:
 
     def set_epoch(self, epoch: int) -> None:
         """A restored place in that same epoch is kept: loops call this after loading."""
-        if check_whole("epoch", epoch, least=0) != self._next.epoch:
-            self._next = Place(int(epoch))
-        self._current = None
+        epoch = check_whole("epoch", epoch, least=0)
+        if (epoch := epoch if self.fixed_epoch is None else self.fixed_epoch) != self._next.epoch:
+            self._next = Place(epoch)
+        self._current = self.waiting = None
+        self.is_told = True
+
+    def redirect(self, epoch: int) -> None:
+        """`set_epoch` that also reaches a waiting pass, which a trainer begins before it knows."""
+        if self.waiting is not None:
+            self._next = self._redirected = self.waiting
+        self.set_epoch(epoch)
+
+    @property
+    def epoch(self) -> int:
+        return (self._current or self._next).epoch
 
     def begin(self) -> Place:
         """Where a new pass starts. The pass counts its batches in it."""
-        self._current = place = self._next
-        self._next = Place(place.epoch + 1)
+        self._current = self.waiting = place = self._next
+        self._next = Place(place.epoch + (self.fixed_epoch is None))
+        self._redirected = None
+        return place
+
+    def start(self, place: Place) -> Place:
+        """Where the pass that began at `place` really starts, now that a batch is asked for."""
+        place = self.begin() if self._redirected is place else place
+        self.waiting = None
         return place
 
     def end(self, place: Place) -> None:
@@ -65,7 +92,8 @@ class Progress:
         """From a state that has passed `check`."""
         self.seed = state["settings"]["seed"]
         self._next = Place(**{name: state[name] for name in vars(self._next)})
-        self._current = None
+        self._current = self.waiting = None
+        self.is_told = True
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,18 @@
 
 from arrowgraph.core.splits import (
     EventRatioSplit,
+    NewNodeSplit,
     SplitStrategy,
     TemporalRatioSplit,
     TemporalSplit,
     TGBSplit,
 )
 
-__all__ = ["EventRatioSplit", "SplitStrategy", "TGBSplit", "TemporalRatioSplit", "TemporalSplit"]
+__all__ = [
+    "EventRatioSplit",
+    "NewNodeSplit",
+    "SplitStrategy",
+    "TGBSplit",
+    "TemporalRatioSplit",
+    "TemporalSplit",
+]

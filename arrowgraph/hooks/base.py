@@ -58,9 +58,13 @@ class SeedableHook(BaseDGHook):
         self._requires.update(self.seed_keys or ())
 
 
-def as_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a constructor's `locals()`, before it has others, those that a checkpoint must match."""
-    return {name: plain(value) for name, value in arguments.items() if name not in _NO_SETTINGS}
+def as_settings(arguments: Mapping[str, Any], **implied: Any) -> dict[str, Any]:
+    """Of a constructor's `locals()`, before it has others, those that a checkpoint must match.
+
+    Older checkpoints lack the `implied` arguments, so they are left out when they have that value.
+    """
+    given = {name: plain(value) for name, value in arguments.items() if name not in _NO_SETTINGS}
+    return {name: value for name, value in given.items() if (name, value) not in implied.items()}
 
 
 def as_array(tensor: Tensor | None) -> np.ndarray:

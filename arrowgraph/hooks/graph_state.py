@@ -1,6 +1,7 @@
 """What hooks keep about the graphs that they run on."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -8,11 +9,27 @@ from arrowgraph.core import DGraph
 from arrowgraph.core.fingerprint import covers, saved_end, source_settings, up_to_saved_end
 from arrowgraph.core.lookups import graph_identity
 from arrowgraph.exceptions import UsageError
+from arrowgraph.hooks.adapter import contract_of
+from arrowgraph.hooks.contract import DGHook
 
 Value = TypeVar("Value")
 
 # The graphs of this process's loaders. A checkpoint only names its graphs, and finds them here.
 loaded_graphs: WeakSet[DGraph] = WeakSet()
+_first_passes: WeakKeyDictionary[Any, set[Hashable]] = WeakKeyDictionary()
+
+
+def repeating_hooks(hooks: Iterable[Any], loader: Hashable) -> list[DGHook]:
+    """Note a first epoch of such a loader. Gives the hooks that have made its draws before."""
+    found = []
+    for hook in hooks:
+        contract = contract_of(hook)
+        if contract.seeded and not (contract.settings or {}).get("fixed"):
+            with suppress(TypeError):  # it cannot be hashed
+                passes = _first_passes.setdefault(hook, set())
+                found += [hook] * ((hook.seed, loader) in passes)
+                passes.add((hook.seed, loader))
+    return found
 
 
 class ViewCache(Generic[Value]):

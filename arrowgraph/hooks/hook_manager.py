@@ -198,6 +198,11 @@ def hooks_by_place(manager: HookManager) -> dict[str, DGHook]:
     return manager._by_place()  # noqa: SLF001
 
 
+def hooks_of_key(manager: HookManager, key: str) -> tuple[DGHook, ...]:
+    """What `active_hooks` would be with this key active."""
+    return manager._running_order(key)  # noqa: SLF001
+
+
 def _describe(hook: DGHook) -> str:
     requires, produces = _set_text(hook.requires), _set_text(hook.produces)
     return f"    - {hook_name(hook)} (requires={requires}, produces={produces})"

@@ -5,13 +5,22 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from arrowgraph.core import DGBatch, DGraph
-from arrowgraph.core.context import SeedKeys, is_shared, seed_keys, visible_edges
+from arrowgraph.core.context import (
+    SeedKeys,
+    hidden_edges,
+    history_of,
+    is_shared,
+    seed_keys,
+    visible_edges,
+)
 from arrowgraph.core.neighbors import Neighbors, NeighborSampler, time_after
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.hooks.base import SeedableHook, StatefulHook, StatelessHook, as_settings
@@ -19,6 +28,7 @@ from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.graph_state import VisitedGraphs
 from arrowgraph.hooks.registry import hook
 from arrowgraph.index.adjacency import Strategy
+from arrowgraph.sampling.seeds import first_occurrences
 from arrowgraph.timedelta import TimeDeltaDG
 from arrowgraph.util.settings import default_seed
 
@@ -26,14 +36,20 @@ _ENDPOINTS: SeedKeys = (("edge_src", "edge_time"), ("edge_dst", "edge_time"))
 _WITH_NEGATIVES: SeedKeys = (*_ENDPOINTS, ("neg", "neg_time"))
 _NO_SEEDS = np.empty(0, np.int64)
 
+Unique = bool | Literal["history"]
+
 
 class _Seeds:
-    """The seeds of one batch after another. `rows` has each attribute's among its batch's."""
+    """The seeds of one batch after another. `rows` has each attribute's among its batch's.
+
+    Where only the distinct ones are kept, `inverses` has each given seed's place among them.
+    """
 
     def __init__(self) -> None:
         self.nodes, self.times = [_NO_SEEDS], [_NO_SEEDS]
         self.bounds = [0]
         self.rows: list[dict[str, tuple[int, int]]] = []
+        self.inverses: list[np.ndarray | None] = []
 
     def joined(self) -> tuple[np.ndarray, np.ndarray]:
         nodes = np.concatenate(self.nodes, dtype=np.int64)
@@ -55,14 +71,20 @@ class NeighborHook(SeedableHook):
         nodes_keys: Sequence[str] | None,
         times_keys: Sequence[str | None] | None,
         include_batch: bool,
+        unique: Unique,
         id: str | None,
     ) -> None:
+        if unique not in (False, True, "history"):
+            raise ArgumentError(f"unique must be False, True or 'history', not {unique!r}.")
+        self._unique = unique
         self._sampler = sampler
         self._keys = _paired(nodes_keys, times_keys)
         self._include_batch = include_batch
         self._id = id
         self._warned: set[str] = set()  # not a flag, whose assignment would void work made ahead
         self.seed_keys = nodes_keys
+        if unique:
+            self._produces.add("seed_inverse")
 
     @property
     def num_nbrs(self) -> list[int]:
@@ -72,15 +94,12 @@ class NeighborHook(SeedableHook):
     def _prepare(self, view: DGraph) -> None:
         """Build the index before a pass, so that workers share it."""
         nothing = np.empty(0, np.int64)
-        self._sampler.sample(view.to("cpu"), 0, nothing, nothing)
+        self._sampler.sample(history_of(view).to("cpu"), 0, nothing, nothing)
 
     def _add_neighbors(
         self, dg: DGraph, batch: DGBatch, key: int = 0, earlier: Sequence[DGraph] = ()
     ) -> DGBatch:
-        seeds = self._seeds([dg], [batch])
-        end_edge = visible_edges(dg, self._include_batch)
-        found = self._sampler.sample(dg, end_edge, *seeds.joined(), key, earlier)
-        return self.__set_neighbors(dg, batch, found, seeds.rows[0])
+        return next(iter(self._add_block_neighbors([dg], [batch], [key], earlier)))
 
     def _add_block_neighbors(
         self,
@@ -89,21 +108,48 @@ class NeighborHook(SeedableHook):
         keys: Sequence[int],
         earlier: Sequence[DGraph] = (),
     ) -> Iterable[DGBatch]:
-        seeds = self._seeds(views, batches)
+        seeds, graph = self._seeds(views, batches), history_of(views[0])
         end_edges = [visible_edges(dg, self._include_batch) for dg in views]
+        if self._unique:
+            self.__keep_distinct(seeds, graph, end_edges, self._unique == "history" and not earlier)
+        hidden = None if self._include_batch else hidden_edges(views)
         found = self._sampler.sample_block(
-            views[0].context.view, *seeds.joined(), seeds.bounds, end_edges, keys, earlier
+            graph, *seeds.joined(), seeds.bounds, end_edges, keys, earlier, hidden
         )
-        return map(self.__set_neighbors, views, batches, found, seeds.rows)
+        return map(self.__set_neighbors, views, batches, found, seeds.rows, seeds.inverses)
+
+    def __keep_distinct(
+        self, seeds: _Seeds, graph: DGraph, end_edges: Sequence[int], by_history: bool
+    ) -> None:
+        (all_nodes, all_times), bounds = seeds.joined(), seeds.bounds
+        seeds.nodes, seeds.times, seeds.bounds, seeds.inverses = [], [], [0], []
+        for (start, stop), end_edge in zip(pairwise(bounds), end_edges, strict=True):
+            nodes, times = all_nodes[start:stop], all_times[start:stop]
+            if by_history:
+                times = self._sampler.earliest_alike(graph, end_edge, times)
+            firsts, inverse = first_occurrences(nodes, times)
+            seeds.nodes.append(nodes[firsts])
+            seeds.times.append(times[firsts])
+            seeds.bounds.append(seeds.bounds[-1] + len(firsts))
+            seeds.inverses.append(inverse)
 
     def __set_neighbors(
-        self, dg: DGraph, batch: DGBatch, found: Neighbors, rows: dict[str, tuple[int, int]]
+        self,
+        dg: DGraph,
+        batch: DGBatch,
+        found: Neighbors,
+        rows: dict[str, tuple[int, int]],
+        inverse: np.ndarray | None,
     ) -> DGBatch:
         # In TGM, a batch without seeds has flat empty tensors. A rank's share keeps its shape.
         flat = not found.seed_nids[0].numel() and not is_shared(dg)
         for name, hops in vars(found).items():
             self.add_batch_attribute(batch, name, list(map(_flat, hops)) if flat else hops)
-        mask = {name: torch.from_numpy(np.arange(*span)) for name, span in rows.items()}
+        if inverse is None:
+            mask = {name: torch.from_numpy(np.arange(*span)) for name, span in rows.items()}
+        else:
+            mask = {name: torch.from_numpy(inverse[a:b].copy()) for name, (a, b) in rows.items()}
+            self.add_batch_attribute(batch, "seed_inverse", torch.from_numpy(inverse).to(dg.device))
         if not found.seed_nids[0].is_cpu:
             mask = {name: each.to(dg.device) for name, each in mask.items()}
         self.add_batch_attribute(batch, "seed_node_nbr_mask", mask)
@@ -131,6 +177,7 @@ class NeighborHook(SeedableHook):
                 seeds.times.append(times)
                 rows[nodes_key] = count, (count := count + len(ids))
             seeds.rows.append(rows)
+            seeds.inverses.append(None)
             seeds.bounds.append(seeds.bounds[-1] + count)
         return seeds
 
@@ -145,13 +192,19 @@ class RecencyNeighborHook(NeighborHook, StatefulHook):
     """The last `num_nbrs[h]` neighbours of each seed at hop h: oldest first, padded on the left.
 
     A seed sees edges that are strictly before its time and, unless `include_batch`, before the
-    batch. `directed` keeps only outgoing edges, `edge_types` only those types (names or numbers),
+    batch; in a static graph, all but the batch's own.
+
+    `directed` keeps only outgoing edges, `edge_types` only those types (names or numbers),
     and `lookback` only edges at most that much earlier (ticks or a timedelta). Without
     `features`, `nbr_edge_x` has width 0. `num_nodes` only bounds the seeds' ids.
 
     The seeds are the batch attributes in `seed_nodes_keys`, at the times in `seed_times_keys`;
     left out, source, destination and any negatives. The output is described in `Neighbors`, and
     `seed_node_nbr_mask` has each key's rows in hop 0.
+
+    With `unique`, hop 0 has one row for each distinct (node, time), and `seed_inverse` has each
+    seed's row. With `unique="history"`, a node's seeds also share a row where their times differ
+    but they see the same edges; that row's `seed_times` is the earliest time that sees them.
 
     The only state: separately built graphs that the hook has run on stay history for one another
     until `reset_state()`.
@@ -170,14 +223,15 @@ class RecencyNeighborHook(NeighborHook, StatefulHook):
         edge_types: str | int | Sequence[str | int] | None = None,
         lookback: int | timedelta | TimeDeltaDG | None = None,
         features: bool = True,
+        unique: Unique = False,
     ) -> None:
-        self._arguments = as_settings(locals())
+        self._arguments = as_settings(locals(), unique=False)
         if isinstance(num_nodes, Sequence):
             raise ArgumentError(f"The first argument is num_nodes. Write num_nbrs={num_nodes}.")
         sampler = NeighborSampler(
             num_nbrs, "recent", directed, edge_types, lookback, features, num_nodes
         )
-        super().__init__(sampler, seed_nodes_keys, seed_times_keys, include_batch, id)
+        super().__init__(sampler, seed_nodes_keys, seed_times_keys, include_batch, unique, id)
         self._graphs = VisitedGraphs()
 
     def __hook_contract__(self) -> HookContract:
@@ -216,6 +270,10 @@ class NeighborSamplerHook(NeighborHook, StatelessHook):
     come in event order. Draws depend only on `seed`, the epoch and the batch's position, and
     repeated seeds with the same candidates get the same row. The other arguments and the output
     are `RecencyNeighborHook`'s.
+
+    With `replace`, every place is an independent draw, also where two seeds of a later hop are the
+    same; `num_nbrs=[w, 1, 1]` gives w walks back in time. `decay` draws an edge in proportion to
+    `exp(-decay * age)`, with its age in ticks.
     """
 
     def __init__(
@@ -232,11 +290,23 @@ class NeighborSamplerHook(NeighborHook, StatelessHook):
         lookback: int | timedelta | TimeDeltaDG | None = None,
         features: bool = True,
         seed: int | None = None,
+        unique: Unique = False,
+        replace: bool = False,
+        decay: float = 0.0,
     ) -> None:
-        self._arguments = as_settings(locals())
+        self._arguments = as_settings(locals(), unique=False, replace=False, decay=0)
         strategy: Strategy = "weighted" if weighted else "uniform"
-        sampler = NeighborSampler(num_nbrs, strategy, directed, edge_types, lookback, features)
-        super().__init__(sampler, seed_nodes_keys, seed_times_keys, include_batch, id)
+        sampler = NeighborSampler(
+            num_nbrs,
+            strategy,
+            directed,
+            edge_types,
+            lookback,
+            features,
+            replace=replace,
+            decay=decay,
+        )
+        super().__init__(sampler, seed_nodes_keys, seed_times_keys, include_batch, unique, id)
         self.seed = default_seed() if seed is None else seed
 
     def __hook_contract__(self) -> HookContract:

@@ -19,6 +19,11 @@ def text_list(texts: Iterable[str]) -> str:
     return "[" + ", ".join(map(quote_text, texts)) + "]"
 
 
+def among(column: str, numbers: Iterable[int]) -> str:
+    """A condition that stays quick, to parse and to test, for any number of integers."""
+    return f"{column} IN (SELECT unnest('{list(map(int, numbers))}'::BIGINT[]))"
+
+
 def read_parquet(
     paths: Iterable[Path | str], *, by_name: bool = False, path_column: str | None = None
 ) -> str:

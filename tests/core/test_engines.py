@@ -125,16 +125,17 @@ def test_the_sql_engine_writes_no_index(tmp_path):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_a_static_graph_shows_everything(tmp_path, engine):
+def test_a_static_graph_shows_everything_if_asked(tmp_path, engine):
     table = pa.table({"src": [0, 1, 2, 0], "dst": [1, 2, 0, 3]})
     graph = ag.convert(table, tmp_path / "graph", progress=False).graph(engine=engine)
-    batch = next(iter(DGDataLoader(graph.slice_events(0, 2), hooks=[NeighborSamplerHook([3, 2])])))
+    hook = NeighborSamplerHook([3, 2], include_batch=True)
+    batch = next(iter(DGDataLoader(graph.slice_events(0, 2), hooks=[hook])))
     assert batch.edge_time.tolist() == [0]
     assert batch.nbr_nids[0].tolist() == [[1, 2, 3], [0, 2, -1]]
     assert batch.nbr_nids[1][:3].tolist() == [[0, 2], [1, 0], [0, -1]]
     assert graph.where("dst < 3").neighbors([0], None, 3).nbr_nids[0].tolist() == [[-1, 1, 2]]
     with pytest.raises(ag.ArgumentError, match="no times to split by"):
-        graph.split()
+        graph.split(ag.data.TemporalSplit(1, 2))
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from arrowgraph.core import DGBatch, DGraph
-from arrowgraph.core.context import through, whole
+from arrowgraph.core.context import before, history_of, history_through, through, whole
 from arrowgraph.core.lookups import count_edges, cursor, destinations, edges_at, edges_sql, id_dtype
 from arrowgraph.hooks.base import StatelessHook, as_array, as_settings, as_tensor
 from arrowgraph.hooks.contract import HookContract
@@ -63,13 +63,14 @@ class HistoricalNegativePairSamplerHook(StatelessHook):
             key = dg.context.key(self.seed)
             first_rows, pool = self._candidates.get(dg.context.view, self._find_candidates)
             past = dg.context.history
-            now = whole(dg).slice_time(int(time.min()), int(time.max()) + 1)
+            graphs = [dg] if history_of(dg) is dg else [dg, history_of(dg)]
+            now = [whole(each).slice_time(int(time.min()), int(time.max()) + 1) for each in graphs]
             earlier = first_rows[: first_rows.searchsorted(past.num_edge_events)]
             pair_src, pair_dst = _draw_pairs(key, past, earlier, now, len(time))
             found = len(pair_src)
             neg_src[:found], neg[:found] = pair_src, pair_dst
             if found < len(time):
-                neg[found:] = pool.draw_allowed(key, src[found:], dst[found:], edges_of(now))
+                neg[found:] = pool.draw_allowed(key, len(time) - found, edges_of(src[found:], *now))
         is_random = np.arange(len(time)) >= found
         self.add_batch_attribute(batch, "neg_src", as_tensor(neg_src, batch))
         self.add_batch_attribute(batch, "neg", as_tensor(neg, batch))
@@ -82,8 +83,8 @@ class HistoricalNegativePairSamplerHook(StatelessHook):
         return 0
 
     def _find_candidates(self, view: DGraph) -> tuple[np.ndarray, Pool]:
-        known = through(view)
-        return _first_rows(known, self._observed_edges(view)), Pool.of(destinations(known))
+        first_rows = _first_rows(history_through(view), self._observed_edges(view))
+        return first_rows, Pool.of(destinations(through(view)))
 
 
 @hook
@@ -110,8 +111,8 @@ class InductiveNegativePairSamplerHook(HistoricalNegativePairSamplerHook):
 
     def _observed_edges(self, view: DGraph) -> int:
         if self._new_since is None:
-            return through(view).num_edge_events - view.num_edge_events
-        return whole(view).slice_time(None, self._new_since).num_edge_events
+            return before(view).num_edge_events
+        return whole(history_of(view)).slice_time(None, self._new_since).num_edge_events
 
 
 def _first_rows(view: DGraph, least: int) -> np.ndarray:
@@ -129,7 +130,7 @@ def _first_rows(view: DGraph, least: int) -> np.ndarray:
 
 
 def _draw_pairs(
-    key: int, past: DGraph, rows: np.ndarray, now: DGraph, count: int
+    key: int, past: DGraph, rows: np.ndarray, now: list[DGraph], count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to `count` of `past`'s edges at `rows`, without replacement, that are no edge of `now`."""
     generator = np.random.default_rng(key)
@@ -137,6 +138,6 @@ def _draw_pairs(
     while True:
         tries = min(2 * tries, len(rows))
         src, dst = edges_at(past, rows[generator.choice(len(rows), tries, replace=False)])
-        absent = np.flatnonzero(count_edges(now, src, dst) == 0)[:count]
+        absent = np.flatnonzero(~edges_of(src, *now)(np.arange(tries), dst))[:count]
         if len(absent) == count or tries == len(rows):
             return src[absent], dst[absent]
