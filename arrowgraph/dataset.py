@@ -6,8 +6,8 @@ Most imports wait for the method that needs them, so that a query never loads to
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, timedelta
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -72,12 +72,15 @@ def convert(
     null_values: Sequence[str] | None = None,
     sheet: str | None = None,
     node_rows: bool | None = None,
+    row_key: Column | None = None,
+    sequence: OptionalColumn = None,
+    deleted: str | Literal[False] | None = None,
     ids: Literal["keep", "dense"] | None = None,
     decoder: Any = None,
     dtypes: Mapping[str, Any] | None = None,
     partitions: int | None = None,
     binary: bool = True,
-    mode: Literal["create", "overwrite", "append"] = "create",
+    mode: Literal["create", "overwrite", "append", "upsert"] = "create",
     on_error: Literal["raise", "skip"] = "raise",
     memory_limit: int | str | None = None,
     workers: int | None = None,
@@ -90,7 +93,8 @@ def convert(
     for a `decoder`; `Edges` and `Nodes`, or a TOML file of them; or a DeepGNN folder. Rows may be
     in any order. A column is a name, a dotted path or a 0-based position. Left out, it is found
     by its usual names; False says that there is none. With `progress`, a terminal shows a bar, and
-    the end a summary. docs/convert.md describes every argument.
+    the end a summary. docs/convert.md describes every argument, and docs/changes.md `row_key`,
+    `sequence`, `deleted` and upserts.
     """
     given = locals()
     from dataclasses import fields
@@ -198,6 +202,48 @@ class Dataset:
         from arrowgraph.storage.versions import vacuum
 
         return Dataset(vacuum(self._snapshot, keep), self._memory_limit)
+
+    def delete(
+        self,
+        where: str,
+        table: Literal["edges", "nodes", "node_events", "node_labels"] = "edges",
+        *,
+        progress: bool = True,
+    ) -> Dataset:
+        """Commit the newest version without the rows of `table` that pass the SQL `where`.
+
+        A node takes its edges, events and labels with it. Earlier versions keep the rows.
+        """
+        from arrowgraph.writing.deletion import delete
+
+        return self._changed(delete, where, table, progress=progress)
+
+    def expire(self, before: int | str | date, *, progress: bool = True) -> Dataset:
+        """Commit the newest version without the edges, events and labels earlier than `before`.
+
+        That is ticks, or a time (UTC unless it says otherwise). The nodes stay, each with its last
+        event before then.
+        """
+        from arrowgraph.writing.deletion import expire
+
+        return self._changed(expire, before, progress=progress)
+
+    def erase(
+        self,
+        keys: Any,
+        type: str | int | None = None,
+        cascade: str | Sequence[str] = (),
+        *,
+        progress: bool = True,
+    ) -> Dataset:
+        """Take nodes, with their edges, events and labels, out of every file of every version.
+
+        `keys` and `type` are as in `to_ids`. Their direct neighbours over the edge types in
+        `cascade` go too. It cannot be undone. docs/changes.md says what it cannot reach.
+        """
+        from arrowgraph.writing.erasure import erase
+
+        return self._changed(erase, keys, type, cascade, progress=progress)
 
     def sql(self, query: str, params: Any = None) -> duckdb.DuckDBPyRelation:
         """A lazy DuckDB relation over the views `edges` and `nodes`; errors are DuckDB's own.
@@ -424,6 +470,13 @@ class Dataset:
 
         return to_dask(self._current())
 
+    def _changed(self, change: Callable[..., Snapshot], *arguments: Any, progress: bool) -> Dataset:
+        from arrowgraph.writing.settings import Settings
+
+        settings = Settings(memory_limit=self._memory_limit)
+        changed = change(self._current().path, *arguments, settings, progress=progress)
+        return Dataset(changed, self._memory_limit)
+
     def _current(self) -> Snapshot:
         try:
             self._snapshot.check_stored()
@@ -449,7 +502,7 @@ class Dataset:
 
     def _reader(self, query: str, params: Any, among_ranks: bool) -> pa.RecordBatchReader:
         from arrowgraph.data.stream import in_fixed_order
-        from arrowgraph.inspection.queries import tables_read
+        from arrowgraph.storage.macros import tables_read
 
         for table in tables_read(self._current().meta, query):
             if table not in self._checked:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from arrowgraph.cli import commands, history
+from arrowgraph.cli import changes, commands, history
 from arrowgraph.constants import VERSION
 from arrowgraph.exceptions import ArrowGraphError
 
@@ -19,7 +19,7 @@ _COMMANDS: tuple[str, ...] = (
     "compact",
     "index",
 )
-_COMMANDS += ("versions", "tag", "restore", "vacuum")
+_COMMANDS += ("delete", "expire", "erase", "versions", "tag", "restore", "vacuum")
 
 
 class _Commands(click.Group):
@@ -29,7 +29,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        own = getattr(commands, cmd_name, None) or getattr(history, cmd_name, None)
+        found = (getattr(each, cmd_name, None) for each in (commands, changes, history))
+        own = next(filter(None, found), None)
         return own or import_module(f"arrowgraph.cli.{cmd_name}").command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -9,7 +9,7 @@ import click
 
 from arrowgraph.cli.commands import comma_list
 
-_OPTIONAL_ROLES = ("time", "type", "weight", "removed_at")
+_OPTIONAL_ROLES = ("time", "type", "weight", "removed_at", "sequence", "deleted")
 
 
 def _pairs(
@@ -107,6 +107,12 @@ class _Convert(click.Command):
 @click.option("--partitions", type=int, metavar="N", help="Binary partitions.  [default: 1]")
 @click.option("--binary/--no-binary", default=True, help="Whether to write DeepGNN binaries.")
 @click.option("--append", is_flag=True, help="Add to DEST, with the options that it was made with.")
+@click.option("--upsert", is_flag=True, help="As --append, but rows replace those with their keys.")
+@click.option("--row-key", metavar="COLUMN", help="Identifies an edge row.")
+@click.option("--sequence", metavar="COLUMN", help="Of a key's rows, the highest value wins.")
+@click.option("--deleted", metavar="SQL", help="The condition that marks a row as a delete.")
+@click.option("--no-sequence", is_flag=True, help="Do not use the dataset's sequence column.")
+@click.option("--no-deleted", is_flag=True, help="Do not use the dataset's --deleted.")
 @click.option("--overwrite", is_flag=True, help="Replace the dataset in DEST.")
 @click.option(
     "--on-error",
@@ -123,9 +129,7 @@ class _Convert(click.Command):
 @click.option("--workers", type=int, metavar="N", help="Threads, or decoder processes.")
 @click.option("--scheduler", "executor", metavar="ADDRESS", help="Run on this Dask cluster.")
 @click.option("--quiet", "-q", is_flag=True, help="Show no progress and no summary.")
-def command(
-    source: tuple[str, ...], dest: str, append: bool, overwrite: bool, quiet: bool, **options: Any
-) -> None:
+def command(source: tuple[str, ...], dest: str, quiet: bool, **options: Any) -> None:
     """Convert SOURCE files, globs or folders, or a TOML file of tables, into the dataset DEST.
 
     A COLUMN is a name, a dotted path or a 0-based position. What is left out is detected, and
@@ -140,8 +144,9 @@ def command(
     """
     from arrowgraph.dataset import convert
 
-    if append and overwrite:
-        raise click.UsageError("Give --append or --overwrite, not both.")
+    modes = [mode for mode in ("append", "upsert", "overwrite") if options.pop(mode)]
+    if len(modes) > 1:
+        raise click.UsageError(f"Give --{modes[0]} or --{modes[1]}, not both.")
     for role in _OPTIONAL_ROLES:
         if options.pop(f"no_{role}"):
             if options[role] is not None:
@@ -150,7 +155,7 @@ def command(
                 )
             options[role] = False
     options |= {name: [] for name in ("features", "categorical") if options[name] == [""]}
-    options["mode"] = "append" if append else "overwrite" if overwrite else "create"
+    options["mode"] = modes[0] if modes else "create"
     convert(
         source[0] if len(source) == 1 else list(source),
         dest,

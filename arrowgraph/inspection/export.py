@@ -25,11 +25,11 @@ from arrowgraph.inspection.queries import (
     Connection,
     Selection,
     connected,
-    tables_read,
     type_sql,
     user_columns,
 )
 from arrowgraph.storage.location import locate
+from arrowgraph.storage.macros import tables_read
 from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.spill import Scratch
@@ -181,7 +181,8 @@ def _flat_rows(
     order = ["r.id"] if table == "nodes" else ['r."time"'] * meta.temporal + ["r.eid"]
     if table == "edges":
         first, source = _edges(connection, meta, selection)
-        one_commit = len({file.version for file in meta.tables["edges"].files}) == 1
+        edges = meta.tables["edges"]
+        one_commit = len({(f.version, f.replaces) for f in edges.files}) == 1 and not edges.deletes
         if one_commit and selection.is_whole and not meta.typed_keys:
             order = []  # the files are in event order
     else:

@@ -10,8 +10,10 @@ import pyarrow as pa
 from arrowgraph._machine import total_memory
 from arrowgraph._optional import require
 from arrowgraph.exceptions import ArgumentError
-from arrowgraph.inspection.queries import Selection, connected, tables_read, type_sql, user_columns
+from arrowgraph.inspection.queries import Selection, connected, type_sql, user_columns
 from arrowgraph.storage.connection import Database
+from arrowgraph.storage.live_rows import LiveRows
+from arrowgraph.storage.macros import tables_read
 from arrowgraph.storage.meta import DataFile
 from arrowgraph.storage.sizes import format_size
 from arrowgraph.storage.snapshot import Snapshot
@@ -134,7 +136,7 @@ class _EdgeReader:
         meta = self.snapshot.meta
         if file:
             self.snapshot.check_checksum(file)
-        batches = self.snapshot.scan("edges", files=[file] if file else [])
+        batches = LiveRows(self.snapshot, "edges").scan(files=[file] if file else [])
         with Database() as database:
             cursor = database.cursor()
             cursor.register("stored", pa.Table.from_batches(batches, meta.tables["edges"].schema))

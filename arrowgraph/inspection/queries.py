@@ -13,7 +13,7 @@ import duckdb
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, ArrowGraphError, QueryError
 from arrowgraph.inspection.wording import counted, is_untyped
 from arrowgraph.storage.connection import Database
-from arrowgraph.storage.macros import all_statements, macro_statements
+from arrowgraph.storage.macros import all_statements
 from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.views import OWN_COLUMNS, timestamp_sql
@@ -48,15 +48,6 @@ def connected(
             raise
         snapshot.check_stored()
         raise QueryError(str(error) + _hint(str(error), snapshot.meta)) from error
-
-
-def tables_read(meta: Meta, *queries: str | None) -> list[str]:
-    """The tables that users' SQL may read, by the views and macros that it names."""
-    words = set(re.findall(r"\w+", " ".join(filter(None, queries)).casefold()))
-    macros = re.findall(r"REPLACE (?:VIEW|MACRO) (\w+)", " ".join(macro_statements(meta)))
-    if words.intersection(macros):
-        words |= {"edges", "nodes"}
-    return [table for table in meta.tables if table in words]
 
 
 def _hint(message: str, meta: Meta) -> str:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from arrowgraph.exceptions import ArgumentError, DestinationError
 from arrowgraph.inspection.queries import Connection, Selection, connected
 from arrowgraph.storage.features import category_codes
+from arrowgraph.storage.live_rows import LiveRows, among
 from arrowgraph.storage.location import Location, absolute
 from arrowgraph.storage.meta import Meta, TableMeta
 from arrowgraph.storage.meta_file import is_dataset
@@ -86,7 +87,6 @@ class _Copier:
             },
         }
         self.chosen = {table: self._sorted(connection, query) for table, query in queries.items()}
-        self.undeclared = self._sorted(connection, f"{queries['nodes']} WHERE NOT declared")
 
     def copy(self) -> Meta:
         meta, ids = self.snapshot.meta, self.chosen["nodes"]
@@ -117,14 +117,22 @@ class _Copier:
 
     def _copy_table(self, table: str) -> TableMeta:
         job, stored = self.job, self.snapshot.meta.tables[table]
-        keys = sort_keys(table, stored.schema)
+        keys = sort_keys(table, stored.schema, any(file.replaces for file in stored.files))
         runs = write_runs(self._rows(table), keys, job.scratch, job.settings.part_bytes)
-        files = rewrite_table(job, table, stored.schema, runs)
+        files = rewrite_table(job, table, stored.schema, keys, runs)
         categories = {
             name: tuple(compress(values, self.used[table, name]))
             for name, values in stored.categories.items()
         }
-        return replace(stored, files=tuple(files), categories=categories)
+        return replace(
+            stored,
+            files=tuple(files),
+            categories=categories,
+            deletes=(),
+            next_eid=None,
+            live_span=None,
+            row_keys=tuple(replace(key, deleted=()) for key in stored.row_keys),
+        )
 
     def _rows(self, table: str) -> Iterator[pa.Table]:
         files = [
@@ -136,13 +144,9 @@ class _Copier:
             or file.max_time is None
             or (file.min_time <= self.span[1] and file.max_time >= self.span[0])
         ]
-        for batch in self.snapshot.scan(table, files=files):
+        for batch in LiveRows(self.snapshot, table).scan(files=files):
             numbers = batch["id" if table == "nodes" else "eid"].to_numpy()
-            wanted = _among(numbers, self.chosen[table])
-            if table == "nodes":  # an undeclared row may have been replaced by a later one
-                declared = batch["declared"].to_numpy(zero_copy_only=False)
-                wanted &= declared | _among(numbers, self.undeclared)
-            rows = pa.table(batch).filter(wanted)
+            rows = pa.table(batch).filter(among(numbers, self.chosen[table]))
             self.counts[table] += count_types(rows["type"].to_numpy())
             for name, values in self.snapshot.meta.tables[table].categories.items():
                 present = rows[name].unique().drop_null()
@@ -159,7 +163,3 @@ class _Copier:
             ranks = pa.array(np.searchsorted(order, rows[name].to_numpy()), pa.int64())
             rows = rows.set_column(place, rows.field(place), ranks)
         return rows
-
-
-def _among(numbers: np.ndarray, ascending: np.ndarray) -> np.ndarray:
-    return np.searchsorted(ascending, numbers, "right") > np.searchsorted(ascending, numbers)

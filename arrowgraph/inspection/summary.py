@@ -24,9 +24,9 @@ from arrowgraph.storage.sizes import format_size
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.views import view_schema
 
-_ROLES = ("key", "src", "dst", "time", "type", "weight", "removed_at")
+_ROLES = ("key", "src", "dst", "time", "type", "weight", "removed_at", "row_key", "sequence")
 _ROLE_LISTS = ("features", "categorical", "label")
-_SETTINGS = ("node_type", "src_type", "dst_type", "edge_type", "time_format")
+_SETTINGS = ("node_type", "src_type", "dst_type", "edge_type", "time_format", "deleted")
 _MOST_SOURCES = 6
 _MOST_COLUMNS = 24
 _MOST_SLOTS = 24
@@ -69,7 +69,7 @@ def summarize(snapshot: Snapshot) -> Summary:
     `bytes` counts the files of this version, and not the index, which is derived.
     """
     meta = snapshot.meta
-    parquet = sum(file.size for table in meta.tables.values() for file in table.files)
+    parquet = sum(file.size for table in meta.tables.values() for file in table.all_files)
     binary = sum(file.size for file in meta.binary_files)
     return Summary(
         path=str(snapshot.path),
@@ -122,7 +122,7 @@ def _table(meta: Meta, name: str, table: TableMeta) -> dict[str, Any]:
     return {
         "rows": table.rows,
         "files": len(table.files),
-        "bytes": sum(file.size for file in table.files),
+        "bytes": sum(file.size for file in table.all_files),
         "schema": view_schema(meta, name),
         "features": list(map(_feature, table.features)),
         "labels": list(map(_feature, table.labels)),

@@ -14,6 +14,7 @@ import pyarrow as pa
 from arrowgraph.exceptions import DatasetError, StoreError
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.files import checksum
+from arrowgraph.storage.live_rows import LiveRows
 from arrowgraph.storage.meta_file import META_NAME, encode
 from arrowgraph.storage.sizes import format_size
 from arrowgraph.storage.snapshot import Snapshot
@@ -100,6 +101,8 @@ def _row_problems(snapshot: Snapshot, table: str) -> Iterator[str]:
     for _, files in groupby(stored.files, lambda file: (file.version, file.replaces)):
         last = [np.empty(0, np.int64)] * len(keys)
         for file in files:
+            if table == "nodes":  # one commit of format 1 may have written two series
+                last = [np.empty(0, np.int64)]
             rows, ordered, times = 0, True, []
             for batch in snapshot.scan(table, keys, [file]):
                 columns = [column.to_numpy(zero_copy_only=False) for column in batch.columns]
@@ -125,21 +128,41 @@ def _graph_problems(snapshot: Snapshot, cursor: duckdb.DuckDBPyConnection) -> It
             n: count for n, count in enumerate(counts) if count
         }:
             yield f"{table}/ has other counts by type than meta.json says"
-    query = f"SELECT count(*), count(DISTINCT id), max(id) FROM {nodes}"
-    if cursor.sql(query).fetchall() != [(*[meta.tables["nodes"].rows] * 2, meta.max_node_id)]:
+    query = f"SELECT count(*), count(DISTINCT id), count(*) FILTER (id <= {meta.max_node_id})"
+    if cursor.sql(f"{query} FROM {nodes}").fetchall() != [(meta.tables["nodes"].rows,) * 3]:
         yield "nodes/ repeats an id, or has other ids than meta.json says"
     for table in (name for name in meta.tables if name not in ("nodes", "rejects")):
         source, rows = snapshot.table_sql(table), meta.tables[table].rows
-        # Equal sums of hashes show that the `eid`s are 0..n-1, without sorting them.
-        query = (
-            f"SELECT sum(hash(eid)) FROM {source} EXCEPT SELECT sum(hash(range)) FROM range({rows})"
-        )
-        if cursor.sql(query).fetchall():
-            yield f"{table}/ does not have each eid from 0 to {rows - 1:,} once"
+        used = meta.tables[table].eids_used
+        if used == rows:  # equal sums of hashes show that they are 0..n-1, without sorting them
+            expected = f"SELECT sum(hash(range)) FROM range({rows})"
+            query = f"SELECT sum(hash(eid)) FROM {source} EXCEPT {expected}"
+            if cursor.sql(query).fetchall():
+                yield f"{table}/ does not have each eid from 0 to {rows - 1:,} once"
+        elif not _has_distinct_eids(snapshot, table):
+            yield f"{table}/ does not have {rows:,} distinct eids below {used:,}"
+        if meta.temporal:
+            found = cursor.sql(f'SELECT min("time"), max("time") FROM {source}').fetchall()[0]
+            if meta.tables[table].deletes and found != meta.tables[table].time_span:
+                yield f"{table}/ has another time range than meta.json says"
         for end in ("src", "dst") if table == "edges" else ("id",):
             query = f"SELECT e.{end} FROM {source} e ANTI JOIN {nodes} n ON e.{end} = n.id LIMIT 1"
             for (stray,) in cursor.sql(query).fetchall():
                 yield f"{table}/ has the {end} {stray}, which is not in nodes/"
+
+
+def _has_distinct_eids(snapshot: Snapshot, table: str) -> bool:
+    """It takes a bit for each `eid`; counting them in SQL would take many bytes."""
+    stored = snapshot.meta.tables[table]
+    seen, rows = np.zeros(stored.eids_used // 8 + 1, np.uint8), 0
+    for batch in LiveRows(snapshot, table).scan(["eid"]):
+        eids = batch["eid"].to_numpy()
+        if eids.min() < 0 or eids.max() >= stored.eids_used:
+            return False
+        np.bitwise_or.at(seen, eids >> 3, (1 << (eids & 7)).astype(np.uint8))
+        rows += len(eids)
+    distinct = sum(int(np.unpackbits(part).sum()) for part in np.array_split(seen, 64))
+    return rows == distinct == stored.rows
 
 
 def _binary_problems(snapshot: Snapshot, cursor: duckdb.DuckDBPyConnection) -> Iterator[str]:

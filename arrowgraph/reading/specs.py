@@ -73,6 +73,8 @@ class TableSpec:
     ragged: bool | None = None
     null_values: Sequence[str] | None = None
     sheet: str | None = None
+    sequence: OptionalColumn = None
+    deleted: str | Literal[False] | None = None
 
     def __post_init__(self) -> None:
         for item in fields(self)[1:]:
@@ -85,6 +87,11 @@ class TableSpec:
                 value = tuple(map(str, _column_list(item.name, value)))
             elif item.type == "bool | None" and value not in (True, False):
                 raise ArgumentError(f"{item.name} must be True or False, not {value!r}.")
+            elif item.name == "deleted":
+                if value is not False and not (isinstance(value, str) and value.strip()):
+                    raise ArgumentTypeError(
+                        f"deleted must be an SQL condition like \"op = 'd'\", not {value!r}."
+                    )
             elif item.name == "time_unit":
                 value = value if isinstance(value, TimeDeltaDG) else TimeDeltaDG(str(value))
             elif item.type == "str | None" and not (isinstance(value, str) and value):
@@ -121,6 +128,9 @@ class Edges(TableSpec):
     that there is no such column. `src_type`, `dst_type` and `edge_type` are constant type names,
     and each node type has its own key space. `node_rows=False` keeps a row whose `dst` is -1 as an
     edge; beside a type and a weight it is otherwise a node's record, as in DeepGNN.
+
+    `row_key` is the column that identifies a row. In a change feed, the highest `sequence` of a key
+    wins, and a row that passes the SQL condition `deleted` is a delete.
     """
 
     src: Column | None = None
@@ -131,6 +141,7 @@ class Edges(TableSpec):
     dst_type: str | None = None
     edge_type: str | None = None
     node_rows: bool | None = None
+    row_key: Column | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -138,7 +149,8 @@ class Nodes(TableSpec):
     """A table with one node a row or, with `time`, one node event or label a row.
 
     Only the columns that are named get a role. With `time`, the `features` go to `node_events` and
-    the `label` (a column or several) to `node_labels`.
+    the `label` (a column or several) to `node_labels`. Without `time`, `sequence` and `deleted`
+    are as for `Edges`.
     """
 
     key: Column

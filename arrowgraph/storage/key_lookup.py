@@ -31,10 +31,8 @@ def ids_of(
     if missing != "raise" and not isinstance(missing, int):
         raise ArgumentError(f"missing must be 'raise' or an int such as -1, not {missing!r}.")
     given = as_numpy(keys)
-    wanted = _as_keys(given.ravel(), meta)
-    if node_type is None and meta.typed_keys and len(meta.node_types) > 1:
-        raise ArgumentError(f"Each node type has its own keys, so give type=: {_types(meta)}.")
-    condition = "true" if node_type is None else f"type = {_type_number(meta, node_type)}"
+    wanted, number = as_keys(given.ravel(), meta), key_space(meta, node_type)
+    condition = "true" if number is None else f"type = {number}"
     ids = _look_up(cursor, "key", wanted, condition)["id"]
     if ids.null_count and missing == "raise":
         first = given.ravel()[pc.index(ids.is_null(), True).as_py()]
@@ -104,7 +102,8 @@ def _look_up(
         ORDER BY place""").to_arrow_table()
 
 
-def _as_keys(keys: np.ndarray, meta: Meta) -> pa.Array:
+def as_keys(keys: np.ndarray, meta: Meta) -> pa.Array:
+    """`keys` in the dataset's key type; null for those that cannot be one."""
     try:
         given = pa.array(keys)
     except (pa.ArrowException, OverflowError):  # integers among text, or beyond 64 bits
@@ -121,7 +120,12 @@ def _as_keys(keys: np.ndarray, meta: Meta) -> pa.Array:
     return pc.if_else(fits, plain, None).cast(pa.int64())
 
 
-def _type_number(meta: Meta, node_type: str | int) -> int:
+def key_space(meta: Meta, node_type: str | int | None) -> int | None:
+    """The number of the type to look keys up in; None for any."""
+    if node_type is None:
+        if meta.typed_keys and len(meta.node_types) > 1:
+            raise ArgumentError(f"Each node type has its own keys, so give type=: {_types(meta)}.")
+        return None
     if node_type in meta.node_types:
         return meta.node_types.index(node_type)
     if node_type in range(len(meta.node_types)):

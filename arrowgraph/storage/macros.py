@@ -6,6 +6,8 @@ clause, and qualifies every column that is named like a parameter. The user's ow
 any name, so `_EDGES` and `_NODES` keep them out of sight.
 """
 
+import re
+
 from arrowgraph.storage import macro_arguments as arguments
 from arrowgraph.storage.meta import Meta, span_of
 from arrowgraph.storage.neighbor_sql import Direction, candidates_sql, recent_neighbors_sql
@@ -50,6 +52,15 @@ def macro_statements(meta: Meta, *, temporary: bool = False) -> list[str]:
         *(f"{create} MACRO {signature} AS {body}" for signature, body in helpers.items()),
         *(f"{create} MACRO {signature} AS TABLE {body}" for signature, body in tables.items()),
     ]
+
+
+def tables_read(meta: Meta, *queries: str | None) -> list[str]:
+    """The tables that users' SQL may read, by the views and macros that it names."""
+    words = set(re.findall(r"\w+", " ".join(filter(None, queries)).casefold()))
+    macros = re.findall(r"REPLACE (?:VIEW|MACRO) (\w+)", " ".join(macro_statements(meta)))
+    if words.intersection(macros):
+        words |= {"edges", "nodes"}
+    return [table for table in meta.tables if table in words]
 
 
 def _seed(meta: Meta, *more: str) -> str:

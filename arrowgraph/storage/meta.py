@@ -59,11 +59,13 @@ class RowKey:
     """How the rows of `types` are told apart: edges by `column`, and nodes (None) by their key.
 
     `source` names the input table: its edge, source and destination type, or its node type.
-    The files `deleted` hold the `key` and `sequence` of the deletes that a change feed brought.
+    `sequence` is the column that ordered the last feed. The files `deleted` hold the `key` and
+    `sequence` of the deletes that change feeds brought.
     """
 
     source: tuple[str | None, ...]
     column: str | None
+    sequence: str | None = None
     types: tuple[int, ...] = ()
     deleted: tuple[DataFile, ...] = ()
 
@@ -195,6 +197,11 @@ class Meta:
         times = [time for table in self.tables.values() for time in table.time_span or ()]
         return (min(times), max(times)) if times else None
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether only deletes have arrived so far, so that keys and times are not settled."""
+        return self.max_node_id < 0 and not self.tables["edges"].eids_used
+
     def without_binaries(self) -> Meta:
         return replace(self, binary_files=(), deepgnn=None)
 
@@ -206,7 +213,7 @@ class Meta:
             else table
             for name, table in self.tables.items()
         }
-        numbered = self.ids == "dense" and self.max_node_id >= 0
+        numbered = self.ids == "dense" and not self.is_blank
         highest = max(self.max_node_id, newest.max_node_id) if numbered else self.max_node_id
         return replace(self, version=newest.version + 1, max_node_id=highest, tables=tables)
 
@@ -255,7 +262,7 @@ def _known(cls: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def _row_key(stored: Mapping[str, Any]) -> RowKey:
     source, types = tuple(stored["source"]), tuple(stored["types"])
-    return RowKey(source, stored["column"], types, _files(stored["deleted"]))
+    return RowKey(source, stored["column"], stored["sequence"], types, _files(stored["deleted"]))
 
 
 def _feature(stored: Mapping[str, Any]) -> Feature:

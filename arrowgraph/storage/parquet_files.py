@@ -27,11 +27,13 @@ def write_parquet(
     schema: pa.Schema,
     parts: Iterable[pa.Table],
     *,
-    replaces: bool = False,
+    kind: str = "",
 ) -> DataFile:
-    """Stage `parts` as this commit's file `number` of `table`. Doing it again does no harm."""
-    kind = "declared-" if replaces else ""
-    name = f"{table}/v{work.version:06}-{work.token}-{kind}{number:05}.parquet"
+    """Stage `parts` as this commit's file `number` of its `kind` in the folder `table`.
+
+    Doing it again does no harm.
+    """
+    name = f"{table}/v{work.version:06}-{work.token}-{kind and f'{kind}-'}{number:05}.parquet"
     draft, rows, times = work.scratch / uuid.uuid4().hex, 0, []
     with pa.OSFile(str(draft), "wb") as sink, _writer(sink, schema) as writer:
         for part in parts:
@@ -44,9 +46,7 @@ def write_parquet(
                 times += pc.min_max(part["time"]).as_py().values()
     start_writeback(draft)
     span = min(times, default=None), max(times, default=None)
-    file = DataFile(
-        name, draft.stat().st_size, checksum(draft), work.version, rows, *span, replaces
-    )
+    file = DataFile(name, draft.stat().st_size, checksum(draft), work.version, rows, *span)
     (work.staged / table).mkdir(exist_ok=True)
     os.replace(draft, work.staged / name)
     return file

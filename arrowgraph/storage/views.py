@@ -33,8 +33,9 @@ def view_statements(
     ]
 
 
-def view_query(meta: Meta, table: str, source: str) -> str:
-    columns = [*_own_columns(meta, table), *_user_columns(table, meta.tables[table])]
+def view_query(meta: Meta, table: str, source: str, *more: str) -> str:
+    """`more` are further columns, over the raw ones in `stored`."""
+    columns = [*_own_columns(meta, table), *_user_columns(table, meta.tables[table]), *more]
     # Columns are qualified, or DuckDB would refuse a macro with a parameter of the same name.
     return f"SELECT {', '.join(columns)} FROM {source} AS stored"
 

@@ -1,18 +1,20 @@
 """Staged rows in their final form: as sorted runs, and those as Parquet files."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arrowgraph.exceptions import InputError
 from arrowgraph.reading.rows.checked import Screen
 from arrowgraph.reading.rows.ticks import column_to_unit
 from arrowgraph.storage.commit import Transaction
-from arrowgraph.storage.features import single_array
+from arrowgraph.storage.features import single_array, take_rows
+from arrowgraph.storage.live_rows import among
 from arrowgraph.storage.meta import DataFile
 from arrowgraph.storage.parquet_files import write_parquet
 from arrowgraph.storage.snapshot import conform
@@ -22,7 +24,9 @@ from arrowgraph.writing.job import Job
 from arrowgraph.writing.key_map import Ids
 from arrowgraph.writing.settings import Settings
 from arrowgraph.writing.sorting import Part, Run, plan_parts, remove_runs, write_runs
-from arrowgraph.writing.staging import StagedRows, stage_rejects
+from arrowgraph.writing.staging import NEW, OUTDATED, StagedRows, stage_rejects
+
+Given = frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -43,25 +47,29 @@ class PlacedRows:
 
 @dataclass
 class Assembled:
-    """`replacing` has the nodes that were there before, undeclared. `counts` is by type."""
+    """`counts` is by type. `replacing` has the rows that take a stored row's number.
+
+    Of nodes, it has only the columns that they bring, which are its keys, and they are not counted.
+    """
 
     runs: list[Run] = field(default_factory=list)
-    replacing: list[Run] = field(default_factory=list)
+    replacing: dict[Given, list[Run]] = field(default_factory=dict)
     rejects: list[Spill] = field(default_factory=list)
     counts: Counter[int] = field(default_factory=Counter)
 
     def add(self, other: "Assembled") -> None:
         self.runs += other.runs
-        self.replacing += other.replacing
+        for given, runs in other.replacing.items():
+            self.replacing.setdefault(given, []).extend(runs)
         self.rejects += other.rejects
         self.counts += other.counts
 
 
-def sort_keys(table: str, schema: pa.Schema) -> list[str]:
-    """Rows arrive in `eid` order and the sort is stable, so ties in time need no second key."""
+def sort_keys(table: str, schema: pa.Schema, replaces: bool = False) -> list[str]:
+    """New rows arrive in `eid` order and the sort is stable, so only others need a second key."""
     if table == "nodes":
         return ["id"]
-    return ["time" if "time" in schema.names else "eid"]
+    return ["time", *["eid"] * replaces] if "time" in schema.names else ["eid"]
 
 
 @dataclass(frozen=True)
@@ -76,21 +84,29 @@ class Assembler:
 
     def __call__(self, chunks: Sequence[PlacedRows]) -> Assembled:
         result = Assembled()
-        replacing: list[pa.Table] = []
+        replacing: dict[Given, list[pa.Table]] = {}
 
         def new_rows() -> Iterator[pa.Table]:
             for chunk in chunks:
                 rows, replaces = self._rows(chunk, result)
                 if replaces is not None and replaces.any():
-                    replacing.append(rows.filter(replaces))
+                    replacing.setdefault(self._given(chunk), []).append(rows.filter(replaces))
                     rows = rows.filter(~replaces)
                 yield rows
 
         result.runs = self.runs(new_rows())
-        result.replacing = self.runs(iter(replacing))
+        result.replacing = {
+            given: self.runs(iter(tables), replaces=True) for given, tables in replacing.items()
+        }
         return result
 
-    def runs(self, tables: Iterator[pa.Table]) -> list[Run]:
+    def _given(self, chunk: PlacedRows) -> Given:
+        if self.table != "nodes":
+            return frozenset()
+        own = {"weight"} & {*chunk.staged.read()[1].schema.names}
+        return frozenset({*chunk.names, *own, "declared", *["type"] * chunk.staged.from_records})
+
+    def runs(self, tables: Iterator[pa.Table], *, replaces: bool = False) -> list[Run]:
         """Runs of tables that have some of the schema's columns."""
         # Absent columns take room as nulls, and narrow rows may share a table with very wide ones.
         step = max(
@@ -101,7 +117,7 @@ class Assembler:
             for table in tables
             for start in range(0, table.num_rows, step)
         )
-        keys = sort_keys(self.table, self.schema)
+        keys = sort_keys(self.table, self.schema, replaces)
         return write_runs(pieces, keys, self.scratch, self.settings.part_bytes)
 
     def _rows(self, chunk: PlacedRows, result: Assembled) -> tuple[pa.Table, np.ndarray | None]:
@@ -121,6 +137,11 @@ class Assembler:
             "weight": own["weight"] if "weight" in own.schema.names else np.ones(staged.count),
             "declared": pa.repeat(True, staged.count),
         }
+        if staged.unnumbered:
+            eids = own["eid"].to_numpy()
+            columns["eid"] = np.where(
+                eids == NEW, chunk.first_eid + np.cumsum(eids == NEW) - 1, eids
+            )
         ends = (
             [("src", "src_key"), ("dst", "dst_key")] if self.table == "edges" else [("id", "key")]
         )
@@ -135,9 +156,9 @@ class Assembler:
         rows, replaces = pa.table(columns), None
         if self.table == "nodes":
             screen.refuse(
-                mapped["repeated"] & mapped["known"],
-                "an append cannot change a node (to give nodes features, convert them together "
-                "with the edges), and the dataset already has the node",
+                mapped["repeated"] & mapped["known"] & (self.settings.mode == "append"),
+                'an append cannot change a node (--upsert or mode="upsert" can), and the dataset '
+                "already has the node",
                 keys[0],
             )
             screen.refuse(mapped["repeated"], "an earlier row already declares the node", keys[0])
@@ -147,6 +168,10 @@ class Assembler:
             replaces = mapped["known"][screen.good]
             if not screen.good.all():
                 rows, types = rows.filter(screen.good), types[screen.good]
+            types = types[~replaces]
+        elif staged.unnumbered:
+            current = eids != OUTDATED
+            rows, types, replaces = rows.filter(current), types[current], eids[current] != NEW
         result.counts += count_types(types)
         return rows, replaces
 
@@ -167,6 +192,7 @@ def write_table(
     schema: pa.Schema,
     runs: Sequence[Run],
     *,
+    keys: Sequence[str] = (),
     replaces: bool = False,
     resort: Callable[[pa.Table], list[Run]] | None = None,
 ) -> tuple[list[DataFile], list[Run]]:
@@ -175,18 +201,41 @@ def write_table(
     `resort` makes other runs of each file's rows while they are in memory, and those come back too.
     """
     size = job.settings.part_bytes_for(sum(run.cost for run in runs))
-    parts = plan_parts(runs, sort_keys(table, schema), size)
+    parts = plan_parts(runs, keys or sort_keys(table, schema, replaces), size)
     task = partial(_write_part, job.work, table, schema, replaces, resort)
     written = job.run(f"Writing {table}", task, list(enumerate(parts)))
     remove_runs(runs)
     return [file for file, _ in written], [run for _, made in written for run in made]
 
 
-def rewrite_table(job: Job, table: str, schema: pa.Schema, runs: Sequence[Run]) -> list[DataFile]:
+def rewrite_table(
+    job: Job, table: str, schema: pa.Schema, keys: Sequence[str], runs: Sequence[Run]
+) -> list[DataFile]:
     """All the files of a table whose rows are `runs`. There is one at least, for the columns."""
-    return write_table(job, table, schema, runs)[0] or [
+    return write_table(job, table, schema, runs, keys=keys)[0] or [
         write_parquet(job.work, table, 0, schema, [])
     ]
+
+
+def merged_nodes(
+    stored: Iterable[pa.RecordBatch], schema: pa.Schema, replacing: Mapping[Given, Sequence[Run]]
+) -> Iterator[pa.Table]:
+    """The `stored` nodes that have a row in `replacing`, with the columns that it brings."""
+    for batch in stored:
+        ids = batch["id"].to_numpy()
+        for given, run in ((given, run) for given, runs in replacing.items() for run in runs):
+            if run.last_key[0] < ids[0] or run.first_key[0] > ids[-1]:
+                continue
+            new = run.spill.read()
+            new_ids = single_array(new["id"]).to_numpy()
+            if not (found := among(ids, new_ids)).any():
+                continue
+            old = conform(pa.table(batch.filter(found)), schema)
+            new = take_rows(new, new_ids.searchsorted(ids[found]))
+            columns = {name: (new if name in given else old)[name] for name in schema.names}
+            # A node that graph records only mention has no type yet.
+            columns["type"] = pc.if_else(pc.less(columns["type"], 0), new["type"], columns["type"])
+            yield pa.table(columns, schema=schema)
 
 
 def _write_part(
@@ -199,8 +248,8 @@ def _write_part(
 ) -> tuple[DataFile, list[Run]]:
     number, part = numbered
     rows = part.read()
-    file = write_parquet(work, table, number, schema, [rows], replaces=replaces)
-    return file, resort(rows) if resort else []
+    file = write_parquet(work, table, number, schema, [rows], kind="replacing" * replaces)
+    return replace(file, replaces=replaces), resort(rows) if resort else []
 
 
 def count_types(types: np.ndarray) -> Counter[int]:

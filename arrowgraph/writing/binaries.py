@@ -64,7 +64,7 @@ class RecordSorter:
             records
             for file in files
             for records in binary_records(
-                Snapshot(work.staged if file.version == meta.version else work.folder, meta),
+                Snapshot(work.staged if (work.staged / file.path).exists() else work.folder, meta),
                 table,
                 [file],
             )
@@ -126,6 +126,16 @@ def with_binaries(job: Job, meta: Meta, *, extend: bool, runs: Sequence[Run] | N
     return replace(meta, binary_files=(*kept, *files), deepgnn=deepgnn)
 
 
+def withdrawn(job: Job, meta: Meta) -> Meta:
+    """`meta` without binaries, since its own would show rows that are gone."""
+    if meta.options["binary"]:
+        job.reporter.notice(
+            "The DeepGNN binaries are withdrawn, because a change of rows means writing them anew. "
+            "`arrowgraph compact` (ds.compact()) brings them back. SQL and loaders do without."
+        )
+    return meta.without_binaries()
+
+
 def outdates_binaries(before: Meta, after: Mapping[str, TableMeta]) -> bool:
     """Whether a stored row's slots would now hold other bytes than the earlier binaries do."""
     for table, counts in (("nodes", before.node_counts), ("edges", before.edge_counts)):
@@ -144,7 +154,10 @@ def outdates_binaries(before: Meta, after: Mapping[str, TableMeta]) -> bool:
 
 
 def binary_records(snapshot: Snapshot, table: str, files: Sequence[DataFile]) -> Iterator[pa.Table]:
-    """The edges or declared nodes of `files`, in file order, as tables of `RECORDS`."""
+    """The edges or declared nodes of `files`, in file order, as tables of `RECORDS`.
+
+    A version with binaries has no tombstones for those.
+    """
     stored = snapshot.meta.tables[table]
     return _as_records(snapshot.scan(table, _columns(table, stored), files), table, stored)
 

@@ -20,6 +20,7 @@ Stored = Mapping[str, Any]
 
 _TYPE_NAMES = ("edge_type", "src_type", "dst_type", "node_type")
 _KEY_COLUMNS = ("src", "dst", "key")
+_CHANGES = ("row_key", "sequence", "deleted")
 _DETECTED_DECIMAL = "detected_decimal"
 
 
@@ -41,6 +42,9 @@ class Catalog:
         self.declared_spaces: set[int] = set(self.options.get("declared_spaces", ()))
         self.sources = list(base.sources if base else ())
         self.split = base.split if base else None
+        self.row_keys = {
+            table: list(base.tables[table].row_keys if base else ()) for table in ("edges", "nodes")
+        }
 
     def stored_options(self) -> dict[str, Any]:
         return self.options | {
@@ -100,6 +104,12 @@ def remember(tables: list[Stored], spec: Edges | Nodes, decimal: str) -> None:
     stored = to_stored(spec)
     if identity(stored) not in map(identity, tables):
         tables.append(stored | ({_DETECTED_DECIMAL: decimal} if decimal == "," else {}))
+    for place, each in enumerate(tables):  # a table may become a change feed later
+        if identity(each) == identity(stored):
+            tables[place] = {
+                **each,
+                **{name: stored[name] for name in _CHANGES if stored.get(name)},
+            }
 
 
 def usual_decimal(tables: Sequence[Stored], spec: Edges | Nodes) -> str | None:
@@ -208,8 +218,13 @@ class Ledger:
         self._entries, self._mirror, self._notify = entries, mirror, notify
         self._earlier = list(entries)
 
-    def admit(self, files: Sequence[Path], use: Sequence[Any]) -> list[Path]:
-        """Record `files` as read for `use`, and give back those that were, by their content."""
+    def admit(
+        self, files: Sequence[Path], use: Sequence[Any], *, keyed: bool = False, again: bool = False
+    ) -> list[Path]:
+        """Record `files` as read for `use`, and give back those that were, by their content.
+
+        Rows that are `keyed` come to no harm by arriving twice. With `again`, none is given back.
+        """
         same_use = [entry for entry in self._earlier if entry["use"] == list(use)]
         by_path = {entry["path"]: entry for entry in same_use}
         partitions = defaultdict(list)
@@ -219,18 +234,19 @@ class Ledger:
         for file in filter(Path.is_file, files):
             try:
                 path = self._mirror.reword(os.path.abspath(file))
-                entry = _entry(file, path, by_path.get(path))
+                entry = _entry(file, path, by_path.get(path), may_grow=keyed)
             except OSError as error:
                 raise InputError(f"Cannot read {file}: {error.strerror}.") from error
             if any(_partition(entry) <= each for each in partitions[entry["checksum"]]):
-                repeats.append(file)
+                repeats += [] if again else [file]
             else:
                 self._entries.append({**entry, "use": list(use)})
-                changed += [file] if path in by_path else []
+                changed += [file] if path in by_path and not keyed else []
         if changed:
             self._notify(
                 f"{_subject(changed)} in the dataset with other content. The new rows are added "
-                "and the old ones stay, so for a correction, convert again with --overwrite."
+                "and the old ones stay, so for a correction, use --row-key and --upsert, or "
+                "convert again with --overwrite."
             )
         if repeats:
             self._notify(f"{_subject(repeats)} already in the dataset, and skipped.")
@@ -246,13 +262,13 @@ def _partition(entry: Entry) -> set[str]:
     return {name for name in Path(entry["path"]).parent.parts if "=" in name}
 
 
-def _entry(file: Path, path: str, before: Entry | None) -> Entry:
+def _entry(file: Path, path: str, before: Entry | None, *, may_grow: bool) -> Entry:
     status = file.stat()
     entry = {"path": path, "size": status.st_size, "modified": status.st_mtime_ns}
     if before is not None:
         if entry.items() <= before.items():
             return before  # so that a nightly glob does not read all the old files again
-        grown = 0 < before["size"] < status.st_size
+        grown = 0 < before["size"] < status.st_size and not may_grow
         if grown and checksum(file, before["size"]) == before["checksum"]:
             raise InputError(
                 f"{file} has grown since it was taken in, so its first rows are in the dataset "

@@ -1,38 +1,34 @@
 """Rewriting a dataset as if one conversion had made it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
+from arrowgraph.storage.live_rows import LiveRows
 from arrowgraph.storage.location import Location
-from arrowgraph.storage.meta import DataFile
+from arrowgraph.storage.meta import DataFile, TableMeta
 from arrowgraph.storage.parquet_files import write_parquet
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.spill import Scratch
 from arrowgraph.writing.assembly import rewrite_table, sort_keys
 from arrowgraph.writing.binaries import with_binaries
-from arrowgraph.writing.job import Job, file_groups, writing_job
+from arrowgraph.writing.job import Job, changing_job, file_groups
+from arrowgraph.writing.row_keys import merged_deletes
 from arrowgraph.writing.settings import Settings
 from arrowgraph.writing.sorting import Run, write_runs
 
 
 def compact(folder: Location, settings: Settings, *, progress: bool) -> Snapshot:
-    """Merge each table's files, and the binary partitions. Ids, `eid`s and codes stay."""
-    Snapshot.open(folder)  # an append would create a missing dataset; this must not
-    with writing_job(folder, replace(settings, mode="append"), progress=progress) as job:
-        old = job.work.previous
-        assert old is not None
+    """Merge each table's live rows, and the binary partitions. Ids, `eid`s and codes stay."""
+    with changing_job(folder, settings, progress=progress) as (job, old):
         options = {**old.meta.options, "partitions": job.settings.partitions}
-        if old.meta.version == old.meta.base_version and options == old.meta.options:
+        is_whole = old.meta.version == old.meta.base_version and options == old.meta.options
+        if old.meta.is_blank or (is_whole and (old.meta.deepgnn or not job.settings.binary)):
             job.reporter.notice("The dataset is compact already.")
             return old
-        tables = {
-            name: replace(table, files=tuple(_rewrite(job, old, name)))
-            for name, table in old.meta.tables.items()
-        }
+        tables = {name: _rewrite(job, old, name) for name in old.meta.tables}
         version = job.work.version
         meta = replace(
             old.meta, version=version, base_version=version, tables=tables, options=options
@@ -42,41 +38,27 @@ def compact(folder: Location, settings: Settings, *, progress: bool) -> Snapshot
         return job.work.commit(meta)
 
 
-def _rewrite(job: Job, old: Snapshot, table: str) -> list[DataFile]:
+def _rewrite(job: Job, old: Snapshot, table: str) -> TableMeta:
     stored = old.meta.tables[table]
     old.check_contents(table)  # or the damage would get a new checksum
     if table == "rejects":
-        rows = (pa.Table.from_batches([batch]) for batch in old.scan(table))
-        return [write_parquet(job.work, table, 0, stored.schema, rows)]
-    replacing = [file for file in stored.files if file.replaces]
-    replaced = (
-        [batch["id"].to_numpy() for batch in old.scan(table, ["id"], replacing)]
-        if replacing
-        else []
-    )
-    task = partial(_runs, old, table, replaced, job.scratch, job.settings.part_bytes)
+        rows = map(pa.table, old.scan(table))
+        return replace(stored, files=(write_parquet(job.work, table, 0, stored.schema, rows),))
+    keys = sort_keys(table, stored.schema, any(file.replaces for file in stored.files))
+    task = partial(_runs, LiveRows(old, table), keys, job.scratch, job.settings.part_bytes)
     runs = [
         run for made in job.run(f"Sorting {table}", task, file_groups(stored.files)) for run in made
     ]
-    # Each commit's `eid`s lie above the last one's, so the files' order settles ties in time.
-    return rewrite_table(job, table, stored.schema, runs)
+    return replace(
+        stored,
+        files=tuple(rewrite_table(job, table, stored.schema, keys, runs)),
+        deletes=(),
+        live_span=None,
+        row_keys=tuple(merged_deletes(job, old, table)),
+    )
 
 
 def _runs(
-    old: Snapshot,
-    table: str,
-    replaced: Sequence[np.ndarray],
-    scratch: Scratch,
-    run_bytes: int,
-    files: Sequence[DataFile],
+    live: LiveRows, keys: Sequence[str], scratch: Scratch, run_bytes: int, files: Sequence[DataFile]
 ) -> list[Run]:
-    def current() -> Iterator[pa.Table]:
-        for batch in old.scan(table, files=files):
-            if replaced:
-                outdated = np.isin(batch["id"].to_numpy(), np.concatenate(replaced))
-                batch = batch.filter(np.asarray(batch["declared"]) | ~outdated)
-            yield pa.Table.from_batches([batch])
-
-    return write_runs(
-        current(), sort_keys(table, old.meta.tables[table].schema), scratch, run_bytes
-    )
+    return write_runs(map(pa.table, live.scan(files=files)), keys, scratch, run_bytes)

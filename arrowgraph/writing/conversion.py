@@ -73,7 +73,7 @@ def _convert(
     split: Mapping[str, Any] | None = None,
 ) -> Snapshot:
     with writing_job(dest, settings, progress=progress) as job:
-        previous = job.work.previous if settings.mode == "append" else None
+        previous = job.work.previous if settings.continues else None
         catalog = Catalog(previous.meta if previous else None, job.settings.stored())
         catalog.split = split or catalog.split
         sources = Sources(job, catalog)
@@ -82,12 +82,13 @@ def _convert(
         except ArrowGraphError as error:
             error.args = (sources.mirror.reword(str(error)),)
             raise
-        if staged.rows:
-            meta = write_version(job, catalog, staged)
-            sources.check_units(meta)
-            job.reporter.stage("Committing")
-            return job.work.commit(meta)
-        if staged.rejects:
+        if staged.rows or staged.deletes:
+            if meta := write_version(job, catalog, staged):
+                sources.check_units(meta)
+                job.reporter.stage("Committing")
+                upserts = settings.mode == "upsert" and previous is not None
+                return job.work.commit(meta, operation="upsert" if upserts else None)
+        elif staged.rejects:
             file, row, reason = staged.rejects[0].read().slice(0, 1).to_pylist()[0].values()
             raise InputError(
                 f"Every row is bad, so nothing was written. The first is in {file}, at {row}: "
@@ -97,7 +98,7 @@ def _convert(
             paths = [entry["path"] for entry in catalog.sources] or ["the source"]
             others = " or the other files" if paths[1:] else ""
             raise InputError(f"There are no rows in {paths[0]}{others}, so nothing was written.")
-        job.reporter.notice("There is nothing new to append.")
+        job.reporter.notice(f"There is nothing new to {settings.mode}.")
         return previous
 
 

@@ -15,8 +15,10 @@ import pyarrow as pa
 
 from arrowgraph.exceptions import WriteError
 from arrowgraph.storage.commit import Transaction, transaction
-from arrowgraph.storage.location import Remote, locate
+from arrowgraph.storage.connection import Database
+from arrowgraph.storage.location import Location, Remote, locate
 from arrowgraph.storage.meta import DataFile
+from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.spill import Scratch
 from arrowgraph.util.progress import Reporter
 from arrowgraph.writing.cluster import Cluster, connected
@@ -37,7 +39,7 @@ def writing_job(dest: Destination, settings: Settings, *, progress: bool) -> Ite
         connected(settings.executor, work.scratch, reporter.notice) as cluster,
     ):
         settings = replace(settings, executor=None, decoder=None)  # tasks carry the settings
-        if settings.mode == "append" and work.previous is not None:
+        if settings.continues and work.previous is not None:
             work.previous.check_files(work.previous.meta.files)
             settings = settings.continuing(work.previous.meta)
         if settings.threads < (settings.workers or 0):
@@ -50,6 +52,17 @@ def writing_job(dest: Destination, settings: Settings, *, progress: bool) -> Ite
                 f"Writing {work.folder} ran out of memory ({str(error).partition(chr(10))[0]}). "
                 "Set --memory-limit (memory_limit=) to about what the machine has free."
             ) from error
+
+
+@contextmanager
+def changing_job(
+    folder: Location, settings: Settings, *, progress: bool
+) -> Iterator[tuple[Job, Snapshot]]:
+    """A job on a dataset that exists, and its newest version."""
+    Snapshot.open(folder)  # an append would create a missing dataset; this must not
+    with writing_job(folder, replace(settings, mode="append"), progress=progress) as job:
+        assert job.work.previous is not None
+        yield job, job.work.previous
 
 
 @dataclass(frozen=True)
@@ -71,6 +84,15 @@ class Job:
     def map_here(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """As `map`, on this process's threads."""
         return in_threads(task, items, self.settings.threads)
+
+    def database(self, statements: Sequence[str] = ()) -> Database:
+        """One within this job's share of the memory."""
+        return Database(
+            statements,
+            memory_limit=self.settings.database_bytes,
+            spill_folder=self.work.scratch,
+            threads=self.settings.threads,
+        )
 
     def run(
         self, label: str, task: Callable[[Item], Result], items: Sequence[Item]

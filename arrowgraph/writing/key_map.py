@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -32,7 +31,7 @@ from arrowgraph.writing.staging import StagedRows
 # declares a node that is declared already.
 MAPPED = np.dtype([("id", np.int64), ("known", bool), ("repeated", bool)])
 _BATCH_ROWS = 1 << 16
-_FILE_BITS = 32
+FILE_BITS = 32
 _BYTES_A_MENTION = 64  # in DuckDB's hash table, beside the key
 
 
@@ -62,35 +61,37 @@ class _Mentions:
     codes: Spill | None
 
 
-@contextmanager
 def mapped_keys(
     job: Job,
+    database: Database,
     chunks: Sequence[StagedRows],
     previous: Snapshot | None,
     ids: str | None,
     typed_keys: bool,
-) -> Iterator[KeptKeys | KeyMap]:
+) -> KeptKeys | KeyMap:
     """The nodes that `chunks` mention, beside those of the `previous` version.
 
     `ids` is "keep", "dense", "if possible" or None. With `typed_keys`, a key space is a type.
     """
+    if not chunks:
+        nothing = KeptKeys(chunks, np.zeros(0, bool))
+        nothing.ids = "keep" if ids == "keep" else "dense"
+        if previous is not None:
+            nothing.key_type, nothing.max_id = previous.meta.key_type, previous.meta.max_node_id
+        return nothing
     if previous is None and (flags := _key_flags(job, chunks, ids)) is not None:
-        yield KeptKeys(chunks, flags)
-        return
-    settings = job.settings
-    with Database(
-        memory_limit=settings.database_bytes,
-        spill_folder=job.work.scratch,
-        threads=settings.threads,
-    ) as database:
-        yield KeyMap(job, database.cursor(), chunks, previous, ids, typed_keys)
+        return KeptKeys(chunks, flags)
+    return KeyMap(job, database.cursor(), chunks, previous, ids, typed_keys)
 
 
 class KeptKeys:
-    """A `KeyMap` for a new dataset whose keys are its ids. `flags` is true at each key."""
+    """A `KeyMap` for a new dataset whose keys are its ids, or for no rows at all.
 
-    ids: Literal["keep"] = "keep"
-    key_type: Literal["int64"] = "int64"
+    `flags` is true at each key.
+    """
+
+    ids: Literal["keep", "dense"] = "keep"
+    key_type: Literal["int64", "string"] = "int64"
 
     def __init__(self, chunks: Sequence[StagedRows], flags: np.ndarray) -> None:
         self._chunks, self._undeclared, self.max_id = chunks, flags, len(flags) - 1
@@ -116,8 +117,8 @@ class KeptKeys:
                 spaces = np.full(len(ids), self._chunks[0].spaces[0], np.int32)
                 yield pa.record_batch([ids, ids, spaces], ["id", "key", "space"])
 
-    def replaced_types(self) -> list[tuple[int, int]]:
-        return []
+    def replaced_ids(self) -> str | None:
+        return None
 
 
 class KeyMap:
@@ -133,6 +134,7 @@ class KeyMap:
         typed_keys: bool,
     ) -> None:
         self._cursor, self._chunks, self._previous = cursor, chunks, previous
+        self._is_final = "false" if job.settings.mode == "upsert" else "declared IS TRUE"
         self.key_type = _key_type(chunks, previous, ids)
         self._mentions = list(job.map(partial(_list_mentions, job.scratch), chunks))
         key = "BIGINT" if self.key_type == "int64" else "VARCHAR"
@@ -148,12 +150,12 @@ class KeyMap:
                 FROM {previous.table_sql("nodes")}"""
         cursor.execute(f"SET preserve_insertion_order = false; CREATE VIEW known AS {known}")
         mentions = f"""(
-            SELECT (file_index::BIGINT << {_FILE_BITS}) + file_row_number AS mention,
+            SELECT (file_index::BIGINT << {FILE_BITS}) + file_row_number AS mention,
                 space, key::{key} AS key, declares
             FROM {files})"""
         size = sum(_BYTES_A_MENTION * each.count + each.size for each in self._mentions)
         self._folder = job.work.scratch / "buckets"
-        self._buckets = _bucketed(
+        self._buckets = bucketed(
             cursor, mentions, -(-size // job.settings.database_bytes), self._folder
         )
         for number, bucket in enumerate(self._buckets):
@@ -184,7 +186,7 @@ class KeyMap:
                 file.write(bytes(min(_BATCH_ROWS, starts[-1] - done) * MAPPED.itemsize))
         for batch in self._mapped_mentions():
             mention = batch["mention"].to_numpy()
-            places = starts[mention >> _FILE_BITS] + (mention & ((1 << _FILE_BITS) - 1))
+            places = starts[mention >> FILE_BITS] + (mention & ((1 << FILE_BITS) - 1))
             mapped = np.memmap(path, MAPPED, "r+")  # afresh, so that written pages are let go
             for name in MAPPED.names or ():
                 mapped[name][places] = batch[name].to_numpy(zero_copy_only=False)
@@ -203,18 +205,18 @@ class KeyMap:
         query = "SELECT id, key, space FROM mapped WHERE known_id IS NULL AND declaration IS NULL"
         yield from self._cursor.sql(query).to_arrow_reader(rows)
 
-    def replaced_types(self) -> list[tuple[int, int]]:
-        """Each type, with a count, of the earlier undeclared nodes that are now declared."""
-        return self._cursor.sql("""
-            SELECT known_type, count(*) FROM mapped
-            WHERE NOT declared AND declaration IS NOT NULL AND known_type >= 0 GROUP BY ALL
-        """).fetchall()
+    def replaced_ids(self) -> str | None:
+        """A query for the stored nodes that get a new row, if there are any."""
+        query = f"""
+            SELECT known_id FROM mapped
+            WHERE known_id IS NOT NULL AND declaration IS NOT NULL AND NOT ({self._is_final})"""
+        return query if self._previous and self._row(f"{query} LIMIT 1") else None
 
     def _mapped_mentions(self) -> Iterator[pa.RecordBatch]:
         for number, bucket in enumerate(self._buckets):
             yield from self._cursor.sql(f"""
                 SELECT mention, id, known_id IS NOT NULL AS known,
-                    declares AND (declared IS TRUE OR mention <> declaration) AS repeated
+                    declares AND ({self._is_final} OR mention <> declaration) AS repeated
                 FROM {bucket} JOIN (FROM mapped WHERE bucket = {number}) USING (space, key)
                 WHERE {"true" if self.ids == "dense" else "declares"}
             """).to_arrow_reader(_BATCH_ROWS)
@@ -229,7 +231,7 @@ class KeyMap:
             return bool(spaces == 1 and lowest >= 0 and _dense_enough(asked, count, highest))
         if lowest < 0:
             mention = self._row("SELECT min(first_mention) FROM seen WHERE key < 0")[0]
-            origin = self._chunks[mention >> _FILE_BITS].origin
+            origin = self._chunks[mention >> FILE_BITS].origin
             raise _cannot_keep(origin, f"the key {lowest} is negative", self._previous)
         shared = typed_keys and self._row("""
             SELECT key, max(first_mention) FROM (
@@ -237,7 +239,7 @@ class KeyMap:
                 UNION ALL SELECT key, NULL FROM known
             ) GROUP BY key HAVING count(*) > 1 LIMIT 1""")
         if shared:
-            origin = self._chunks[shared[1] >> _FILE_BITS].origin
+            origin = self._chunks[shared[1] >> FILE_BITS].origin
             raise _cannot_keep(origin, f"two node types have the key {shared[0]}", self._previous)
         return True
 
@@ -314,7 +316,7 @@ def _list_mentions(scratch: Scratch, chunk: StagedRows) -> _Mentions:
     return _Mentions(path, len(mentions), mentions.nbytes, spilled)
 
 
-def _bucketed(
+def bucketed(
     cursor: duckdb.DuckDBPyConnection, mentions: str, count: int, folder: Path
 ) -> list[str]:
     """FROM expressions that share out the mentions by key.

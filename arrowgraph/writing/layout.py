@@ -52,8 +52,11 @@ class Layout:
                         self._settled[feature.column, number] = feature.width
         self._earlier_features = {n: set(each) for n, each in self._slots["features"].items()}
 
-    def add(self, chunk: StagedRows, types: Sequence[int]) -> list[str]:
-        """The final names of the chunk's columns. `types` has the number of each local type."""
+    def add(self, chunk: StagedRows, types: Sequence[int], *, merges: bool = False) -> list[str]:
+        """The final names of the chunk's columns. `types` has the number of each local type.
+
+        If the rows are merged into stored ones, their features and labels join the type's.
+        """
         names = self._columns.add(chunk)
         for name, column in zip(names, chunk.columns, strict=True):
             slot = slot_of(column.field)
@@ -65,14 +68,25 @@ class Layout:
         for use, slots in self._slots.items():
             chosen = set(enumerate(final[name] for name in getattr(chunk, use)))
             for number in types if chosen else ():
-                if slots[number] and slots[number] != chosen:
+                if merges:
+                    had = {name for _, name in slots[number]}
+                    new = [name for _, name in sorted(chosen) if name not in had]
+                    after = max((slot + 1 for slot, _ in slots[number]), default=0)
+                    slots[number] |= set(enumerate(new, after))
+                elif self._table == "nodes" and chosen < slots[number] and self._earlier_features:
+                    self._notify(
+                        f"The new nodes lack the {use} {_listed(slots[number] - chosen)}, which "
+                        "are 0 in tensors until an upsert brings them."
+                    )
+                elif slots[number] and slots[number] != chosen:
                     raise InputError(
                         f"{chunk.origin}: its {use} are {_listed(chosen)}, but earlier "
                         f"{self._table} of the same type have {_listed(slots[number])}. Give the "
                         f"same {use}, in the same types, or give these rows a type of their own."
                     )
-                slots[number] = chosen
-        if chunk.featureless:
+                else:
+                    slots[number] = chosen
+        if chunk.featureless and not merges:
             self._check_featureless(chunk, names, types)
         return names
 

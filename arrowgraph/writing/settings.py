@@ -20,7 +20,7 @@ _COPIES_OF_A_PART = 4  # that a task holds at most, while it sorts and encodes
 _MOST_PART_BYTES = 128 << 20
 
 _CHOICES = {
-    "mode": ("create", "overwrite", "append"),
+    "mode": ("create", "overwrite", "append", "upsert"),
     "ids": (None, "keep", "dense"),
     "on_error": ("raise", "skip"),
 }
@@ -56,13 +56,13 @@ class Settings:
 
     def continuing(self, meta: Meta) -> Settings:
         """These settings with what an existing dataset has settled."""
-        if self.ids not in (None, meta.ids):
+        if self.ids not in (None, meta.ids) and not meta.is_blank:
             raise ArgumentError(f"The dataset has ids={meta.ids!r}, so an append cannot change it.")
         if meta.options["binary"] and not self.binary:
             raise ArgumentError("The dataset has binaries, so an append must write them too.")
         return replace(
             self,
-            ids=meta.ids,
+            ids=self.ids or meta.ids,
             binary=meta.options["binary"],
             partitions=self.partitions or meta.options["partitions"],
             memory_limit=self.memory_limit or meta.options["memory_limit"],
@@ -75,6 +75,11 @@ class Settings:
             "partitions": self.partitions or 1,
             "memory_limit": self.memory_limit,
         }
+
+    @property
+    def continues(self) -> bool:
+        """Whether the dataset that is there, if any, keeps its rows."""
+        return self.mode in ("append", "upsert")
 
     @property
     def skip_errors(self) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from arrowgraph.reading.mirror import Mirror
 from arrowgraph.reading.opening import graph_tables, open_source
 from arrowgraph.reading.pyg_graphs import with_edge_index
 from arrowgraph.reading.rows.checked import TypeLabel
-from arrowgraph.reading.rows.roles import EDGE_ROLES, resolve_roles
+from arrowgraph.reading.rows.roles import EDGE_ROLES, has_column, resolve_roles
 from arrowgraph.reading.rows.rules import RecordRules, TableRules
 from arrowgraph.reading.rows.ticks import ORDER_ONLY
 from arrowgraph.reading.source import ColumnRequest, Earlier, Source
@@ -47,6 +48,7 @@ from arrowgraph.writing.catalog import (
     with_stored,
 )
 from arrowgraph.writing.job import Job
+from arrowgraph.writing.key_spaces import NO_ROW_KEY
 
 _RECORDS = ["records"]  # the ledger's word for files that are read as graph records
 _AVRO_SCHEMAS = "avro_schemas"
@@ -60,6 +62,7 @@ class Sources:
         self._job, self._catalog, self._base = job, catalog, catalog.base
         self.mirror = Mirror(job.work.scratch / "sources", absolute=job.cluster is not None)
         self._ledger = Ledger(catalog.sources, self.mirror, self.notify)
+        self._upserts = job.settings.mode == "upsert"
         self._number_units: set[TimeDeltaDG] = set()
 
     def streams(
@@ -93,7 +96,8 @@ class Sources:
 
     def check_units(self, written: Meta) -> None:
         """Give a notice if the numeric times that went into `written` cannot be in their unit."""
-        span = span_of([file for file in written.files if file.version == written.version])
+        files = (file for table in written.tables.values() for file in table.files)
+        span = span_of([file for file in files if file.version == written.version])
         if span is not None and len(self._number_units) == 1:
             (unit,) = self._number_units
             if doubt := doubt_about_unit(unit, span, written.time_unit):
@@ -102,10 +106,11 @@ class Sources:
     def _tables(self, specs: Sequence[Edges | Nodes], *, plain: bool) -> Iterator[RowStream]:
         """`plain` says that the user gave one source, and not `Edges` and `Nodes`."""
         catalog = self._catalog
+        given = specs
         specs = [with_stored(spec, catalog.tables, plain=plain) for spec in specs]
         specs = with_node_types(specs, self._base)
         catalog.typed_keys = None not in node_types_of(specs[0])
-        for spec in specs:
+        for own, spec in zip(given, specs, strict=True):
             if isinstance(spec, Edges):
                 spec = with_edge_index(spec, self.notify)
             source = self._open(spec)
@@ -113,7 +118,11 @@ class Sources:
                 if new := self._new_files(spec, source, _RECORDS):
                     yield graph_record_stream(self._record_rules(spec), new)
                 continue
+            if self._upserts and isinstance(spec, Nodes) and not spec.time:
+                spec = _only_what_it_has(spec, own, source)
             resolved = resolve_roles(spec, source, self.notify)
+            if self._upserts and isinstance(resolved, Edges) and not resolved.row_key:
+                raise ArgumentError(NO_ROW_KEY)
             if new := self._new_files(spec, source, use_of(to_stored(resolved))):
                 rules = self._table_rules(resolved, new)
                 stream = table_stream(rules, new, self._request(resolved, new))
@@ -152,7 +161,7 @@ class Sources:
         yield RowStream(self._record_rules(spec), lambda notify: chunks)
 
     def _open(self, spec: Edges | Nodes, **leaving_out: Any) -> Source:
-        roles = [getattr(spec, role, None) for role in (*EDGE_ROLES, "key")]
+        roles = [getattr(spec, role, None) for role in (*EDGE_ROLES, "key", "row_key", "sequence")]
         mentioned = [
             each
             for each in (*roles, *spec.features)
@@ -184,7 +193,11 @@ class Sources:
             self._catalog.options[_AVRO_SCHEMAS] = tables | {json.dumps(table): readings}
 
     def _new_files(self, spec: Edges | Nodes, source: Source, use: Sequence[Any]) -> Source | None:
-        if not (repeats := self._ledger.admit(source.files, use)):
+        keyed = bool(getattr(spec, "row_key", None)) or (self._upserts and use[0] == "nodes")
+        repeats = self._ledger.admit(
+            source.files, use, keyed=keyed, again=keyed and self._upserts and not spec.sequence
+        )
+        if not repeats:
             return source
         return self._open(spec, without=repeats) if len(repeats) < len(source.files) else None
 
@@ -208,7 +221,9 @@ class Sources:
             0 if name is None else catalog.node_types.number(name, source.name)
             for name in node_types_of(spec)
         ]
-        if isinstance(spec, Nodes) and not spec.time:
+        # Writing a column back to some nodes does not make the others second class.
+        counts = self._base.node_counts if self._upserts and self._base else ()
+        if isinstance(spec, Nodes) and not spec.time and not any(counts[spaces[0] :][:1]):
             catalog.declared_spaces.add(spaces[0])
         fixed = self._base.time_unit if self._base and self._base.temporal else None
         times = time_columns(spec, source, fixed)
@@ -217,7 +232,20 @@ class Sources:
         settled = replace(spec, time_format=times["time"].format) if times else spec
         remember(catalog.tables, settled, source.decimal)
         self._remember_avro_schemas(settled, source.traits.avro_schemas)
-        return TableRules(spec, spaces, self._type_label(spec), times)
+        return TableRules(
+            spec, spaces, self._type_label(spec), times, self._looked_up(spec, source)
+        )
+
+    def _looked_up(self, spec: Edges | Nodes, source: Source) -> list[str]:
+        """The columns that `Dataset.node_table` has added, if the source is one of its tables."""
+        names = source.schema.names
+        if not (self._upserts and self._base and getattr(spec, "key", None) == "key"):
+            return []
+        if names[:2] != ["id", "key"] or "original_id" in self._base.tables["nodes"].schema.names:
+            return []
+        own = ["id", *["type_name"] * (names[2:3] == ["type_name"])]
+        self.notify(f"Nodes are found by their key, so these are not stored: {', '.join(own)}.")
+        return own
 
     def _type_label(self, spec: Edges | Nodes) -> TypeLabel:
         if isinstance(spec, Nodes):
@@ -242,6 +270,21 @@ class Sources:
                 verbatim.add(str(spec.type))
         numeric = {str(name) for name in (*spec.features, spec.weight) if name} - verbatim
         return ColumnRequest(verbatim, numeric, notify=self.notify)
+
+
+def _only_what_it_has(spec: Nodes, given: Edges | Nodes, source: Source) -> Nodes:
+    """An upsert of nodes may bring any columns, so it inherits roles only for those."""
+    changes: dict[str, Any] = {}
+    for name in {"features", "categorical", "label"} - given._given().keys():
+        changes[name] = tuple(each for each in getattr(spec, name) if has_column(source, each))
+    for name in {"weight", "sequence"} - given._given().keys():
+        if not has_column(source, getattr(spec, name)):
+            changes[name] = False
+    if given.deleted is None and spec.deleted:
+        words = set(re.findall(r"\w+", spec.deleted.casefold())) - {str(spec.key).casefold()}
+        if not any(name.casefold() in words for name in source.schema.names):
+            changes["deleted"] = False
+    return replace(spec, **changes)
 
 
 def listed_tables(spec: Edges) -> list[Edges | Nodes]:

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgraph.reading.mirror import Mirror
-from arrowgraph.reading.rows.checked import CheckedChunk, Rows, TypeLabel, is_null, settle
+from arrowgraph.reading.rows.checked import CheckedChunk, Keyed, Rows, TypeLabel, is_null, settle
 from arrowgraph.reading.rows.values import as_integers, doubt_about_key
 from arrowgraph.reading.streams import Chunks, Notify, RowStream
 from arrowgraph.storage.feature_types import is_number_list, kind_of
@@ -25,6 +25,9 @@ from arrowgraph.storage.features import single_array
 from arrowgraph.storage.spill import Scratch, Spill
 from arrowgraph.timedelta import TimeDeltaDG
 from arrowgraph.writing.job import Job
+
+# In place of an `eid`: the row gets the next one, or it only brings its nodes.
+NEW, OUTDATED = -1, -2
 
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
 
@@ -48,6 +51,7 @@ class StagedRows:
 
     `spaces` has the key space of each key column. The keys are all int64, from `key_range[0]` to
     `key_range[1]`, or else all text, and `text_key` is the first that is not an integer.
+    `unnumbered` of the rows get no new `eid`, and `Rows.own` then has an `eid` column.
     """
 
     table: str
@@ -66,7 +70,11 @@ class StagedRows:
     columns: Sequence[StagedColumn]
     features: Sequence[str]
     labels: Sequence[str]
+    keyed: Keyed | None
+    is_deletes: bool
+    from_records: bool
     featureless: bool = False
+    unnumbered: int = 0
 
     def read(self) -> tuple[list[pa.Array], pa.Table, list[pa.ChunkedArray]]:
         """The key columns, `Rows.own`, and the user's columns."""
@@ -76,6 +84,40 @@ class StagedRows:
             [*map(single_array, columns[:keys])],
             table.select(range(keys, users)),
             columns[users:],
+        )
+
+    def key_and_sequence(self) -> tuple[pa.Array, pa.Array | None]:
+        """For rows that are `keyed`."""
+        assert self.keyed is not None
+        keys, _, values = self.read()
+        named = {each.field.name: value for each, value in zip(self.columns, values, strict=True)}
+        key, sequence = (
+            single_array(named[name]) if name else None
+            for name in (self.keyed.key, self.keyed.sequence)
+        )
+        return keys[0] if key is None else key, sequence
+
+    def only(
+        self, chosen: np.ndarray, scratch: Scratch, eids: np.ndarray | None = None
+    ) -> StagedRows | None:
+        """The `chosen` rows, if any, in place of these. `eids` has one for each of these."""
+        unnumbered = 0 if eids is None else int((eids[chosen] != NEW).sum())
+        if chosen.all() and not unnumbered:
+            return self
+        table = self.spill.read()
+        self.spill.discard()
+        if not chosen.any():
+            return None
+        if unnumbered:
+            table = table.add_column(len(self.spaces), "eid", [eids])
+        table = table.filter(chosen)
+        return replace(
+            self,
+            spill=scratch.put(table),
+            count=table.num_rows,
+            size=table.nbytes,
+            key_range=self.key_range and _range(table.columns[: len(self.spaces)]),
+            unnumbered=unnumbered,
         )
 
 
@@ -88,6 +130,7 @@ class Staged:
     from_records: bool = False
     notices: Sequence[str] = ()
     progress: float | None = None
+    deletes: list[StagedRows] = field(default_factory=list)
 
 
 def stage(job: Job, streams: Iterable[RowStream], mirror: Mirror) -> Staged:
@@ -109,6 +152,8 @@ def stage(job: Job, streams: Iterable[RowStream], mirror: Mirror) -> Staged:
                 notify(notice)
             count += sum(rows.count for rows in chunk.rows)
             job.reporter.update(chunk.progress, f"{count:,} rows")
+        whole.deletes += [rows for rows in found if rows.is_deletes]
+        found = [rows for rows in found if not rows.is_deletes]
         counts = Counter[str]()
         for rows in found:
             counts[rows.table] += rows.count
@@ -159,8 +204,7 @@ def _stage_chunk(
 def _stage_rows(rows: Rows, chunk: CheckedChunk, scratch: Scratch) -> StagedRows:
     keys, key_range, text_key = [as_integers(each) for _, each in rows.keys], None, None
     if all(each is not None for each in keys):
-        ends = [end for each in keys for end in pc.min_max(each).as_py().values()]
-        key_range = min(ends), max(ends)
+        key_range = _range(keys)
     else:
         keys = [each.cast(pa.string()) for _, each in rows.keys]
         text_key = _first_text(keys)
@@ -195,7 +239,15 @@ def _stage_rows(rows: Rows, chunk: CheckedChunk, scratch: Scratch) -> StagedRows
         ],
         features=rows.features,
         labels=rows.labels,
+        keyed=rows.keyed,
+        is_deletes=rows.is_deletes,
+        from_records=chunk.from_records,
     )
+
+
+def _range(keys: Sequence[pa.Array]) -> tuple[int, int] | None:
+    ends = [end for each in keys for end in pc.min_max(each).as_py().values()]
+    return (min(ends), max(ends)) if ends else None
 
 
 def _first_text(columns: Sequence[pa.Array]) -> str:

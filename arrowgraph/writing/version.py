@@ -12,68 +12,107 @@ import pyarrow as pa
 from arrowgraph.exceptions import InputError
 from arrowgraph.reading.rows.checked import REJECTS
 from arrowgraph.reading.rows.ticks import ORDER_ONLY, finest
-from arrowgraph.storage.meta import Meta, TableMeta
+from arrowgraph.storage.connection import Database
+from arrowgraph.storage.live_rows import LiveRows
+from arrowgraph.storage.meta import DataFile, Meta, TableMeta, span_of
 from arrowgraph.storage.parquet_files import write_parquet
+from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.spill import Spill
 from arrowgraph.timedelta import TimeDeltaDG
-from arrowgraph.writing.assembly import Assembled, Assembler, PlacedRows, count_types, write_table
-from arrowgraph.writing.binaries import RecordSorter, outdates_binaries, with_binaries
+from arrowgraph.writing.assembly import (
+    Assembled,
+    Assembler,
+    PlacedRows,
+    count_types,
+    merged_nodes,
+    write_table,
+)
+from arrowgraph.writing.binaries import RecordSorter, outdates_binaries, with_binaries, withdrawn
 from arrowgraph.writing.catalog import Catalog
 from arrowgraph.writing.job import Job, groups
 from arrowgraph.writing.key_map import Ids, KeptKeys, KeyMap, mapped_keys
+from arrowgraph.writing.key_spaces import check_key_names
 from arrowgraph.writing.layout import Layout
+from arrowgraph.writing.removal import Removal, joined
+from arrowgraph.writing.row_keys import settle_keys
 from arrowgraph.writing.schema import check_widening
-from arrowgraph.writing.sorting import Run, sorting_cost
+from arrowgraph.writing.sorting import Run, remove_runs, sorting_cost
 from arrowgraph.writing.staging import Staged, StagedRows
 
 _OWN_TYPES = {"type": pa.int32(), "weight": pa.float64(), "declared": pa.bool_()}
 _OWN_BYTES_A_ROW = 24  # what ids and defaults add to a staged row
 
 
-def write_version(job: Job, catalog: Catalog, staged: Staged) -> Meta:
-    """Write the files for `staged`, added to the catalog's base version if there is one."""
+def write_version(job: Job, catalog: Catalog, staged: Staged) -> Meta | None:
+    """Write the files for `staged` on top of the catalog's base version. None: nothing changes."""
     if staged.from_records:
         catalog.from_records = True
         catalog.declared_spaces.add(0)
-    return _VersionWriter(job, catalog, staged).write()
+    with job.database() as database:
+        previous = job.work.previous if catalog.base and not catalog.base.is_blank else None
+        removal = previous and Removal(job, previous, database)
+        writer = _VersionWriter(job, catalog, staged, previous, removal)
+        settle_keys(job, catalog, staged, database, removal)
+        meta = writer.write(database)
+    return None if _is_same(meta, catalog.base) else writer.with_binaries(meta)
 
 
 class _VersionWriter:
-    def __init__(self, job: Job, catalog: Catalog, staged: Staged) -> None:
-        base = catalog.base
+    def __init__(
+        self,
+        job: Job,
+        catalog: Catalog,
+        staged: Staged,
+        previous: Snapshot | None,
+        removal: Removal | None,
+    ) -> None:
+        base = previous.meta if previous else None
+        self.previous, self.removal = previous, removal
+        self.withdraws = self.outdated = False
         self.job, self.catalog, self.staged, self.base = job, catalog, staged, base
         self.record_runs: list[Run] = []
+        self.next_eid = Counter[str]()
         self.earlier: Mapping[str, TableMeta] = base.tables if base else {}
-        self.temporal = _is_temporal(staged.rows, base)
-        self.time_unit = _time_unit(staged.rows, base) if self.temporal else ORDER_ONLY
+        # Nodes alone do not say whether a graph has times.
+        timed = base if base and (base.temporal or base.tables["edges"].eids_used) else None
+        self.temporal = _is_temporal(staged.rows, timed)
+        self.time_unit = _time_unit(staged.rows, timed) if self.temporal else ORDER_ONLY
         self.counts = {
             "nodes": Counter(dict(enumerate(base.node_counts if base else ()))),
             "edges": Counter(dict(enumerate(base.edge_counts if base else ()))),
         }
 
-    def write(self) -> Meta:
+    def write(self, database: Database) -> Meta:
         job, catalog, base = self.job, self.catalog, self.base
         job.reporter.stage("Mapping keys")
         rule = job.settings.ids or ("if possible" if catalog.from_records else None)
-        previous = job.work.previous if base else None
-        with mapped_keys(job, self.staged.rows, previous, rule, catalog.typed_keys) as keys:
-            placed, tables = self._place(keys, keys.write_ids(job.scratch.new_path()))
-            if previous is not None:
-                check_widening(previous, tables)
-            undeclared = self._undeclared_nodes(keys, tables["nodes"].schema)
-            self.counts["nodes"].subtract(dict(keys.replaced_types()))
-            max_id = keys.max_id
-        outdated = base is not None and outdates_binaries(base, tables)
+        previous, removal = self.previous, self.removal
+        keys = mapped_keys(job, database, self.staged.rows, previous, rule, catalog.typed_keys)
+        placed, tables = self._place(keys, keys.write_ids(job.scratch.new_path()))
+        undeclared = self._undeclared_nodes(keys, tables["nodes"].schema)
+        max_id = keys.max_id
+        if previous is not None and removal is not None:
+            check_widening(previous, tables)
+            if replaced := keys.replaced_ids():
+                removal.mark("nodes", f"id IN ({replaced})")
+            self.withdraws = previous.meta.deepgnn is None or removal.outdates_binaries
+            self.outdated = outdates_binaries(previous.meta, tables) or (
+                self.temporal != previous.meta.temporal
+            )
+        if not (removal and any(map(removal.count, tables))):
+            removal = self.removal = None
+            database.close()  # sorting needs the memory
+        extends = job.settings.binary and not (self.withdraws or self.outdated)
         sorter = RecordSorter.of(job, dict(tables), self.temporal)
         for table, stored in tables.items():
-            has_records = job.settings.binary and not outdated and table in ("nodes", "edges")
+            has_records = extends and table in ("nodes", "edges")
             resort = partial(sorter.of_rows, table) if has_records else None
             done = undeclared if table == "nodes" else Assembled()
             tables[table] = self._write_table(table, stored, placed[table], done, resort)
         if rejects := self._write_rejects():
             tables["rejects"] = rejects
         meta = Meta(
-            dataset_id=base.dataset_id if base else uuid.uuid4().hex,
+            dataset_id=catalog.base.dataset_id if catalog.base else uuid.uuid4().hex,
             version=job.work.version,
             base_version=base.base_version if base else job.work.version,
             temporal=self.temporal,
@@ -97,11 +136,17 @@ class _VersionWriter:
             binary_files=base.binary_files if base else (),
             deepgnn=base.deepgnn if base else None,
         )
-        if not job.settings.binary:
+        return removal.applied(meta) if removal else meta
+
+    def with_binaries(self, meta: Meta) -> Meta:
+        job = self.job
+        if not job.settings.binary or meta.is_blank:
             return meta
-        if outdated:
+        if self.withdraws:
+            return withdrawn(job, meta)
+        if self.outdated:
             job.reporter.notice(
-                "A feature is new or has widened, so all binaries are written again."
+                "A feature or the time is new, or a feature has widened, so all binaries are written again."
             )
             return with_binaries(job, meta, extend=False)
         return with_binaries(job, meta, extend=True, runs=self.record_runs)
@@ -120,17 +165,23 @@ class _VersionWriter:
             table: Layout(table, self.earlier.get(table), types[table], self.job.reporter.notice)
             for table in placed
         }
-        next_eid = Counter({table: stored.rows for table, stored in self.earlier.items()})
+        next_eid = Counter({table: stored.eids_used for table, stored in self.earlier.items()})
         for rows, own_ids in zip(self.staged.rows, ids, strict=True):
             known = catalog.edge_types if rows.table == "edges" else catalog.node_types
             numbers = [known.number(label, rows.origin) for label in rows.type_labels]
-            columns = layouts[rows.table].add(rows, numbers)
+            merges = rows.table == "nodes" and self.job.settings.mode == "upsert"
+            columns = layouts[rows.table].add(rows, numbers, merges=merges)
+            if merges and not (catalog.typed_keys or rows.from_records):  # they keep their types
+                for number in sorted(in_use["nodes"] - {*numbers}):
+                    layouts["nodes"].add(rows, [number], merges=True)
+            check_key_names(rows, columns)
             placed[rows.table].append(
                 PlacedRows(rows, columns, numbers, next_eid[rows.table], own_ids)
             )
-            next_eid[rows.table] += rows.count
+            next_eid[rows.table] += rows.count - rows.unnumbered
             types[rows.table].update(numbers)
             in_use["nodes"].update(rows.spaces if catalog.typed_keys else ())
+        self.next_eid = next_eid
         return placed, {
             table: layout.meta(self._own_fields(table, keys), types[table])
             for table, layout in layouts.items()
@@ -194,19 +245,38 @@ class _VersionWriter:
             for chunk in group:
                 chunk.discard()
         self.staged.rejects += done.rejects
+        replacing = [run for runs in done.replacing.values() for run in runs]
+        if table == "nodes" and replacing:
+            done.runs += self._assembler(table, stored.schema).runs(self._merged(stored, done))
+            remove_runs(replacing)
+            replacing = []
         self.counts.setdefault(table, Counter()).update(done.counts)
-        files = list(self.earlier[table].files if table in self.earlier else ())
-        for replaces, runs in ((False, done.runs), (True, done.replacing)):
+        earlier = self.earlier.get(table, TableMeta(pa.schema([])))
+        files: list[DataFile] = []
+        for replaces, runs in ((True, replacing), (False, done.runs)):
             new, records = write_table(
                 job, table, stored.schema, runs, replaces=replaces, resort=resort
             )
             files += new
             self.record_runs += records
-        stored_columns = self.earlier[table].schema if table in self.earlier else None
-        if not (done.runs or done.replacing) and stored.schema != stored_columns:
-            # SQL takes the columns from the files.
+        if not files and stored.schema != earlier.schema:  # SQL takes the columns from the files
             files.append(write_parquet(job.work, table, 0, stored.schema, []))
-        return replace(stored, files=tuple(files))
+        counted = earlier.next_eid is not None or replacing
+        return replace(
+            stored,
+            files=(*earlier.files, *files),
+            deletes=earlier.deletes,
+            row_keys=tuple(self.catalog.row_keys.get(table, ())),
+            next_eid=self.next_eid[table] if counted else None,
+            live_span=earlier.live_span and joined(earlier.live_span, span_of(files)),
+        )
+
+    def _merged(self, stored: TableMeta, done: Assembled) -> Iterator[pa.Table]:
+        assert self.previous is not None and self.removal is not None
+        old = LiveRows(self.previous, "nodes").scan(files=self.removal.files("nodes"))
+        for rows in merged_nodes(old, stored.schema, done.replacing):
+            done.counts += count_types(rows["type"].to_numpy())
+            yield rows
 
     def _write_rejects(self) -> TableMeta | None:
         earlier = self.earlier.get("rejects")
@@ -220,6 +290,14 @@ class _VersionWriter:
             "where and why: SELECT * FROM rejects"
         )
         return TableMeta(REJECTS, (*(earlier.files if earlier else ()), file))
+
+
+def _is_same(meta: Meta, base: Meta | None) -> bool:
+    if base is not None and meta.is_blank:  # its empty files are new each time
+        return all(
+            table.row_keys == base.tables[name].row_keys for name, table in meta.tables.items()
+        )
+    return base is not None and meta.tables == base.tables
 
 
 def _cost(chunk: PlacedRows) -> int:

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import arrowgraph as ag
-from arrowgraph.inspection.queries import tables_read
+from arrowgraph.storage.macros import tables_read
 from tests.inspection.graphs import convert
 from tests.support import peer
 

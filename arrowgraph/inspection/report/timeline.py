@@ -12,7 +12,7 @@ from itertools import accumulate, count
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.inspection.queries import Connection
 from arrowgraph.inspection.wording import counted
-from arrowgraph.storage.meta import Meta, span_of
+from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.split_rules import (
     DEFAULT_RATIOS,
     are_ratios,
@@ -114,7 +114,7 @@ class Timeline:
 
 def measure_timeline(connection: Connection, meta: Meta) -> Timeline | None:
     """None if no edge has a time."""
-    if not meta.temporal or (span := span_of(meta.tables["edges"].files)) is None:
+    if not meta.temporal or (span := meta.tables["edges"].time_span) is None:
         return None
     first, last = span
     buckets = Buckets(first, last, *_round_width(last - first + 1, meta.time_unit))

@@ -20,6 +20,18 @@ REJECTS = pa.schema([("file", pa.string()), ("row", pa.int64()), ("reason", pa.s
 
 
 @dataclass(frozen=True)
+class Keyed:
+    """How a table's rows are matched with stored ones: edges by the column `key`, nodes by theirs.
+
+    `source` has the table's type names. `key` and `sequence` are among the user's columns.
+    """
+
+    source: tuple[str | None, ...]
+    key: str | None
+    sequence: str | None
+
+
+@dataclass(frozen=True)
 class Rows:
     """Rows of one chunk, bound for the dataset's table `table`.
 
@@ -27,7 +39,8 @@ class Rows:
     needs them, `weight`, `time` and `removed_at`, the last two in ticks of `time_unit`. `keys` has
     the source and destination, or the one node, each as its key space and its int64 or string
     keys. `values` has the user's columns; `features`, `labels` and `categorical` name some of them.
-    `time_optional` says that all times being 0 means "no times", as in DeepGNN.
+    `time_optional` says that all times being 0 means "no times", as in DeepGNN. With
+    `is_deletes`, there is only what `keyed` needs.
     """
 
     table: str
@@ -40,6 +53,8 @@ class Rows:
     features: Sequence[str] = ()
     labels: Sequence[str] = ()
     categorical: Sequence[str] = ()
+    keyed: Keyed | None = None
+    is_deletes: bool = False
 
     def only(self, chosen: np.ndarray) -> Rows:
         """The rows where `chosen` is true."""

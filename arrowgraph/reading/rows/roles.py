@@ -51,6 +51,7 @@ _SOUNDS_LIKE_TIME = re.compile(
 )
 
 _COLUMNS_SHOWN = 30
+_MAY_BE_INHERITED = ("type", "weight", "removed_at", "sequence")  # by an append
 
 
 def resolve_roles(spec: Spec, source: Source, notify: Callable[[str], None]) -> Spec:
@@ -63,6 +64,7 @@ def resolve_roles(spec: Spec, source: Source, notify: Callable[[str], None]) -> 
             chosen[role] = False
         elif wanted is not None or role == "key":
             chosen[role] = find_column(source, wanted, role)
+    keyed = _change_roles(spec, source)
     if isinstance(spec, Edges):
         _find_the_rest(spec, source, chosen)
         if spec.src_type and not (spec.edge_type or chosen.get("type")):
@@ -78,7 +80,25 @@ def resolve_roles(spec: Spec, source: Source, notify: Callable[[str], None]) -> 
         chosen[name] = tuple(find_column(source, each, name) for each in getattr(spec, name))
         if len(set(chosen[name])) < len(chosen[name]):
             raise ArgumentError(f"{name} names a column twice: {', '.join(chosen[name])}.")
-    return replace(spec, **chosen)
+    return replace(spec, **chosen, **keyed)
+
+
+def _change_roles(spec: TableSpec, source: Source) -> dict[str, Any]:
+    given = {role: getattr(spec, role, None) for role in ("row_key", "sequence")}
+    found = {
+        role: find_column(source, column, role)
+        for role, column in given.items()
+        if column is not None and column is not False
+    }
+    if "sequence" in found or spec.deleted:
+        if isinstance(spec, Edges) and "row_key" not in found:
+            raise ArgumentError(
+                "sequence and deleted need the column that identifies a row. Name it with "
+                "--row-key (row_key=)."
+            )
+        if isinstance(spec, Nodes) and spec.time is not None and spec.time is not False:
+            raise ArgumentError("Node events and labels take neither sequence nor deleted.")
+    return found
 
 
 def _find_the_rest(spec: Edges, source: Source, chosen: dict[str, Any]) -> None:
@@ -227,7 +247,7 @@ def find_column(source: Source, wanted: object, role: str) -> str:
         close = difflib.get_close_matches(wanted, close, n=1, cutoff=0)
         close = close or difflib.get_close_matches(wanted, paths, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
-        if not close and role in ("type", "weight", "removed_at"):  # an append may have assumed it
+        if not close and role in _MAY_BE_INHERITED:
             hint = f" If there is none, say so with --no-{role.replace('_', '-')} ({role}=False)."
         problem = f"there is no column {wanted!r} for {role}.{hint}"
     elif isinstance(wanted, bool) or not hasattr(wanted, "__index__"):
@@ -237,6 +257,10 @@ def find_column(source: Source, wanted: object, role: str) -> str:
     else:
         problem = f"there is no column at position {position} for {role}; the first is 0."
     raise InputError(f"{source.name}: {problem} {describe_columns(source)}")
+
+
+def has_column(source: Source, name: object) -> bool:
+    return _column_path(source.schema, str(name)) is not None
 
 
 def describe_columns(source: Source) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,15 @@ import pyarrow.compute as pc
 
 from arrowgraph.reading.cells import with_nulls
 from arrowgraph.reading.records import RecordChunk, slot_of
-from arrowgraph.reading.rows.checked import CheckedChunk, Rows, Screen, TypeLabel, is_null
+from arrowgraph.reading.rows.changes import (
+    AFTER,
+    BEFORE,
+    as_row_key,
+    as_sequence,
+    column_of_deletes,
+    split_deletes,
+)
+from arrowgraph.reading.rows.checked import CheckedChunk, Keyed, Rows, Screen, TypeLabel, is_null
 from arrowgraph.reading.rows.roles import read_column
 from arrowgraph.reading.rows.ticks import (
     TimeColumn,
@@ -41,18 +50,65 @@ class TableRules:
     """How the chunks of one table become rows.
 
     `spec` has its roles resolved. `spaces` has the key space of the source and the destination,
-    or of the key. `type_label` is the type of a row that has no type column.
+    or of the key. `type_label` is the type of a row that has no type column. The `ignored`
+    columns are not stored.
     """
 
     spec: Edges | Nodes
     spaces: Sequence[int]
     type_label: TypeLabel
     times: Mapping[str, TimeColumn]
+    ignored: Sequence[str] = ()
 
     def __call__(self, chunk: Chunk) -> CheckedChunk:
         if nulls := self.spec.null_values:  # a text file's reader has done so, to find its types
             columns = [with_nulls(column, nulls) for column in chunk.table.columns]
             chunk = replace(chunk, table=pa.table(columns, chunk.table.schema.names))
+        if not self.spec.deleted:
+            return self._check(chunk)
+        kept, deleted = split_deletes(chunk, self.spec.deleted)
+        screen = Screen(chunk.origin, chunk.unit, deleted.rows)
+        deletes = [self._deletes(deleted, screen)] if len(deleted.rows) else []
+        if len(kept.rows):
+            checked = self._check(kept)
+        else:
+            unread = Screen(chunk.origin, chunk.unit, kept.rows, chunk.rejects).rejects
+            checked = CheckedChunk([], chunk.origin, chunk.unit, unread, progress=chunk.progress)
+        rejects = pa.concat_tables([checked.rejects, screen.rejects])
+        return replace(checked, rows=[*checked.rows, *deletes], rejects=rejects)
+
+    @property
+    def _keyed(self) -> Keyed | None:
+        spec, sequence = self.spec, str(self.spec.sequence) if self.spec.sequence else None
+        if isinstance(spec, Nodes):
+            return Keyed((spec.node_type,), None, sequence) if sequence or spec.deleted else None
+        assert isinstance(spec, Edges)
+        source = (spec.edge_type, spec.src_type, spec.dst_type)
+        return Keyed(source, str(spec.row_key), sequence) if spec.row_key else None
+
+    def _keyed_columns(
+        self, read: Callable[[str], pa.Array], screen: Screen
+    ) -> dict[str, pa.Array]:
+        keyed = self._keyed
+        roles = [(keyed.key, as_row_key), (keyed.sequence, as_sequence)] if keyed else []
+        return {name: check(read(name), name, screen) for name, check in roles if name}
+
+    def _deletes(self, chunk: Chunk, screen: Screen) -> Rows:
+        read, keys = partial(column_of_deletes, chunk), []
+        if isinstance(self.spec, Nodes):
+            name = str(self.spec.key)
+            keys = [(self.spaces[0], clean_keys(read(name), name, screen))]
+        return Rows(
+            "nodes" if keys else "edges",
+            pa.table({"row": chunk.rows, "type": np.zeros(len(chunk.rows), np.int32)}),
+            keys,
+            [self.type_label],
+            pa.table(self._keyed_columns(read, screen)),
+            keyed=self._keyed,
+            is_deletes=True,
+        ).only(screen.good)
+
+    def _check(self, chunk: Chunk) -> CheckedChunk:
         screen = Screen(chunk.origin, chunk.unit, chunk.rows, chunk.rejects)
         notices: list[str] = []
         own = {"row": chunk.rows, "type": np.zeros(len(chunk.rows), np.int32)}
@@ -83,7 +139,7 @@ class TableRules:
             is_node = np.asarray(pc.equal(dst, "-1" if is_text(dst.type) else -1))
         roles = [spec.src, spec.dst, spec.type, spec.weight]
         times, unit = self._times(chunk, screen, ~is_node)
-        values = self._values(chunk, [*roles, spec.time, spec.removed_at], spec.features)
+        values = self._values(chunk, screen, [*roles, spec.time, spec.removed_at], spec.features)
         edges = Rows(
             "edges",
             pa.table(own | times),
@@ -93,14 +149,16 @@ class TableRules:
             unit,
             features=_names(spec.features),
             categorical=_names(spec.categorical),
+            keyed=self._keyed,
         )
         if not is_node.any():
             return [edges.only(screen.good)]
         # A node has no time of its own, so its record's stays as an ordinary column.
-        values = self._values(chunk, roles, spec.features)
+        values = self._values(chunk, screen, roles, spec.features)
         nodes = replace(
             edges, table="nodes", own=pa.table(own), keys=keys[:1], values=values, time_unit=None
         )
+        nodes = replace(nodes, keyed=None)
         return [nodes.only(screen.good & is_node), edges.only(screen.good & ~is_node)]
 
     def _nodes(self, spec: Nodes, chunk: Chunk, own: dict, screen: Screen) -> list[Rows]:
@@ -108,7 +166,7 @@ class TableRules:
         times, unit = self._times(chunk, screen, np.ones(len(chunk.rows), bool))
         features, labels = _names(spec.features), _names(spec.label)
         roles = [spec.key, spec.time, False if spec.time else spec.weight]
-        values = self._values(chunk, roles, [*features, *labels], labels)
+        values = self._values(chunk, screen, roles, [*features, *labels], labels)
         classes = [name for name in labels if is_text(values[name].type)]
         categorical = list(dict.fromkeys([*_names(spec.categorical), *classes]))
         rows = Rows(
@@ -121,6 +179,7 @@ class TableRules:
             features=features,
             labels=labels,
             categorical=categorical,
+            keyed=self._keyed,
         )
         if not spec.time:
             return [rows.only(screen.good)]
@@ -168,14 +227,19 @@ class TableRules:
     def _values(
         self,
         chunk: Chunk,
+        screen: Screen,
         roles: Sequence[object],
         features: Iterable[object],
         labels: Sequence[str] = (),
     ) -> pa.Table:
-        """The columns that have no role, and those that are features too."""
+        """The columns that have no role, and those that are features, row key or sequence too."""
         chosen = [*map(str, features), *_names(self.spec.categorical)]
-        stored = dict.fromkeys(chunk.table.schema.names)
-        spelled = {name.casefold(): name for name in chosen if name not in stored}
+        keyed = self._keyed_columns(partial(read_column, chunk), screen)
+        stored = {name: None for name in chunk.table.schema.names if name not in self.ignored}
+        key = self.spec.key if isinstance(self.spec, Nodes) else next(iter(keyed), "")
+        if self.spec.deleted and str(key).startswith(AFTER):  # it is the row that this one replaces
+            stored.pop(BEFORE.rstrip("."), None)
+        spelled = {name.casefold(): name for name in (*chosen, *keyed) if name not in stored}
         taken = {str(name).casefold() for name in roles if name and name not in stored}
         names = [
             spelled.get(name.casefold(), name)
@@ -184,6 +248,7 @@ class TableRules:
         ]
         categorical, is_label = set(self.spec.categorical), set(labels).__contains__
         columns = {name: read_column(chunk, name, required=False) for name in (*names, *chosen)}
+        columns |= keyed
         for name, column in columns.items():
             check_storable(pa.field(name, column.type), chunk.origin)
         for name in dict.fromkeys(chosen):
