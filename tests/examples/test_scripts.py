@@ -94,3 +94,10 @@ def test_link_prediction_scores_the_same_with_planned_reads(run, tmp_path):
         for reads in ("mapped", "planned")
     )
     assert mapped == planned and 0 < figure("test AP", planned) < 1
+
+
+def test_a_change_feed_gives_the_table_in_any_order(run, tmp_path):
+    in_order, shuffled = run("change_feed.py", tmp_path).splitlines()
+    assert in_order.removeprefix("in-order") == shuffled.removeprefix("shuffled")
+    assert figure("in-order", in_order) > 100 and in_order.endswith("as the table: True")
+    assert "before" not in ag.open(tmp_path / "shuffled").sql("FROM edges").columns
