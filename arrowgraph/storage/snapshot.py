@@ -274,7 +274,8 @@ class Snapshot:
     ) -> str:
         """A FROM expression for all that is in `files`."""
         # Matching by name opens every file at once, so it is left off where one commit wrote all.
-        by_name &= len({tuple(file.path.split("-")[:2]) for file in files}) > 1
+        writes = {f.path if "-rewritten-" in f.path else f.path.rpartition("-")[0] for f in files}
+        by_name &= len(writes) > 1
         paths: list[Path | str]
         if isinstance(self.path, Path):
             paths = [self.path / file.path for file in files]

@@ -146,7 +146,8 @@ class _VersionWriter:
             return withdrawn(job, meta)
         if self.outdated:
             job.reporter.notice(
-                "A feature or the time is new, or a feature has widened, so all binaries are written again."
+                "A feature is new or has widened, or times are new, so all binaries are written "
+                "again."
             )
             return with_binaries(job, meta, extend=False)
         return with_binaries(job, meta, extend=True, runs=self.record_runs)

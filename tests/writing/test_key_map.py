@@ -23,14 +23,14 @@ def test_keys_in_buckets_get_the_ids_that_they_get_together(
     tmp_path, monkeypatch, text_keys, types
 ):
     together = grown(tmp_path / "together", text_keys, types)
-    counts, bucketed = [], key_map._bucketed
+    counts, bucketed = [], key_map.bucketed
 
     def counted(*arguments):
         counts.append(len(buckets := bucketed(*arguments)))
         return buckets
 
     monkeypatch.setattr(key_map, "_key_flags", lambda *arguments: None)
-    monkeypatch.setattr(key_map, "_bucketed", counted)
+    monkeypatch.setattr(key_map, "bucketed", counted)
     monkeypatch.setattr(key_map, "_BYTES_A_MENTION", 60_000_000)
     assert grown(tmp_path / "it's a=1 [apart]", text_keys, types) == together
     assert min(counts) > 3 and all(together)

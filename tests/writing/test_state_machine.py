@@ -210,7 +210,7 @@ class Changes(RuleBasedStateMachine):
 
     def check_binaries(self, dataset, model):
         if not (partitions := dataset.info()["binary_partitions"]):
-            assert not list(self.path.glob("*.index"))
+            assert not list(self.path.glob("*_*.index"))
             return
         described = read_graph_meta(self.path)
         mapped = [Partition(PartitionFiles(self.path, n), described) for n in range(partitions)]

@@ -85,7 +85,7 @@ def test_a_feed_in_any_order_or_twice_gives_one_dataset(tmp_path):
             dataset = convert(feed_table(batch), dest, mode="upsert", binary=False, **FEED_OPTIONS)
             if place == number % 3:
                 dataset = dataset.compact(progress=False)
-        again = convert(feed_table(sum(order, [])), dest, mode="upsert")
+        again = convert(feed_table(itertools.chain(*order)), dest, mode="upsert")
         assert again.version == dataset.version
         assert {key: edge[1:] for key, edge in edges_of(again).items()} == {1: ("a", "d", 4, 3, 3)}
         assert column(again, "SELECT key FROM nodes ORDER BY key") == list("abcde")
@@ -96,8 +96,15 @@ def test_a_feed_larger_than_memory_is_matched_as_the_model_says(tmp_path, monkey
     rng, model = random.Random(0), Model()
     for _ in range(2):
         changes = [
-            (rng.randrange(9000), "a", f"n{rng.randrange(99)}", rng.randrange(50), 1.0)
-            + (rng.randrange(9), rng.choice("uuud"))
+            (
+                rng.randrange(9000),
+                "a",
+                f"n{rng.randrange(99)}",
+                rng.randrange(50),
+                1.0,
+                rng.randrange(9),
+                rng.choice("uuud"),
+            )
             for _ in range(20_000)
         ]
         options = {"mode": "upsert", "memory_limit": "16MB", **FEED_OPTIONS}
