@@ -503,17 +503,20 @@ class Dataset:
     def _reader(self, query: str, params: Any, among_ranks: bool) -> pa.RecordBatchReader:
         from arrowgraph.data.stream import in_fixed_order
         from arrowgraph.storage.macros import tables_read
+        from arrowgraph.storage.small_files import with_plain_views
 
         for table in tables_read(self._current().meta, query):
             if table not in self._checked:
                 self._snapshot.check_contents(table)
                 self._checked.add(table)
-        relation = in_fixed_order(self._cursor(), query, params, sort_joins=among_ranks)
+        cursor = with_plain_views(self._cursor(), self._snapshot)
+        relation = in_fixed_order(cursor, query, params, sort_joins=among_ranks)
         return relation.to_arrow_reader(8192)
 
     @cached_property
     def _database(self) -> Database:
         from arrowgraph.storage.connection import Database
-        from arrowgraph.storage.macros import all_statements
+        from arrowgraph.storage.small_files import statements_for_many_queries
 
-        return Database(all_statements(self._snapshot), memory_limit=self._memory_limit)
+        statements = statements_for_many_queries(self._snapshot)
+        return Database(statements, memory_limit=self._memory_limit)

@@ -77,3 +77,9 @@ class PartitionFiles:
 
     def _path(self, stem: str, suffix: str) -> Path:
         return self.folder / f"{stem}_{self.number}_0.{suffix}"
+
+
+def partition_of(name: str) -> int:
+    """The number in the name of one of `PartitionFiles`."""
+    stem, _, suffix = name.partition(".")
+    return int(stem.split("_")[-1 if suffix == "alias" else -2])

@@ -267,4 +267,5 @@ def _row_key(stored: Mapping[str, Any]) -> RowKey:
 
 def _feature(stored: Mapping[str, Any]) -> Feature:
     types = stored["types"]
-    return Feature(**_known(Feature, stored) | {"types": None if types is None else tuple(types)})
+    feature = Feature(**_known(Feature, stored))
+    return replace(feature, types=None if types is None else tuple(types))

@@ -94,7 +94,7 @@ class Commit:
 
     @property
     def _ours(self) -> Mapping[str, Any]:
-        return self.document["arrowgraph"]  # type: ignore[no-any-return]
+        return self.document["arrowgraph"]
 
 
 def commit_name(number: int) -> str:

@@ -55,7 +55,9 @@ def staging_of(number: int, token: str) -> str:
 
 
 def attempts() -> Iterator[None]:
-    return (time.sleep(pause) for pause in RETRY_PAUSES)
+    for pause in RETRY_PAUSES:
+        time.sleep(pause)
+        yield
 
 
 def published(store: Store) -> Commit | None:
@@ -105,7 +107,8 @@ def clear_up(store: Store, newest: Commit | None) -> set[str]:
 
     Gives the files of undecided ones, whose writers may be alive.
     """
-    last, undecided = newest.history.commit if newest else 0, set()
+    last = newest.history.commit if newest else 0
+    undecided: set[str] = set()
     for name in sorted(store.children(STAGING)):
         text, _, token = name.partition("-")
         own, number = f"{STAGING}/{name}", int(text) if token and text.isdecimal() else 0

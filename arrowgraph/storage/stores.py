@@ -71,7 +71,7 @@ class Disk:
 
     def sizes(self, folders: Iterable[str]) -> dict[str, int]:
         """The files at the top and directly in these folders."""
-        found = {}
+        found: dict[str, int] = {}
         for prefix in ("", *(f"{name}/" for name in folders)):
             with suppress(FileNotFoundError), os.scandir(self.folder / prefix) as entries:
                 found |= {prefix + e.name: e.stat().st_size for e in entries if e.is_file()}

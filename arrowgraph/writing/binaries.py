@@ -5,13 +5,22 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgraph.binary.encoding import encode_slots
-from arrowgraph.binary.layout import NEVER, NODE, RECORDS
+from arrowgraph.binary.layout import (
+    ALIAS_ROW,
+    KINDS,
+    NEVER,
+    NODE,
+    RECORDS,
+    PartitionFiles,
+    partition_of,
+)
 from arrowgraph.binary.partition import PartitionStats, PartitionWriter, RecordBlock, deepgnn_keys
 from arrowgraph.storage.commit import Transaction
 from arrowgraph.storage.features import MISSING_CATEGORY, category_codes, features_by_type
@@ -29,6 +38,8 @@ _NEEDED = {
 # A slot's size takes 8 bytes even where its value takes one, or none.
 _SLOTS_AT_ONCE = 1 << 20
 _UNUSED_TYPES_WORTH_A_NOTICE = 100
+_FEW_TYPES = 32
+_SMALL_TAIL_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -90,14 +101,16 @@ def with_binaries(job: Job, meta: Meta, *, extend: bool, runs: Sequence[Run] | N
     """
     work, sorter = job.work, RecordSorter.of(job, meta.tables, meta.temporal)
     _notice_unused_types(job, meta)
+    offered, since = {file.path: file for file in meta.binary_files}, meta.version
+    if extend and (shorter := _without_small_tail(meta)):
+        remove_runs(runs or ())
+        (meta, since), runs = shorter, None
     if runs is None:
         inputs = [
             (table, group)
             for table in _NEEDED
             for group in file_groups(
-                file
-                for file in meta.tables[table].files
-                if not extend or file.version == meta.version
+                file for file in meta.tables[table].files if not extend or file.version >= since
             )
         ]
         made = job.run("Sorting by node", partial(sorter.of_files, work, meta), inputs)
@@ -122,6 +135,11 @@ def with_binaries(job: Job, meta: Meta, *, extend: bool, runs: Sequence[Run] | N
         DataFile(path.name, path.stat().st_size, digest, meta.version)
         for path, digest in zip(paths, job.map_here(checksum, paths), strict=True)
     ]
+    for place, file in enumerate(files):
+        old = offered.get(file.path) if extend else None
+        if old and not (old.size or file.size) and file.path.endswith(".alias"):
+            files[place] = old
+            paths[place].unlink()
     kept = meta.binary_files if extend else ()
     return replace(meta, binary_files=(*kept, *files), deepgnn=deepgnn)
 
@@ -160,6 +178,34 @@ def binary_records(snapshot: Snapshot, table: str, files: Sequence[DataFile]) ->
     """
     stored = snapshot.meta.tables[table]
     return _as_records(snapshot.scan(table, _columns(table, stored), files), table, stored)
+
+
+def _without_small_tail(meta: Meta) -> tuple[Meta, int] | None:
+    """`meta` without its newest partitions, and the first version whose rows those held.
+
+    DeepGNN's samplers abort unless each partition has an alias file for every type. So with many
+    types, an append writes small partitions again, with its own rows, rather than add some.
+    """
+    keys, files = meta.deepgnn, {file.path: file for file in meta.binary_files}
+    if keys is None or keys["node_type_count"] + keys["edge_type_count"] <= _FEW_TYPES:
+        return None
+    partitions = [PartitionFiles(Path(), number) for number in range(len(keys["partitions"]))]
+    written = [files[each.neighbors.name].version for each in partitions]
+    first = written.index(written[-1])
+    tail = {name: file for name, file in files.items() if partition_of(name) >= first}
+    if sum(file.size for file in tail.values()) > _SMALL_TAIL_BYTES:
+        return None
+    earlier = {**keys, "partitions": {str(n): keys["partitions"][str(n)] for n in range(first)}}
+    for kind in KINDS:
+        earlier[f"{kind}_count_per_type"] = [
+            count
+            - sum(tail[each.alias(kind, number).name].size for each in partitions[first:])
+            // ALIAS_ROW[kind].itemsize
+            for number, count in enumerate(keys[f"{kind}_count_per_type"])
+        ]
+    kept = tuple(file for name, file in files.items() if name not in tail)
+    shorter = replace(meta, binary_files=kept, deepgnn=earlier if first else None)
+    return shorter, written[first - 1] + 1 if first else 0
 
 
 def _notice_unused_types(job: Job, meta: Meta) -> None:

@@ -19,7 +19,7 @@ def test_it_agrees_with_the_data(tmp_path):
     times = [row["time"] for row in rows]
     assert (info["time"]["first"], info["time"]["last"]) == (min(times), max(times))
     files = [
-        path for path in tmp_path.rglob("[!.]*") if path.is_file() and path.name != "meta.json"
+        path for path in tmp_path.rglob("[!.]*") if path.is_file() and ".json" not in path.name
     ]
     assert info["bytes"]["total"] == sum(path.stat().st_size for path in files)
     assert info["binary_partitions"] == 2

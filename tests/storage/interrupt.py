@@ -27,7 +27,7 @@ CHANGES = {"os.rename", "os.mkdir", "os.remove", "os.rmdir", "open"}
 
 def arm(dest, fault, struck, step):
     if fault == "quota":  # real writes fail, Arrow's and DuckDB's too
-        resource.setrlimit(resource.RLIMIT_FSIZE, (step * 1200, step * 1200))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (step * step * 200,) * 2)
         return
     changes, alike = itertools.count(), itertools.count()
 
@@ -85,12 +85,18 @@ def outcomes_of(kind, fault, root):
         found = visible(dest)
         assert found in (old, new), (kind, step)
         yield "old" if found == old else "new"
+        with transaction(dest, may_exist=True):  # any later writer finishes it, or undoes it
+            pass
+        assert visible(dest) == found, (kind, step)
+        if found == old and step % 4:
+            if old is None:
+                assert not list(dest.glob("*")), step
+            else:
+                assert_tidy(dest)
+            continue
         if found == old:
             write(dest)
-        else:  # it had committed: any later writer finishes it
-            with transaction(dest, may_exist=True):
-                pass
-        assert visible(dest) == new, (kind, step)
+            assert visible(dest) == new, (kind, step)
         assert (read_meta(dest).version, read_meta(dest).deepgnn is not None) == (
             max(new),
             offers_binaries,

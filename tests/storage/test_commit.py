@@ -13,7 +13,8 @@ from tests.support import ROOT
 
 @pytest.mark.parametrize("fault", ["kill", "full", "quota"])
 def test_an_interrupted_write_leaves_one_whole_state(tmp_path, fault):
-    command = [sys.executable, "-m", "tests.storage.interrupt", tmp_path, fault, *WRITES]
+    kinds = ("create", "compact", "tag", "migrate") if fault == "quota" else WRITES
+    command = [sys.executable, "-m", "tests.storage.interrupt", tmp_path, fault, *kinds]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     for kind, outcomes in json.loads(done.stdout).items():

@@ -1,15 +1,13 @@
 """Every kind of write on a small dataset, and what a reader can see of the outcome."""
 
 import shutil
-from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
 import arrowgraph as ag
-from arrowgraph.storage.commit import transaction
+from arrowgraph.storage.live_rows import LiveRows
 from arrowgraph.storage.location import locate
 from arrowgraph.storage.meta_file import is_dataset, read_meta
-from arrowgraph.storage.parquet_files import write_parquet
 from arrowgraph.storage.snapshot import Snapshot
 from tests.datasets import convert, random_edges
 
@@ -17,20 +15,6 @@ from tests.datasets import convert, random_edges
 FORMAT_1 = Path(__file__).parent / "released/format-1"
 NEW_ROWS = random_edges(300, seed=1)
 NEW_SALE = {"user": ["cy"], "item": ["pen"], "time": [50], "removed_at": [-1], "price": [4.5]}
-
-
-def blank_everywhere(place):
-    """Commit as an erasure does: `x` becomes null in every kept version."""
-    with transaction(locate(place), may_exist=True) as work:
-        cleaned = {}
-        for number, old in enumerate(work.kept()):
-            edges = old.meta.tables["edges"]
-            rows = old.connect().cursor().sql(f"FROM {old.table_sql('edges')} ORDER BY time, eid")
-            rows = rows.select("* REPLACE (NULL::FLOAT AS x)").to_arrow_table().cast(edges.schema)
-            files = (write_parquet(work, "edges", number, edges.schema, [rows]),)
-            tables = {**old.meta.tables, "edges": replace(edges, files=files)}
-            cleaned[old.meta.version] = replace(old.meta, tables=tables).without_binaries()
-        work.commit(replace(cleaned[work.version - 1], version=work.version), "erase", cleaned)
 
 
 WRITES = {
@@ -41,7 +25,8 @@ WRITES = {
     "tag": lambda place: ag.open(place, version=1).tag("first"),
     "restore": lambda place: ag.open(place).restore(1),
     "vacuum": lambda place: ag.open(place).vacuum(timedelta(0)),
-    "rewrite": blank_everywhere,
+    "delete": lambda place: ag.open(place).delete("time < 300", progress=False),
+    "erase": lambda place: ag.open(place).erase([3], progress=False),
     "migrate": lambda place: convert(NEW_SALE, place, mode="append"),
 }
 
@@ -73,6 +58,6 @@ def visible(place):
     for each in versions:
         snapshot = Snapshot.open(folder, each["version"])
         snapshot.check_contents("nodes")
-        edges = [row for batch in snapshot.scan("edges") for row in batch.to_pylist()]
+        edges = [row for batch in LiveRows(snapshot, "edges").scan() for row in batch.to_pylist()]
         found[each["version"]] = each["tags"], sorted(edges, key=lambda row: row["eid"])
     return found

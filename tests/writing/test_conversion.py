@@ -64,7 +64,7 @@ def test_little_memory_gives_the_same_dataset(tmp_path, text_keys):
     assert len(files) > 4
     assert all(one.max_time <= next.min_time for one, next in pairwise(files))
     binaries = [
-        {name: data for name, data in files_of(each.path).items() if "_" in name}
+        {name: data for name, data in files_of(each.path).items() if "_" in name[1:]}
         for each in (roomy, tight)
     ]
     assert binaries[0] == binaries[1]
