@@ -8,7 +8,6 @@ before the batch. Each edge is scored against one random destination, and the re
 over batches of 200. Needs scikit-learn.
 """
 
-import random
 import sys
 
 import numpy as np
@@ -16,7 +15,7 @@ import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import arrowgraph as ag
-from arrowgraph.data import DGDataLoader, EventRatioSplit
+from arrowgraph.data import DGDataLoader, NewNodeSplit
 from arrowgraph.hooks import SQLHook, StatefulHook
 
 SEEN_BEFORE = """
@@ -45,20 +44,13 @@ class PublishedNegatives(StatefulHook):
         return batch
 
 
-def held_out_nodes(dataset, later):
-    """The draw depends on the order of a Python set of ids that count from 1."""
-    shift = 1 - dataset.sql("SELECT min(id) FROM nodes").fetchall()[0][0]
-    active = set((later.edge_src + shift).tolist()).union(set((later.edge_dst + shift).tolist()))
-    drawn = random.Random(2020).sample(tuple(active), min(dataset.num_nodes // 10, len(active)))
-    return [node - shift for node in drawn]
-
-
 def main(folder):
-    dataset = ag.open(folder)
-    graph = dataset.graph()
-    _, val, test = graph.split(EventRatioSplit())
-    held_out = held_out_nodes(dataset, graph.slice_time(val.start_time, None))
-    test = test.where(f"time >= {val.start_time} OR NOT (src IN {held_out} OR dst IN {held_out})")
+    graph, split = ag.open(folder).graph(), NewNodeSplit()
+    _, val, test = graph.split(split)
+    test = test.where(
+        "time >= $later OR NOT (src IN $new OR dst IN $new)",
+        {"later": val.start_time, "new": split.new_nodes(graph)},
+    )
 
     seen = {"pos_seen", "neg_seen"}
     memory = SQLHook(SEEN_BEFORE, seen, requires={"neg"}, per_edge=True, fill_null=False)

@@ -48,6 +48,12 @@ def test_edgebank_gives_the_published_figure_on_wikipedia(run, tmp_path):
     assert figure("test AP", run("edgebank.py", tmp_path)) == 90.37
 
 
+def test_ranking_is_audited_and_beats_chance_for_new_nodes_too(run, messages):
+    shown = run("ranking.py", messages.path, "--epochs", 1, "--negatives", 20)
+    assert shown.startswith("leaks: none") and "over 8,976 edges" in shown
+    assert figure("all nodes: MRR", shown) > 0.6 and figure("new nodes: MRR", shown) > 0.6
+
+
 def test_graphmixer_beats_edgebank_after_one_epoch(run, messages):
     shown = run("graphmixer.py", messages.path, "--epochs", 1)
     assert figure("test AP", shown) > 88
