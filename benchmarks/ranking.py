@@ -81,7 +81,14 @@ def main() -> None:
     rates = list(map(statistics.median, zip(*rounds, strict=True)))
     print_table(
         f"One against {NEGATIVES:,}, batches of {BATCH}",
-        ["Way", "Distinct negatives", "Seed rows", "Features, MB", "Positives a CPU second", "Gain"],
+        [
+            "Way",
+            "Distinct negatives",
+            "Seed rows",
+            "Features, MB",
+            "Positives a CPU second",
+            "Gain",
+        ],
         [
             [way, *shape, f"{rate:,.0f}", f"{rate / rates[0]:.1f}x"]
             for way, shape, rate in zip(WAYS, shapes, rates, strict=True)

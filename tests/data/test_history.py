@@ -1,5 +1,6 @@
 """Which edges a batch's seeds see: in static graphs, and with another view as history."""
 
+import shutil
 from datetime import date
 
 import numpy as np
@@ -78,6 +79,17 @@ def test_a_static_batch_samples_as_if_its_edges_were_not_there(static, options):
         assert listed(twin)[number] == batch
     for other in (static.graph(engine="sql"), static.graph(reads="planned")):
         assert listed(loader(other, hooks=[sampler(**options)])) == made
+
+
+@pytest.mark.parametrize("options", SAMPLERS[1:4], ids=str)
+def test_deleted_edges_and_hidden_ones_are_both_left_out(static, tmp_path, options):
+    shutil.copytree(static.path, tmp_path / "copy")
+    graphs = ag.open(tmp_path / "copy").delete("eid % 3 = 0").graph(), static.graph(engine="sql")
+    loaders = (
+        DGDataLoader(graph, 30, hooks=[sampler(**options)])
+        for graph in (graphs[0], graphs[1].where("eid % 3 <> 0"))
+    )
+    assert listed(next(loaders)) == listed(next(loaders))
 
 
 @pytest.mark.parametrize("shuffle", [False, True, "edges"])
