@@ -109,7 +109,7 @@ def clear_up(store: Store, newest: Commit | None) -> set[str]:
     """
     last = newest.history.commit if newest else 0
     undecided: set[str] = set()
-    for name in sorted(store.children(STAGING)):
+    for name in sorted(store.children(STAGING), key=lambda name: (len(name), name)):  # by number
         text, _, token = name.partition("-")
         own, number = f"{STAGING}/{name}", int(text) if token and text.isdecimal() else 0
         journal = _read_journal(store, own) if number else None

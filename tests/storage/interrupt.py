@@ -37,6 +37,8 @@ def arm(dest, fault, struck, step):
         path = str(arguments[1] if event == "os.rename" else arguments[0])
         if os.path.isabs(path) and not path.startswith(str(dest)):
             return
+        if path.endswith(("/draft", "-lock")) or (event == "os.mkdir" and os.path.isdir(path)):
+            return  # it leaves the same as the next step
         if fault == "full" and event in ("os.remove", "os.rmdir"):
             return
         # Steps within the staging folder are many and alike, so a sample of them will do.

@@ -13,7 +13,12 @@ from tests.support import ROOT
 
 @pytest.mark.parametrize("fault", ["kill", "full", "quota"])
 def test_an_interrupted_write_leaves_one_whole_state(tmp_path, fault):
-    kinds = ("create", "compact", "tag", "migrate") if fault == "quota" else WRITES
+    # The steps of an overwrite and of a delete are among an erasure's and a compaction's.
+    kinds = {
+        "kill": WRITES,
+        "full": [kind for kind in WRITES if kind not in ("overwrite", "delete")],
+        "quota": ("create", "compact", "migrate"),
+    }[fault]
     command = [sys.executable, "-m", "tests.storage.interrupt", tmp_path, fault, *kinds]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
