@@ -44,14 +44,16 @@ class Snapshot:
 
     _stamp = None  # of the meta.json that last kept this version
 
+    def __post_init__(self) -> None:
+        if isinstance(self.path, Remote):
+            serve_remote_files()
+
     @classmethod
     def open(
         cls, path: str | os.PathLike[str] | Remote, version: int | str | None = None
     ) -> Snapshot:
         """The version with this number or tag, or the newest."""
         folder = locate(path)
-        if isinstance(folder, Remote):
-            serve_remote_files()
         newest = read_newest(folder)
         if version is not None:
             chosen = newest.history.find(version, folder)

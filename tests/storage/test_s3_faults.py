@@ -244,6 +244,12 @@ def test_a_store_that_says_it_has_no_conditions_can_be_written_once(s3):
             append(3)
 
 
+def test_an_append_is_the_first_thing_that_a_process_does(s3, monkeypatch):
+    append(20)
+    monkeypatch.setattr("arrowgraph.storage.connection._serving_remote_files", False)
+    assert append(5).num_edges == 25
+
+
 def test_training_outlives_its_credentials(s3):
     loader = DGDataLoader(append(30).graph(), batch_size=10)
     first, asked = [batch.eid.tolist() for batch in loader], []
