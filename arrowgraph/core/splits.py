@@ -31,8 +31,19 @@ from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks
 Data = TypeVar("Data", bound=EventView | GraphSource)
 
 _PARTS = ("train", "val", "test")
+_PRIME = 2**31 - 1  # so that no product below overflows
+
+
+def _scrambled(number: str, factor: int) -> str:
+    return f"(xor({number}, {number} >> 15) * {factor} % {_PRIME})"
+
+
 # The same for both directions of a pair, and in every release of DuckDB, which `hash` is not.
-_PAIR_HASH = "(md5_number_lower(least(src, dst) || ',' || greatest(src, dst)) >> 1)::BIGINT"
+_PAIR = (
+    f"((least(src, dst) % {_PRIME} * 1103515245 + greatest(src, dst) % {_PRIME} * 742938285 "
+    f"+ 12345) % {_PRIME})"
+)
+_PAIR_HASH = _scrambled(_scrambled(_PAIR, 950706376), 1343714438)
 
 
 class SplitStrategy(ABC):
