@@ -41,7 +41,9 @@ def convert(source: object, dest: Path, mode: str) -> ag.Dataset:
 
 
 def delete(dest: Path, ids: np.ndarray) -> ag.Dataset:
-    return ag.open(dest).delete(f"id IN (SELECT unnest({ids.tolist()}))", progress=False)
+    keys = dest.with_name("gone.parquet")  # DuckDB takes a second to parse 10,000 literals
+    pq.write_table(pa.table({"id": ids}), keys)
+    return ag.open(dest).delete(f"id IN (FROM '{keys}')", progress=False)
 
 
 def merge(dest: Path, rows: pa.Table, deletes: bool) -> None:
@@ -74,7 +76,7 @@ def measure(folder: Path, count: int) -> dict[str, list[tuple[float, ...]]]:
         peer = seconds(partial(merge, theirs, pa.table({"id": gone}), True))
         found["delete"].append((*timed(partial(delete, ours, gone)), peer))
     sums = "count(*), sum(src), sum(dst)"
-    merged = DeltaTable(theirs).to_pyarrow_table(columns=["src", "dst"])
+    merged = DeltaTable(theirs).to_pyarrow_table(columns=["src", "dst"], engine="datafusion")
     expected = (len(merged), *(int(column.to_numpy().sum()) for column in merged.columns))
     assert ag.open(ours).sql(f"SELECT {sums} FROM edges").fetchall() == [expected]
     return found

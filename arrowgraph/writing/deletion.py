@@ -36,16 +36,14 @@ def delete(
             old.check_contents(name)
         own = f"struct_pack({_packed(old, table)}) AS arrowgraph_row"
         view = view_query(old.meta, table, old.table_sql(table, located=True), own)
-        # The line break ends a comment in the condition.
-        chosen = f"(SELECT unnest(arrowgraph_row) FROM ({view}) {table} WHERE ({where}\n))"
         try:
-            duckdb.SQLExpression(where)  # so that it cannot close our bracket
-            database.cursor().sql(f"FROM {table} WHERE ({where}\n)")  # its error has none of ours
-            removal.mark_rows(table, f"SELECT {removal.columns(table)} FROM {chosen}")
+            rows = database.cursor().sql(view).set_alias(table).filter(duckdb.SQLExpression(where))
+            rows.select("unnest(arrowgraph_row)").to_table("arrowgraph_chosen")
         except (duckdb.OutOfMemoryException, duckdb.IOException):
             raise
         except duckdb.Error as error:
             raise QueryError(f"Nothing was deleted, because the condition fails: {error}") from None
+        removal.mark_rows(table, f"SELECT {removal.columns(table)} FROM arrowgraph_chosen")
         if table == "nodes" and removal.count(table):
             removal.mark_with_nodes("SELECT id FROM dead_nodes")
         return _commit(job, old, removal, "delete", f"No row of {table} passes the condition")

@@ -101,6 +101,8 @@ class _Matcher:
         sequenced = {bool(chunk.keyed and chunk.keyed.sequence) for chunk in chunks}
         if len(sequenced) > 1:
             raise ArgumentError("Give a sequence to all tables of one type, or to none of them.")
+        if self._all_are_new(feed):
+            return
         paths, size, is_text_key = [], 0, False
         for chunk in chunks:
             mentions = self._mentions(chunk)
@@ -198,6 +200,20 @@ class _Matcher:
             if self._counts[name]:
                 self._job.reporter.notice(f"{counted(self._counts[name], 'row')} skipped: {cause}.")
 
+    def _all_are_new(self, feed: _Feed) -> bool:
+        """A first load's integer keys are told apart far faster by a sort than by a hash table."""
+        if self._key_column(feed) or feed.key.deleted or self._any_gone or feed.table == "nodes":
+            return False
+        too_many = 16 * sum(each.count for each in feed.chunks) > self._job.settings.database_bytes
+        if too_many or any(each.is_deletes for each in feed.chunks):
+            return False
+        columns = [each.key_and_sequence()[0] for each in feed.chunks]
+        if not all(pa.types.is_signed_integer(each.type) for each in columns):
+            return False
+        keys = np.concatenate([each.to_numpy() for each in columns])
+        keys.sort()
+        return not (keys[1:] == keys[:-1]).any()
+
     def _mentions(self, chunk: StagedRows) -> pa.Table:
         key, sequence = chunk.key_and_sequence()
         deletes = self._orphans(chunk) | chunk.is_deletes
@@ -220,12 +236,17 @@ class _Matcher:
     def _judge(self, feed: _Feed, place: int, bucket: str, key_type: str, sequenced: bool) -> None:
         """Make `verdicts`: for each key its best row, whether that wins, and the stored number."""
         cursor, table = self._cursor, feed.table
-        rank = "(sequence, deletes, place)" if sequenced else "-place"
+        # Twice the place, and 1 for a delete.
+        best = "2 * place + deletes::INTEGER"
+        best = f"arg_max({best}, (sequence, deletes, place))" if sequenced else f"min({best})"
+        # With nothing stored, a key that comes once is simply new.
+        matters = self._key_column(feed) or feed.key.deleted or table == "nodes"
         cursor.execute(f"""
             CREATE OR REPLACE TABLE best AS
-            SELECT key, arg_max(place, {rank}) AS place, arg_max(deletes, {rank}) AS deletes,
-                max(sequence) AS sequence, count(*) AS mentions
-            FROM {bucket} GROUP BY key""")
+            SELECT key, best // 2 AS place, best % 2 = 1 AS deletes, sequence, mentions FROM (
+                SELECT key, {best} AS best, max(sequence) AS sequence, count(*) AS mentions
+                FROM {bucket} GROUP BY key
+            ) WHERE {"true" if matters else "mentions > 1 OR best % 2 = 1"}""")
         found = self._find_stored(feed, key_type, sequenced)
         number = "id" if table == "nodes" else "eid"
         source, wins = "best", ["true"]

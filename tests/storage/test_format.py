@@ -15,6 +15,7 @@ from arrowgraph.decoders import EdgeListDecoder
 from tests.datasets import convert, random_edges, rows
 from tests.storage.writes import FORMAT_1, NEW_SALE
 from tests.support import ROOT, shared
+from tests.writing.model import feed_table
 from tests.writing.test_tables import shop
 
 SCHEMA = json.loads((ROOT / "schemas/meta.schema.json").read_text())
@@ -104,6 +105,31 @@ def test_the_first_write_migrates_format_1_and_keeps_checkpoints(format_1):
     resumed = loader(version="released")
     resumed.load_state_dict(state)
     assert [batch.eid.tolist() for batch in resumed] == rest
+
+
+def test_format_2_opens_whole_and_goes_on(tmp_path):
+    """Written once, by the version that introduced the format. Never write it again."""
+    folder = shutil.copytree(FORMAT_1.with_name("format-2"), tmp_path / "d")
+    jsonschema.validate(document_of(folder), SCHEMA)
+    operations = ["create", "upsert", "erase", "compact", "upsert", "upsert"]
+    assert [each["operation"] for each in ag.open(folder).versions()] == operations
+    query = 'SELECT id, eid, src_key, dst_key, "time", x FROM edges ORDER BY eid'
+    first = [(n, n, f"u{n}", f"i{n % 3}", n, n / 2) for n in range(24)]
+    assert rows(ag.open(folder, version="first"), query) == first[:23]
+    dataset, expected = ag.open(folder), [(0, 0, "u0", "i2", 30, 9), *first[2:22]]
+    assert rows(dataset, query) == expected
+    assert dataset.graph().materialize().eid.tolist() == [*range(2, 22), 0]
+    assert rows(dataset, "SELECT key, plan, v FROM nodes WHERE v IS NOT NULL") == [
+        ("u2", "pro", [1.0, 2.0])
+    ]
+    assert dataset.num_nodes == 26
+    for version in range(1, 7):
+        ag.open(folder, version=version).verify()
+
+    late = [(1, "u1", "i1", 1, 0.0, 1, "u"), (50, "u1", "i1", 1, 0.0, 1, "c")]
+    dataset = convert(feed_table(late), folder, mode="upsert").compact(progress=False)
+    assert rows(dataset, query) == [*expected, (50, 24, "u1", "i1", 1, 0)]
+    dataset.verify()
 
 
 def test_unknown_keys_are_ignored_and_unknown_features_refused(tmp_path):

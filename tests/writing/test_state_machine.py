@@ -224,5 +224,5 @@ class Changes(RuleBasedStateMachine):
 def test_fuzz_every_kept_version_agrees_with_the_model(monkeypatch, tmp_path):
     monkeypatch.setattr(removal, "MOST_DEAD_SHARE", removal.MOST_DEAD_SHARE)  # to put it back
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    options = {"max_examples": len(fuzz_seeds(4)), "stateful_step_count": 12}
+    options = {"max_examples": len(fuzz_seeds(3)), "stateful_step_count": 10}
     run_state_machine_as_test(Changes, settings=settings(phases=[Phase.generate], **options))

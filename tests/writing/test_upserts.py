@@ -53,6 +53,15 @@ def test_an_upsert_keeps_the_eid_and_withdraws_the_binaries_until_compact(tmp_pa
     compacted.verify()
 
 
+@pytest.mark.parametrize("ids", [[3, 1, 3], ["c", "a", "c"]])
+def test_a_first_load_refuses_or_sets_aside_a_repeated_key(tmp_path, ids):
+    with pytest.raises(ag.InputError, match=r"row 3: .*another row has the key"):
+        convert(orders(ids), tmp_path, row_key="id")
+    dataset = convert(orders(ids), tmp_path, row_key="id", on_error="skip")
+    assert column(dataset, "SELECT id FROM edges ORDER BY eid") == ids[:2]
+    assert column(dataset, "SELECT row FROM rejects") == [3]
+
+
 def test_a_table_gets_its_row_key_late_and_loses_its_duplicates(tmp_path):
     convert(orders([1, 2, 1]), tmp_path)
     convert(orders([1], "new"), tmp_path, mode="upsert", row_key="id")
