@@ -15,6 +15,8 @@ from tests.datasets import convert, random_edges
 FORMAT_1 = Path(__file__).parent / "released/format-1"
 NEW_ROWS = random_edges(300, seed=1)
 NEW_SALE = {"user": ["cy"], "item": ["pen"], "time": [50], "removed_at": [-1], "price": [4.5]}
+# It writes tombstones, merged rows and a remembered delete.
+NODE_FEED = ag.Nodes({"node": [3, 4], "seq": [1, 2]}, key="node", sequence="seq", deleted="seq = 1")
 
 
 WRITES = {
@@ -25,6 +27,7 @@ WRITES = {
     "tag": lambda place: ag.open(place, version=1).tag("first"),
     "restore": lambda place: ag.open(place).restore(1),
     "vacuum": lambda place: ag.open(place).vacuum(timedelta(0)),
+    "upsert": lambda place: convert(NODE_FEED, place, mode="upsert"),
     "delete": lambda place: ag.open(place).delete("time < 300", progress=False),
     "erase": lambda place: ag.open(place).erase([3], progress=False),
     "migrate": lambda place: convert(NEW_SALE, place, mode="append"),
