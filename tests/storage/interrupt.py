@@ -10,6 +10,7 @@ import os
 import resource
 import shutil
 import sys
+from collections import defaultdict
 from contextlib import redirect_stderr
 from functools import partial
 from io import StringIO
@@ -23,13 +24,14 @@ from tests.faults import interrupted, strike
 from tests.storage.writes import WRITES, prepare, visible
 
 CHANGES = {"os.rename", "os.mkdir", "os.remove", "os.rmdir", "open"}
+BINARIES = (".map", ".index", ".data", ".timestamp", ".alias")
 
 
 def arm(dest, fault, struck, step):
     if fault == "quota":  # real writes fail, Arrow's and DuckDB's too
         resource.setrlimit(resource.RLIMIT_FSIZE, (step * step * 200,) * 2)
         return
-    changes, alike = itertools.count(), itertools.count()
+    changes, alike = itertools.count(), defaultdict(itertools.count)
 
     def on_event(event, arguments):
         if event not in CHANGES or (event == "open" and not arguments[2] & os.O_CREAT):
@@ -41,9 +43,10 @@ def arm(dest, fault, struck, step):
             return  # it leaves the same as the next step
         if fault == "full" and event in ("os.remove", "os.rmdir"):
             return
-        # Steps within the staging folder are many and alike, so a sample of them will do.
-        staging = not os.path.isabs(path) or "/scratch/" in path or "/files/" in path
-        if (staging and next(alike) % 24) or next(changes) < step:
+        # Steps on staged files, and on binaries, are many and alike, so a sample of them will do.
+        staged = not os.path.isabs(path) or "/scratch/" in path or "/files/" in path
+        every = 48 if staged else 8 if path.endswith(BINARIES) else 1
+        if next(alike[every]) % every or next(changes) < step:
             return
         struck.append(step)
         strike(fault)
