@@ -6,7 +6,7 @@ Each step is a process of its own with memory_limit="2GB", and its anonymous mem
 outside. The cold pass follows the eviction of the dataset's own files from the page cache; the
 cache itself is not capped. The default cases need about 45 GB of free disk.
 
-The case "huge" has an index larger than a 24 GB machine's memory, and needs 70 GB of disk. It has
+The case "huge" has an index larger than a 24 GB machine's memory, and needs 55 GB of disk. It has
 integer keys, and neither features nor binaries. Its passes are over the last `TIMED_EDGES` edges.
 """
 
@@ -31,7 +31,7 @@ CASES = {
     "10M": (10**7, 10**6, 8),
     "100M": (10**8, 10**7, 8),
     "wide": (10**7, 10**6, 172),
-    "huge": (6 * 10**8, 6 * 10**7, 0),
+    "huge": (5 * 10**8, 5 * 10**7, 0),
 }
 TIMED_EDGES = 10**7
 MEMORY_LIMIT = "2GB"

@@ -21,6 +21,7 @@ def _columns(name: str, use: str) -> click.Option:
 )
 @click.argument("dataset")
 @click.option("--relations", is_flag=True, help="Also for directed= and edge_types=.")
+@click.option("--pairs", is_flag=True, help="Also for negatives that exclude true edges.")
 @click.option("--weighted", is_flag=True, help="Also for sampling by weight.")
 @click.option("--memory-limit", metavar="SIZE", help="For the build.  [default: the conversion's]")
 @click.option("--size", "only_size", is_flag=True, help="Build nothing.")
@@ -33,6 +34,7 @@ def command(
     label: list[str] | None,
     columns: list[str] | None,
     relations: bool,
+    pairs: bool,
     weighted: bool,
     memory_limit: str | None,
     only_size: bool,
@@ -53,7 +55,7 @@ def command(
     elif not only_size:
         chosen = {"features": features, "label": label, "columns": columns or ()}
         graph = open_graph(snapshot, **chosen, progress=not quiet)
-        build_index(graph, relations=relations, weighted=weighted)
+        build_index(graph, relations=relations, pairs=pairs, weighted=weighted)
     if quiet:
         return
     sizes = {folder: size for folder, size in index.sizes().items() if size}
@@ -63,4 +65,7 @@ def command(
     if not sizes:
         click.echo(f"{dataset} has no index.")
     elif clear:
-        click.echo("That is left, because a running program reads it or the folder is read-only.")
+        click.echo(
+            "That is left, because a running program reads it, another host has lately, or "
+            "the folder is read-only."
+        )

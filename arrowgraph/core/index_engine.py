@@ -19,6 +19,9 @@ from arrowgraph.index.rows import Reader
 from arrowgraph.index.store import Store
 from arrowgraph.index.timeline import Timeline, Timelines
 
+# Each of a node's outgoing types is a run to merge. Beyond this many, one more adjacency pays.
+_MOST_MERGED = 8
+
 
 class IndexEngine(Engine):
     """With a predicate, it keeps the rows that pass, and an adjacency of just those."""
@@ -29,6 +32,7 @@ class IndexEngine(Engine):
         super().__init__(store, predicate)
         self._timelines: Timelines = like._timelines if like else Timelines(store, self.own)
         self.nodes: NodeIndex = like.nodes if like else NodeIndex(self._timelines[NODES])
+        self._outgoing = "kind" if len(store.meta.edge_types) <= _MOST_MERGED else "direction"
 
     def filtered(self, predicate: str) -> IndexEngine:
         return IndexEngine(self.store, predicate, like=self)
@@ -79,7 +83,7 @@ class IndexEngine(Engine):
         return f"FROM {name}", {name: pa.RecordBatchReader.from_batches(schema, batches)}
 
     def sample(self, sampling: Sampling, seeds: Seeds, k: int) -> Hop:
-        by = "kind" if sampling.directed or sampling.types is not None else None
+        by = "kind" if sampling.types is not None else self._outgoing if sampling.directed else None
         if self.predicate is not None:
             seeds = seeds._replace(end_edges=self._unfiltered_rows(seeds.end_edges))
         return self._adjacency(by, sampling.strategy == "weighted").sample(sampling, seeds, k)
@@ -90,12 +94,12 @@ class IndexEngine(Engine):
     def count_edges(
         self, src: np.ndarray, dst: np.ndarray | None, start: int, stop: int
     ) -> np.ndarray:
-        adjacency = self._adjacency("kind" if dst is None else "neighbor")
+        adjacency = self._adjacency(self._outgoing if dst is None else "neighbor")
         return adjacency.count_edges(src, dst, self._unfiltered_rows(np.array([start, stop])))
 
     def nth_destination(self, src: np.ndarray, n: np.ndarray, start: int, stop: int) -> np.ndarray:
         bounds = self._unfiltered_rows(np.array([start, stop]))
-        return self._adjacency("kind").nth_destination(src, n, bounds)
+        return self._adjacency(self._outgoing).nth_destination(src, n, bounds)
 
     def node_ids(self, of_type: int | None) -> np.ndarray:
         return self.nodes.ids(of_type)

@@ -32,6 +32,8 @@ from arrowgraph.sampling.seeds import first_occurrences
 from arrowgraph.sampling.sorted_rows import as_rows, floor_rows
 from arrowgraph.timedelta import TimeDeltaDG
 
+_SEED_BYTES, _NEIGHBOR_BYTES = 40, 28  # what a hop holds until its batch is finished
+
 
 @dataclass(eq=False)
 class Neighbors(TensorHolder):
@@ -152,7 +154,6 @@ class NeighborSampler:
                 ]
                 hops[-1] = _most_recent([*older, hops[-1]], k)
         if (span := current_span.get()) is not None:
-            span.memory += 4 * nodes.nbytes + sum(each.nbytes for hop, _ in hops for each in hop)
             span.nodes += _nodes_by_batch(ids, [hop.nodes for hop, _ in hops], bounds)
         found = [(hop.nodes, hop.times, hop.eids, features) for hop, features in hops]
         batches_found = _divided(ids, times, found, bounds, graph._engine.own.id_dtype)
@@ -176,6 +177,8 @@ class NeighborSampler:
             if sampling.decay:
                 raise ArgumentError("This graph has no times, so decay= cannot apply to it.")
             seeds = seeds._replace(times=np.ones(len(seeds.nodes), np.int64))
+        if (span := current_span.get()) is not None:
+            span.reserve(len(seeds.nodes) * (_SEED_BYTES + k * _NEIGHBOR_BYTES))
         if hidden is None:
             hop = engine.sample(sampling, seeds, k)
         else:

@@ -1,6 +1,7 @@
 """A dataset as a graph, and its index ahead of a job."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -36,18 +37,25 @@ def open_graph(
     return DGraph._of(_ENGINES[engine](DiskStore(snapshot, reads, progress)), fields)
 
 
-def build_index(graph: DGraph, *, relations: bool, weighted: bool) -> None:
+def build_index(graph: DGraph, *, relations: bool, pairs: bool, weighted: bool) -> None:
     """Build what a loader of `graph` needs for its batches, neighbours and node features.
 
-    `relations` and `weighted` add what sampling by direction or type, and by weight, needs.
+    The flags add what it takes to sample by direction or type, to look up edges by both of their
+    ends, and to sample by weight.
     """
-    engine, fields = graph._engine, graph._fields
+    engine, fields, nobody = graph._engine, graph._fields, np.empty(0, np.int64)
     for column in fields.events.values():
         engine.reader(column)
-    for directed in (False, True)[: 1 + relations]:
+    choices: list[dict[str, Any]] = [{}, {"directed": True}, {"edge_types": [0]}]
+    for choice in choices if relations else choices[:1]:
         for strategy in ("recent", "weighted")[: 1 + weighted]:
-            graph.neighbors([], 0, 1, strategy=strategy, directed=directed, seed=0)
+            graph.neighbors(nobody, 0, 1, strategy=strategy, seed=0, **choice)
+    if pairs:
+        engine.count_edges(nobody, nobody, 0, 0)
+    types = range(len(engine.store.meta.node_types))
     for column in (fields.node_x, fields.node_type, fields.node_label):
         if isinstance(column, Column):
-            for number in range(len(engine.store.meta.node_types)):  # each has its own matrix
-                engine.node_values(column, engine.node_ids(number)[:1].astype(np.int64))
+            ids = nobody
+            if column.features and "type" in column.sources:  # each type has its own matrix
+                ids = np.concatenate([engine.node_ids(each)[:1] for each in types], dtype=np.int64)
+            engine.node_values(column, ids)

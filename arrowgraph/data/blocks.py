@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from types import GeneratorType
 from typing import Any, Protocol
 
 import torch
@@ -13,7 +15,7 @@ from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.data.pipeline import HookCall, count_block_calls, run_calls
 from arrowgraph.exceptions import BadHookProtocolError
 from arrowgraph.hooks.adapter import hook_name
-from arrowgraph.index.reads import current_span
+from arrowgraph.index.reads import SpanTooLong, current_span
 
 _MOST_BATCHES = 32
 _MOST_BYTES = 16 << 20
@@ -103,10 +105,15 @@ def make_block(batches: Pass, numbers: range, calls: Sequence[HookCall]) -> _Mad
                 for batch in block:
                     _finish(batch, unfinished)
                 unfinished = []
-            unfinished.append((call, iter(call.on_block(views, block))))
+            results = iter(call.on_block(views, block))
+            if isinstance(results, GeneratorType):  # whose shared work waits for the first request
+                results = chain([next(results, None)], results)  # type: ignore[list-item]
+            unfinished.append((call, results))
         if (span := current_span.get()) is not None:
             tensors = sum(_bytes(list(vars(batch).values())) for batch in block)
             span.memory += tensors + len(block) * _BYTES_OF_OBJECTS
+    except SpanTooLong:
+        raise
     except Exception as error:
         return _one_by_one(batches, numbers, calls, failure=repr(error))
     return _finished(views, block, unfinished, calls[leading:])

@@ -286,7 +286,10 @@ class HookedLoader(DataLoader[Any]):
             made: Iterator[tuple[int, DGBatch]] | None = None
             if (planner := self._planner(pipeline, early)) is not None:
                 # Each worker would sweep the index by itself, for a part of the memory.
-                pure = count_pure_calls(early)
+                # The node features that were read ahead are only here, so pure hooks stay.
+                pure = (count_pure_calls if self._dg.static_node_x_dim else count_block_calls)(
+                    early
+                )
                 planned = planner.batches(theirs, sizer.numbers, early[:pure])
                 begun = (batch for _, batch in stack.enter_context(closing(planned)))
                 blocks = (PackedBlock(number, islice(begun, 1)) for number in sizer.numbers)

@@ -40,7 +40,7 @@ class HookCall:
 
     def may_read(self, earlier: HookCall) -> bool:
         """Whether a block must have been finished by that call before this one begins."""
-        is_known = self.contract.call_block is not None and earlier.produces
+        is_known = self.contract.call_block and earlier.contract.call_block and earlier.produces
         return not is_known or bool(earlier.produces & self.reads)
 
     def on_block(self, views: Sequence[DGraph], batches: Sequence[DGBatch]) -> Iterable[DGBatch]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -19,7 +19,7 @@ from arrowgraph.data.pipeline import HookCall
 from arrowgraph.data.prefetch import prefetched
 from arrowgraph.index.columns import Column
 from arrowgraph.index.nodes import Expected, NodeIndex
-from arrowgraph.index.reads import Reads, Span, current_span
+from arrowgraph.index.reads import Reads, Span, SpanTooLong, current_span
 from arrowgraph.sampling.sorted_rows import distinct
 
 # The first span is one batch, so that it comes at once and shows what a row costs. Each span costs
@@ -64,18 +64,20 @@ class Planner:
     def _spans(
         self, batches: Pass, numbers: range, calls: Sequence[HookCall]
     ) -> Iterator[tuple[_Made, Iterator[Expected | None]]]:
-        start, rows, column = numbers.start, 0.0, None
+        start, rows, held, column = numbers.start, 0.0, 0, None
         while start < numbers.stop:
             last = self._span
-            self._span = span = Span(self._reads.span_bytes(self._ranks_here, last.memory))
+            self._span = span = Span(self._reads.span_bytes(self._ranks_here, held))
             room = rows * min(last.room(span.memory_limit), _GROWTH)
             if column is None and self._nodes.asked is not None:
                 column, room = self._nodes.asked, 0  # what a row costs has changed
             stop, rows = start + 1, _cost(batches, start)
             while stop < numbers.stop and rows + (more := _cost(batches, stop)) <= room:
                 stop, rows = stop + 1, rows + more
-            yield self._prepare(span, batches, range(start, stop), calls, column)
-            start = stop
+            span.batches = stop - start
+            with suppress(SpanTooLong):  # the next one is sized by what this had come to
+                yield self._prepare(span, batches, range(start, stop), calls, column)
+                start, held = stop, span.memory
 
     def _prepare(
         self,

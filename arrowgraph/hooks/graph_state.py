@@ -11,6 +11,7 @@ from arrowgraph.core.lookups import graph_identity
 from arrowgraph.exceptions import UsageError
 from arrowgraph.hooks.adapter import contract_of
 from arrowgraph.hooks.contract import DGHook
+from arrowgraph.index.reads import current_span
 
 Value = TypeVar("Value")
 
@@ -65,10 +66,11 @@ class VisitedGraphs:
             self._find_awaited(view)
         identity = graph_identity(view)
         known = self._furthest.get(identity)
-        if known is None or not covers(known, view):
+        # A span was prepared for, and may still be in the making after a reset.
+        if (known is None or not covers(known, view)) and current_span.get() is None:
             self._furthest[identity] = view
             self.revision += len(self._furthest) > 1
-        if len(self._furthest) == 1:
+        if known is not None and len(self._furthest) == 1:
             return []
         # A copy, since a prefetching thread may be visiting too.
         return [graph for other, graph in self._furthest.copy().items() if other != identity]

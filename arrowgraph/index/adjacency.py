@@ -184,7 +184,7 @@ class Adjacency:
         """`[3, n]`: each entry of these edges of one segment, and the bounds of its run."""
         keys, rows = sort_keys(self._order, edges), edges["row"].repeat(self._order.ends)
         runs = self._runs(keys[0].astype(np.int64))[number :: len(self._parts)].copy()
-        if self._order.by == "kind":
+        if self._order.has_kinds:
             self._keep_equal(runs, layout.KIND, keys[1])
         spans = runs.copy()
         if self._order.by == "neighbor":

@@ -114,7 +114,7 @@ class IndexFolder(Parts):
     def sizes(self) -> dict[Path, int]:
         """The bytes of each folder that exists."""
         return {
-            index: sum(path.stat().st_size for path in index.glob("*-*/*/*") if path.is_file())
+            index: sum(path.stat().st_size for path in index.glob("*/*/**/*") if _is_data(path))
             for index in filter(Path.is_dir, self.folders())
         }
 
@@ -191,7 +191,12 @@ class IndexFolder(Parts):
         try:
             folder.mkdir()
             with self._reporter(recipe, "Indexing") as reporter:
-                draft = Draft(create, reporter.update)
+
+                def progress(share: float) -> None:
+                    reporter.update(share)
+                    self.keep_alive()
+
+                draft = Draft(create, progress)
                 recipe.build(draft)
             yield folder, draft
         finally:
@@ -234,6 +239,10 @@ class IndexFolder(Parts):
 
     def _unnamed_file(self) -> int:
         return _temporary_file(self._snapshot.index_dir())
+
+
+def _is_data(path: Path) -> bool:
+    return path.is_file() and path.suffix != workspace.READING
 
 
 def _remove_all_but(index: Path, segments: set[str], own_workspace: Path | None) -> None:

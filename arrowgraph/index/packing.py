@@ -33,13 +33,17 @@ _TREES = {"hubs": layout.HUBS, "trees": layout.TREES}
 class Order:
     """How a node's entries are listed, before event order.
 
-    `by` is None for that alone; "kind" for type and direction first; "neighbor" for outgoing
-    edges only, by where they lead. `weighted` adds running totals, and leaves out the edges that
+    `by` is None for that alone; "kind" for type and direction first; "direction" for the same
+    with one type for all; "neighbor" for outgoing edges only, by where they lead. `weighted` adds running totals, and leaves out the edges that
     have no positive weight.
     """
 
     by: str | None = None
     weighted: bool = False
+
+    @property
+    def has_kinds(self) -> bool:
+        return self.by in ("kind", "direction")
 
     @property
     def ends(self) -> int:
@@ -197,7 +201,7 @@ def _measure(order: Order, chunks: Iterator[Chunk]) -> tuple[int, dict[str, tupl
         include("neighbor", edges["src"])
         include("neighbor", edges["dst"])
         include("eid", edges["eid"] - edges["row"])
-        if order.by == "kind":
+        if order.has_kinds:
             include("kind", np.array([0, 2 * edges.get("type", np.zeros(1)).max(initial=0) + 1]))
         if "removed" in edges:
             include("removed", edges["removed"][edges["removed"] < LATEST])
@@ -213,7 +217,7 @@ def _measure(order: Order, chunks: Iterator[Chunk]) -> tuple[int, dict[str, tupl
 def sort_keys(order: Order, edges: Chunk) -> list[np.ndarray]:
     """Each entry's node, and what it is listed by: the source's entry, then the destination's."""
     nodes = _by_end(order, edges["src"], edges["dst"])
-    if order.by == "kind":
+    if order.has_kinds:
         types = edges.get("type", np.zeros(len(edges["row"]), np.int32))
         return [nodes, _by_end(order, 2 * types, 2 * types + 1)]
     return [nodes, edges["dst"]] if order.by else [nodes]

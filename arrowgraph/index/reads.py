@@ -11,6 +11,7 @@ import errno
 import mmap
 import os
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -19,7 +20,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
-from weakref import WeakSet
 
 import numpy as np
 
@@ -36,6 +36,8 @@ WINDOW_BYTES = 8 << 20
 _SEEK_BYTES = 32 << 10
 _WINDOWS_AHEAD = 2
 _ALIGNMENT = 4096
+_MOST_OVERRUN = 1.3
+_LEAST_MEMORY = 16 * 10**6
 # Of the available memory. Arrays that once did not fit must fit well, or the way would flicker.
 _RESIDENT_SHARES = 0.85, 0.7
 _SECONDS_BETWEEN_CHECKS = 2.0
@@ -48,13 +50,13 @@ class Reads:
         if mode not in get_args(Mode):
             raise ArgumentError(f"reads must be 'auto', 'mapped' or 'planned', not {mode!r}.")
         self.mode = mode
-        self.memory_limit = memory_limit
-        self._arrays: WeakSet[Array] = WeakSet()
+        self.memory_limit = max(memory_limit, _LEAST_MEMORY)
+        self._arrays: list[weakref.ref[Array]] = []  # replaced whole, since threads share it
         self._resident: bool | None = None
         self._next_check = 0.0
 
     def add(self, arrays: Iterable[Array]) -> None:
-        self._arrays.update(arrays)
+        self._arrays = list(map(weakref.ref, {*self._alive(), *arrays}))
         self._resident, self._next_check = None, 0.0
 
     @property
@@ -62,7 +64,7 @@ class Reads:
         """Whether they fit in the memory that is available. That may change as neighbours do."""
         if time.monotonic() >= self._next_check:
             self._next_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
-            arrays = list(self._arrays)
+            arrays = self._alive()
             share = _RESIDENT_SHARES[self._resident is False]
             fits = sum(array.nbytes for array in arrays) <= share * available_memory()
             if fits != self._resident:
@@ -83,8 +85,15 @@ class Reads:
         """
         return min(self.memory_limit, available_memory() // ranks_here + held) // 3
 
+    def _alive(self) -> list[Array]:
+        return [array for each in self._arrays if (array := each()) is not None]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Reads, (self.mode, self.memory_limit)
+
+
+class SpanTooLong(Exception):
+    """Its batches cost far more than those before them, so a shorter span must be made."""
 
 
 @dataclass
@@ -96,11 +105,18 @@ class Span:
     """
 
     memory_limit: int
+    batches: int = 1
     disk_limit: int = 0
     memory: int = 0
     disk: int = 0
     is_abandoned: bool = False
     nodes: list[Sequence[np.ndarray]] = field(default_factory=list)
+
+    def reserve(self, memory: int, disk: int = 0) -> None:
+        """Count these bytes before they are taken."""
+        self.memory, self.disk = self.memory + memory, self.disk + disk
+        if self.batches > 1 and self.room(self.memory_limit) < 1 / _MOST_OVERRUN:
+            raise SpanTooLong
 
     def room(self, memory_limit: int) -> float:
         """How many times as long a span with this limit can be."""
@@ -126,10 +142,9 @@ def sweep(
 
     The ranges can be read there until the next step is taken. Threads load the coming ones.
     """
-    with ExitStack() as stack:
+    with ExitStack() as stack, ThreadPoolExecutor(_WINDOWS_AHEAD, "arrowgraph-read") as threads:
         span = current_span.get()
         loader = _Loader(stack, direct=span is not None)
-        threads = stack.enter_context(ThreadPoolExecutor(_WINDOWS_AHEAD, "arrowgraph-read"))
         started = (
             (step, threads.submit(loader.load, loader.opened(ranges_of(step)), number))
             for number, step in enumerate(steps)

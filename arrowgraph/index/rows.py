@@ -59,9 +59,8 @@ class StoredColumn:
         size, whole = positions.size * self.row_bytes, self._firsts[-1] * self.row_bytes
         room = min(whole // 2, self._parts.free_disk() // 8)
         spills = whole > _SPILLED_FROM * span.memory_limit and room > span.memory_limit
-        span.memory += positions.nbytes + (0 if spills else size)
-        if spills:
-            span.disk, span.disk_limit = span.disk + size, max(span.disk_limit, room)
+        span.disk_limit = max(span.disk_limit, room)
+        span.reserve(positions.nbytes + (0 if spills else size), size if spills else 0)
         if positions.size <= reads.FEW:
             taken = self.take(positions)
             return lambda start, stop: taken[start:stop].copy()

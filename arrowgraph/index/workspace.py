@@ -1,7 +1,8 @@
 """A process's own folder in an index: what it is building, and a note of what it is reading.
 
 Nobody removes either while the process lives. On its host, a lock tells whether it does. Locks may
-not reach other hosts, so those also leave a workspace alone until it has lain untouched for a week.
+not reach other hosts, so those go by when it was last touched: a build does that as it goes, and
+a reader at each pass.
 """
 
 from __future__ import annotations
@@ -23,7 +24,8 @@ import xxhash
 
 FOLDER = "work"
 _ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
-_LOCK, _READING = "lock", ".reading"
+_BUILD_ABANDONED_AFTER_SECONDS = 3600
+_LOCK, READING = "lock", ".reading"
 
 _workspaces: weakref.WeakValueDictionary[tuple[Path, int], Workspace]
 _workspaces = weakref.WeakValueDictionary()
@@ -67,7 +69,7 @@ class Workspace:
         self._on_release(owner, lambda: (path.unlink(missing_ok=True), self))
 
     def note_reading(self, owner: object, segments: Iterable[str]) -> None:
-        path = self.new_path(_READING)
+        path = self.new_path(READING)
         self.keep_for(owner, path)
         path.write_text(" ".join(segments))
 
@@ -87,18 +89,21 @@ def sweep_workspaces(index: Path, own: Path | None) -> set[str]:
     for folder in (index / FOLDER).glob("*"):
         if folder == own:
             continue
-        if _is_abandoned(folder):
+        if _is_abandoned(folder, _ABANDONED_AFTER_SECONDS):
             shutil.rmtree(folder, ignore_errors=True)
-        for note in folder.glob(f"*{_READING}"):
+        elif _is_abandoned(folder, _BUILD_ABANDONED_AFTER_SECONDS):
+            for draft in list(filter(Path.is_dir, folder.glob("*"))):
+                shutil.rmtree(draft, ignore_errors=True)
+        for note in folder.glob(f"*{READING}"):
             with suppress(OSError):
                 reading.update(note.read_text().split())
     return reading
 
 
-def _is_abandoned(folder: Path) -> bool:
+def _is_abandoned(folder: Path, seconds: int) -> bool:
     try:
         age = time.time() - folder.stat().st_mtime
-        if not folder.name.startswith(_host()) and age < _ABANDONED_AFTER_SECONDS:
+        if not folder.name.startswith(_host()) and age < seconds:
             return False
         if folder.suffix[1:].isdigit():  # that process is making it, or was killed doing so
             return not psutil.pid_exists(int(folder.suffix[1:]))

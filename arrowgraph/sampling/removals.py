@@ -197,7 +197,7 @@ def _is_alive(table: int, run: np.ndarray, entry: int) -> bool:
 def gone_before(table: int, run: np.ndarray, entry: int, weigh: bool) -> tuple[int, float]:
     """How many of the run's entries before this one are removed and, if asked, their weight."""
     origin, low, high = run[ORIGIN], 0, run[GONE]
-    leaf, count, weight = (entry - origin) >> _LEAF_BITS, 0, 0.0
+    leaf, count, weight = (entry - origin) >> _LEAF_BITS if run[_LEVELS] else 0, 0, 0.0
     for level in range(run[_LEVELS]):
         if low >= high:
             break

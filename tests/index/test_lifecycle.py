@@ -169,6 +169,9 @@ def test_what_another_host_builds_or_reads_stays_until_it_is_abandoned(tmp_path)
     edges += (new := plain.random_edges(1, 60, first_eid=60))
     check(plain.write(folder, new, "append").graph(), edges)
     assert (theirs / "draft").exists() and old < segments(folder)
+    os.utime(theirs, (time.time() - 2 * 3600,) * 2)
+    check(ag.open(folder).graph(), edges)
+    assert not (theirs / "draft").exists() and old < segments(folder)
     os.utime(theirs, (time.time() - 8 * 24 * 3600,) * 2)
     check(ag.open(folder).graph(), edges)
     assert not theirs.exists() and not old & segments(folder)
@@ -238,11 +241,12 @@ def test_the_command_builds_ahead_measures_and_clears(tmp_path, written):
         return result.output
 
     assert "has no index" in run("--size")
-    assert "bytes an edge" in (built := run("--relations")) and run("--size") == built
+    assert "bytes an edge" in (built := run("--relations", "--pairs")) and run("--size") == built
     written.clear()
     graph = ag.open(folder).graph()
     check(graph, edges)
     graph.neighbors([0], edge_types=[1])
+    lookups.count_edges(graph, [0], [1])
     assert not written
     assert "a running program reads it" in run("--clear")
     del graph

@@ -145,6 +145,61 @@ def test_hubs_with_removed_edges_equal_sql(tmp_path, lifetime):
                 assert same(ours, theirs)
 
 
+def test_runs_that_end_at_a_leaf_s_end_equal_sql(tmp_path):
+    lengths = np.array([63, 64, 65, 127, 128, 129, 256])
+    src, time = np.arange(7).repeat(lengths), np.concatenate([np.arange(n) for n in lengths])
+    removed_at = pa.array(time + 3, mask=time % 31 == 0)
+    table = pa.table({"src": src, "dst": 0 * src + 9, "time": time, "removed_at": removed_at})
+    dataset = ag.convert(table, tmp_path / "graph", ids="keep", binary=False, progress=False)
+    for strategy in ("recent", "uniform", "weighted"):
+        graphs = dataset.graph(), dataset.graph(engine="sql")
+        assert same(*(g.neighbors(range(7), lengths, 3, strategy=strategy, seed=0) for g in graphs))
+
+
+def test_directed_samples_among_many_types_equal_sql(tmp_path):
+    src, dst, types, time = np.random.default_rng(0).integers(12, size=(4, 500))
+    table = pa.table({"src": src, "dst": dst, "type": types, "time": time})
+    dataset = ag.convert(table, tmp_path / "graph", ids="keep", binary=False, progress=False)
+    graphs, options = (dataset.graph(), dataset.graph(engine="sql")), {"directed": True, "seed": 0}
+    assert same(*(g.neighbors(range(12), 9, 3, strategy="uniform", **options) for g in graphs))
+    assert [path.name for path in dataset.path.glob(".index/*/adj*")] == ["adjacency-by-direction"]
+
+
+def test_a_span_is_cut_short_when_its_batches_cost_more_than_the_last(tmp_path, monkeypatch):
+    events = pa.table({"key": np.arange(2000) % 5, "t": np.arange(2000) - 2000, "v": [1.0] * 2000})
+    tables = [edge_input(plain.random_edges(0, 2000)), ag.Nodes(events, key="key", time="t")]
+    dataset = ag.convert(tables, tmp_path / "graph", ids="keep", binary=False, progress=False)
+    shares, prepare = [], planning.Planner._prepare
+
+    def noting(planner, span, *more):
+        prepared = prepare(planner, span, *more)
+        shares.append(span.memory / span.memory_limit)
+        return prepared
+
+    monkeypatch.setattr(planning.Planner, "_prepare", noting)
+    hook = hooks.RecencyNeighborHook(num_nbrs=[20])
+    ways = (dataset.graph(reads=way) for way in ("mapped", "planned"))
+    assert same(*(list(DGDataLoader(graph, 50, hooks=[hook])) for graph in ways))
+    assert 0.5 < max(shares) < 1.7
+
+
+def test_a_pure_hook_that_changes_the_edges_runs_before_the_next(dataset):
+    class Halved(hooks.StatelessHook):
+        produces = {"halved"}
+
+        def __hook_contract__(self):
+            return hooks.HookContract(pure=True)
+
+        def __call__(self, dg, batch):
+            for name in ("edge_src", "edge_dst", "edge_time"):
+                setattr(batch, name, getattr(batch, name)[::2])
+            batch.halved = True
+            return batch
+
+    for batch in DGDataLoader(dataset.graph(), 50, hooks=[Halved(), sampler("recent")]):
+        assert len(batch.seed_nids[0]) == 2 * len(batch.edge_src)
+
+
 @pytest.mark.parametrize("make", [edge_loader, node_loader])
 @pytest.mark.parametrize(
     "options",
