@@ -34,8 +34,8 @@ class Order:
     """How a node's entries are listed, before event order.
 
     `by` is None for that alone; "kind" for type and direction first; "direction" for the same
-    with one type for all; "neighbor" for outgoing edges only, by where they lead. `weighted` adds running totals, and leaves out the edges that
-    have no positive weight.
+    with one type for all; "neighbor" for outgoing edges only, by where they lead. `weighted` adds
+    running totals, and leaves out the edges that have no positive weight.
     """
 
     by: str | None = None
