@@ -147,4 +147,10 @@ def reader(table: np.ndarray, segment: int, name: int) -> tuple[int, int, int, i
 
 @inline
 def read(address: int, how: tuple[int, int, int, int]) -> int:
-    return ((int64_at(address + how[0]) >> how[1]) & how[2]) + how[3]
+    return unpack(int64_at(address + how[0]), how)
+
+
+@inline
+def unpack(word: int, how: tuple[int, int, int, int]) -> int:
+    """The field, from the 8 bytes in which it begins."""
+    return ((word >> how[1]) & how[2]) + how[3]

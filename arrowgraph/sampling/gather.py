@@ -3,7 +3,7 @@
 import numpy as np
 
 from arrowgraph._jit import borrowing
-from arrowgraph._memory import prefetch
+from arrowgraph._memory import int64_at, prefetch
 from arrowgraph.sampling.entries import (
     EID,
     ENTRIES,
@@ -16,8 +16,10 @@ from arrowgraph.sampling.entries import (
     WIDTH,
     read,
     reader,
+    unpack,
 )
 
+_PIECE = 512
 _AHEAD = 96  # entries between a prefetch and its use
 
 
@@ -37,18 +39,30 @@ def gather_entries(
         time, row_field = reader(table, segment, TIME), reader(table, segment, ROW)
         neighbor, eid = reader(table, segment, NEIGHBOR), reader(table, segment, EID)
         first_row, nowhere = table[segment, FIRST_ROW], np.int64(table.ctypes.data)
-        for at in range(chosen.size):
-            is_here = handles[at] >> SEGMENT_SHIFT == segment
-            if segment and not is_here:
-                continue
-            prefetch(entries + width * (handles[min(at + _AHEAD, last)] & NUMBER_MASK))
-            # Padding reads the table instead, which spares a branch that cannot be predicted.
-            address = entries + width * (handles[at] & NUMBER_MASK) if is_here else nowhere
-            row, keep = read(address, row_field), -np.int64(is_here)
-            rows.flat[at] = (first_row + row) | ~keep
-            times.flat[at] = read(address, time) & keep
-            neighbors.flat[at] = read(address, neighbor) | ~keep
-            eids.flat[at] = (read(address, eid) + row) | ~keep
+        for at in range(chosen.size if segment else 0):
+            if handles[at] >> SEGMENT_SHIFT == segment:
+                address = entries + width * (handles[at] & NUMBER_MASK)
+                row = read(address, row_field)
+                rows.flat[at], times.flat[at] = first_row + row, read(address, time)
+                neighbors.flat[at], eids.flat[at] = read(address, neighbor), read(address, eid) + row
+        # The first segment has most. Its words are copied, and then unpacked several at a time.
+        for start in range(0, 0 if segment else chosen.size, _PIECE):
+            piece = range(np.uint64(start), np.uint64(min(start + _PIECE, chosen.size)))
+            for at in piece:
+                prefetch(entries + width * handles[min(at + np.uint64(_AHEAD), np.uint64(last))])
+                # Padding reads the table instead, which spares a branch that cannot be predicted.
+                is_here = -np.int64(handles[at] >> SEGMENT_SHIFT == 0)
+                address = nowhere + ((entries + width * handles[at] - nowhere) & is_here)
+                rows.flat[at] = int64_at(address + row_field[0])
+                times.flat[at] = int64_at(address + time[0])
+                eids.flat[at] = int64_at(address + eid[0])
+                neighbors.flat[at] = read(address, neighbor) | ~is_here
+            for at in piece:
+                is_here = -np.int64(handles[at] >> SEGMENT_SHIFT == 0)
+                row = unpack(rows.flat[at], row_field)
+                rows.flat[at] = row | ~is_here
+                times.flat[at] = unpack(times.flat[at], time) & is_here
+                eids.flat[at] = (unpack(eids.flat[at], eid) + row) | ~is_here
 
 
 @borrowing

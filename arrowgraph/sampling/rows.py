@@ -29,6 +29,7 @@ from arrowgraph._memory import (
 from arrowgraph.sampling import buffers
 
 _LINE = 64
+_ZEROS = np.zeros(_LINE, np.uint8)
 _LINES_AHEAD = 48  # between a prefetch and its use
 _PIECE_BYTES = 128 << 10
 # Waking a thread takes a large part of a job's time, so it looks for the next job this often
@@ -93,46 +94,50 @@ def group_by_window(
 
 
 @inline
-def _copy_short(target: int, source: int, size: int) -> None:
-    """Two overlapping moves of a fixed size, which cost less than a call of memcpy."""
-    if size >= 32:
-        copy_bytes(target, source, 32)
-        copy_bytes(target + size - 32, source + size - 32, 32)
-    elif size >= 16:
-        copy_bytes(target, source, 16)
-        copy_bytes(target + size - 16, source + size - 16, 16)
-    elif size >= 8:
-        copy_bytes(target, source, 8)
-        copy_bytes(target + size - 8, source + size - 8, 8)
-    else:
-        copy_bytes(target, source, 4)
-        copy_bytes(target + size - 4, source + size - 4, 4)
+def _copy_short(
+    matrix: int, rows: int, size: int, positions: int, output: int, count: int, move: int
+) -> None:
+    """Two overlapping moves of a fixed size cost less than a call of memcpy."""
+    zeros = _address(_ZEROS)
+    for at in range(count):
+        coming = matrix + size * int64_at(positions + 8 * min(at + _LINES_AHEAD, count - 1))
+        prefetch(coming)
+        if move > 8:
+            prefetch(coming + size - 1)
+        row, target = int64_at(positions + 8 * at), output + at * size
+        # Without a branch, since padding cannot be predicted.
+        source = zeros + ((matrix + row * size - zeros) & -np.int64(np.uint64(row) < np.uint64(rows)))
+        copy_bytes(target, source, move)
+        copy_bytes(target + size - move, source + size - move, move)
 
 
 @borrowing
 def _copy_rows(matrix: int, rows: int, size: int, positions: int, output: int, count: int) -> None:
     """`size` is a row's bytes. A position outside the matrix gives zeros."""
-    is_short = 4 <= size <= _LINE
-    ahead = max(1, _LINES_AHEAD * _LINE // max(size, _LINE))
-    reach = size if is_short else min(size, _LINES_AHEAD * _LINE)
-    for at in range(-ahead, count):
-        if at + ahead < count:
-            coming = matrix + size * max(int64_at(positions + 8 * (at + ahead)), 0)
-            prefetch(coming + reach - 1)
-            if is_short:
-                prefetch(coming)
-            else:
+    if 32 <= size <= _LINE:
+        _copy_short(matrix, rows, size, positions, output, count, 32)
+    elif 16 <= size < 32:
+        _copy_short(matrix, rows, size, positions, output, count, 16)
+    elif 8 <= size < 16:
+        _copy_short(matrix, rows, size, positions, output, count, 8)
+    elif 4 <= size < 8:
+        _copy_short(matrix, rows, size, positions, output, count, 4)
+    else:
+        ahead = max(1, _LINES_AHEAD * _LINE // max(size, _LINE))
+        reach = min(size, _LINES_AHEAD * _LINE)
+        for at in range(-ahead, count):
+            if at + ahead < count:
+                coming = matrix + size * max(int64_at(positions + 8 * (at + ahead)), 0)
+                prefetch(coming + reach - 1)
                 for offset in range(0, reach, _LINE):
                     prefetch(coming + offset)
-        if at < 0:
-            continue
-        row = int64_at(positions + 8 * at)
-        if not 0 <= row < rows:
-            clear_bytes(output + at * size, size)
-        elif is_short:
-            _copy_short(output + at * size, matrix + row * size, size)
-        else:
-            copy_bytes(output + at * size, matrix + row * size, size)
+            if at < 0:
+                continue
+            row = int64_at(positions + 8 * at)
+            if 0 <= row < rows:
+                copy_bytes(output + at * size, matrix + row * size, size)
+            else:
+                clear_bytes(output + at * size, size)
 
 
 @inline

@@ -31,6 +31,10 @@ from arrowgraph.sampling.entries import (
 )
 
 _TOGETHER = 128  # binary searches that advance in step, so that their cache misses overlap
+_HINTS, _HINTED_FROM = 1 << 16, 32
+# Where the last search of a long run ended, which in a chronological pass is near the next one's
+# end. All graphs and threads share them, since no answer depends on them.
+_hints = np.zeros(_HINTS, np.int64)
 
 
 @inline
@@ -109,7 +113,7 @@ def keep_visible(
     ends: np.ndarray,
 ) -> None:
     """Cut each span off at its seed's time, and at the row `ends[batches[seed], segment]`."""
-    _search(table, firsts, spans, times, batches, ends, np.empty((_TOGETHER, 5), np.int64))
+    _search(table, firsts, spans, times, batches, ends, _hints, np.empty((8, _TOGETHER), np.int64))
 
 
 @borrowing
@@ -120,39 +124,63 @@ def _search(
     times: np.ndarray,
     batches: np.ndarray,
     ends: np.ndarray,
+    hints: np.ndarray,
     searches: np.ndarray,
 ) -> None:
-    """A row of `searches` has a span, its first undecided entry, their count, and both bounds."""
+    """A search has its span and both bounds; the undecided entries from `lows` to `highs`; the one
+    that it probes next; and how far past a visible one it may reach, which is little after a hint.
+    """
+    owns, time_bounds, row_bounds = searches[0], searches[1], searches[2]
+    lows, highs, probes, reaches = searches[3], searches[4], searches[5], searches[6]
+    active = searches[7]
     for segment in range(len(table)):
         entries, width = table[segment, ENTRIES], table[segment, WIDTH]
         time_field, row_field = reader(table, segment, TIME), reader(table, segment, ROW)
-        first = segment << SEGMENT_SHIFT
-        span = seed = active = 0
-        while span < len(spans) or active:
-            while span < len(spans) and active < len(searches):
+        first, span, seed = segment << SEGMENT_SHIFT, 0, 0
+        while span < len(spans):
+            count = 0
+            while span < len(spans) and count < _TOGETHER:
                 while firsts[seed + 1] <= span:
                     seed += 1
-                start, count = spans[span, 0] & NUMBER_MASK, spans[span, 1] - spans[span, 0]
-                search = searches[active]
-                search[0], search[1], search[2] = span, start, count
-                search[3], search[4] = times[seed], ends[batches[seed], segment]
-                prefetch(entries + width * (start + ((count - 1) >> 1)))
-                active += (count > 0) & (spans[span, 0] >> SEGMENT_SHIFT == segment)
+                low, high = spans[span, 0] - first, spans[span, 1] - first
+                is_long = high - low > _HINTED_FROM
+                hint = hints[_hint_slot(low) * is_long]
+                is_hinted = is_long & (low <= hint) & (hint < high)
+                probe = hint if is_hinted else (low + high) >> 1
+                prefetch(entries + width * probe)
+                owns[count], lows[count], highs[count], probes[count] = span, low, high, probe
+                reaches[count] = 1 if is_hinted else NUMBER_MASK
+                time_bounds[count], row_bounds[count] = times[seed], ends[batches[seed], segment]
+                active[count] = count
+                count += (low < high) & (spans[span, 0] >> SEGMENT_SHIFT == segment)
                 span += 1
-            kept = 0
-            for at in range(active):
-                search = searches[at]
-                own, start, count, time, end = search[0], search[1], search[2], search[3], search[4]
-                half = (count + 1) >> 1
-                probe = entries + width * (start + half - 1)
-                start += half * ((read(probe, row_field) < end) & (read(probe, time_field) < time))
-                count -= half
-                prefetch(entries + width * (start + ((count - 1) >> 1)))
-                spans[own, 1] = first + start
-                search = searches[kept]
-                search[0], search[1], search[2], search[3], search[4] = own, start, count, time, end
-                kept += count > 0
-            active = kept
+            left = count
+            while left:
+                kept = 0
+                for place in range(left):
+                    at = np.uint64(active[place])
+                    probe, reach = probes[at], reaches[at]
+                    address = entries + width * probe
+                    is_before = read(address, time_field) < time_bounds[at]
+                    visible = -np.int64(is_before & (read(address, row_field) < row_bounds[at]))
+                    low = lows[at] + ((probe + 1 - lows[at]) & visible)
+                    high = probe + ((highs[at] - probe) & visible)
+                    probe = low + min((high - low) >> 1, reach)
+                    prefetch(entries + width * probe)
+                    lows[at], highs[at], probes[at] = low, high, probe
+                    reaches[at] = (reach << 3 | 7) & NUMBER_MASK
+                    active[kept] = at
+                    kept += low < high
+                left = kept
+            for at in range(count):
+                start, stop = spans[owns[at], 0] - first, spans[owns[at], 1] - first
+                hints[_hint_slot(start) * (stop - start > _HINTED_FROM)] = lows[at] - 1
+                spans[owns[at], 1] = first + lows[at]
+
+
+@inline
+def _hint_slot(start: int) -> int:
+    return (start >> 5) & (_HINTS - 1)
 
 
 @borrowing
