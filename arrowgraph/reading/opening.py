@@ -120,6 +120,7 @@ def graph_tables(spec: Edges, notify: Callable[[str], None]) -> list[Edges | Nod
     elif not is_graph(spec.source):
         return []
     ends: dict[str, Any] = {end: end for end in ("src", "dst") if getattr(spec, end) is None}
+    ends["node_rows"] = False  # a graph's edge to the node -1 is an edge
     if spec.src_type != spec.dst_type:
         notify("With two node types, only the graph's edges are read, and not its nodes.")
         return [replace(spec, **ends)]

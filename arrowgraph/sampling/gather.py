@@ -44,7 +44,10 @@ def gather_entries(
                 address = entries + width * (handles[at] & NUMBER_MASK)
                 row = read(address, row_field)
                 rows.flat[at], times.flat[at] = first_row + row, read(address, time)
-                neighbors.flat[at], eids.flat[at] = read(address, neighbor), read(address, eid) + row
+                neighbors.flat[at], eids.flat[at] = (
+                    read(address, neighbor),
+                    read(address, eid) + row,
+                )
         # The first segment has most. Its words are copied, and then unpacked several at a time.
         for start in range(0, 0 if segment else chosen.size, _PIECE):
             piece = range(np.uint64(start), np.uint64(min(start + _PIECE, chosen.size)))

@@ -106,7 +106,9 @@ def _copy_short(
             prefetch(coming + size - 1)
         row, target = int64_at(positions + 8 * at), output + at * size
         # Without a branch, since padding cannot be predicted.
-        source = zeros + ((matrix + row * size - zeros) & -np.int64(np.uint64(row) < np.uint64(rows)))
+        source = zeros + (
+            (matrix + row * size - zeros) & -np.int64(np.uint64(row) < np.uint64(rows))
+        )
         copy_bytes(target, source, move)
         copy_bytes(target + size - move, source + size - move, move)
 

@@ -259,3 +259,8 @@ def test_pyg_hetero_and_temporal_data_come_back(converted):
     back = dataset.to_pyg(label="y")
     assert all(torch.equal(back[name], value) for name, value in events.to_dict().items())
     assert said == ""
+
+
+def test_a_graph_s_edge_to_the_node_minus_one_is_an_edge(converted):
+    graph = peer("networkx").DiGraph([(3, -1, {"type": 0, "weight": 2.0})])
+    assert rows(converted(graph)[0], "SELECT src_key, dst_key FROM edges") == [(3, -1)]
