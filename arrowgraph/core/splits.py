@@ -44,6 +44,7 @@ _PAIR = (
     f"+ 12345) % {_PRIME})"
 )
 _PAIR_HASH = _scrambled(_scrambled(_PAIR, 950706376), 1343714438)
+_IS_SYMMETRIC = "sum(hash([src, dst])) = sum(hash([dst, src]))"  # one scan, and no join
 
 
 class SplitStrategy(ABC):
@@ -131,7 +132,17 @@ class _RatioSplit(_ViewSplit):
     def _static_parts(self, graph: EventView) -> list[EventView]:
         """At random, with a pair's edges together. A later part sees just the earlier ones."""
         engine, graph = graph._engine, graph._with(_history=None, _split_strategy=None)
-        hashes = f"SELECT {_PAIR_HASH} FROM ({engine.rows_sql(EDGES, *graph._rows(EDGES))})"
+        edges = f"({engine.rows_sql(EDGES, *graph._rows(EDGES))})"
+        hashes = f"SELECT {_PAIR_HASH} FROM {edges}"
+        if engine.store.query(f"SELECT {_IS_SYMMETRIC} FROM {edges} WHERE src <> dst")[0][
+            0
+        ].as_py():
+            warnings.warn(
+                "This graph lists every edge in both directions, so in training an edge's reverse "
+                'gives it away. To predict links, split graph.where("src <= dst") instead: '
+                "neighbours are found both ways.",
+                stacklevel=4,
+            )
 
         def hash_at(row: int) -> int:
             return engine.store.query(f"{hashes} ORDER BY ALL LIMIT 1 OFFSET {row}")[0][0].as_py()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FunctionType, ModuleType
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -113,6 +114,10 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
     """What a container or a plain object holds, each with the text that selects it."""
     if isinstance(value, DGraph | torch.Tensor | type | FunctionType | ModuleType):
         return []
+    if isinstance(value, MethodType):
+        return [(".__self__", value.__self__)]
+    if isinstance(value, partial):
+        return [(f".{name}", getattr(value, name)) for name in ("func", "args", "keywords")]
     if isinstance(value, Mapping):
         return [(f"[{key!r}]", each) for key, each in value.items()]
     if isinstance(value, list | tuple):

@@ -1,4 +1,5 @@
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -63,6 +64,12 @@ def test_a_graph_that_a_hook_holds_loses_its_future_too(labelled):
         DGDataLoader(labelled, 20, hooks=[hook]).audit(2)["degree"].startswith("degree['of'][0][")
     )
     assert hook.held["graph"] is labelled
+
+
+def test_so_does_one_behind_a_method_or_a_partial(labelled):
+    for held in (labelled.slice_time, partial(ag.DGraph.slice_time, labelled)):
+        hook = Degrees(lambda dg, held: held(), held)
+        assert list(DGDataLoader(labelled, 20, hooks=[hook]).audit(1)) == ["degree"]
 
 
 def test_a_hook_that_fails_without_the_future_is_named(labelled):

@@ -155,6 +155,17 @@ def test_a_static_split_gives_each_part_the_earlier_ones(static, engine):
     assert seen(narrowed.neighbors(everyone, num_nbrs=40)) == eids(train) & of_type_a
 
 
+def test_a_split_of_edges_listed_both_ways_warns(tmp_path, recwarn):
+    ring, following = np.arange(40), (np.arange(40) + 1) % 40
+    table = pa.table({"src": np.r_[ring, following, 0], "dst": np.r_[following, ring, 0]})
+    graph = convert(table, tmp_path, binary=False).graph()
+    with pytest.warns(UserWarning, match="both directions"):
+        graph.split()
+    for one_way in ("src <= dst", "dst = (src + 1) % 40"):
+        graph.where(one_way).split()
+    assert not recwarn.list
+
+
 @pytest.mark.parametrize("engine", ["index", "sql"])
 @pytest.mark.parametrize("include_batch", [False, True])
 def test_neighbours_come_from_the_history(small, engine, include_batch):
