@@ -284,7 +284,7 @@ class Dataset:
         """
         from arrowgraph.core.opening import open_graph
 
-        chosen = {"features": features, "label": label, "columns": columns}
+        chosen: dict[str, Any] = {"features": features, "label": label, "columns": columns}
         return open_graph(self._current(), **chosen, engine=engine, reads=reads)
 
     def batches(

@@ -53,8 +53,9 @@ def command(
     if clear:
         index.clear()
     elif not only_size:
-        chosen = {"features": features, "label": label, "columns": columns or ()}
-        graph = open_graph(snapshot, **chosen, progress=not quiet)
+        graph = open_graph(
+            snapshot, features=features, label=label, columns=columns or (), progress=not quiet
+        )
         build_index(graph, relations=relations, pairs=pairs, weighted=weighted)
     if quiet:
         return

@@ -44,12 +44,13 @@ def build_index(graph: DGraph, *, relations: bool, pairs: bool, weighted: bool) 
     ends, and to sample by weight.
     """
     engine, fields, nobody = graph._engine, graph._fields, np.empty(0, np.int64)
-    for column in fields.events.values():
-        engine.reader(column)
+    for each in fields.events.values():
+        engine.reader(each)
     choices: list[dict[str, Any]] = [{}, {"directed": True}, {"edge_types": [0]}]
     for choice in choices if relations else choices[:1]:
-        for strategy in ("recent", "weighted")[: 1 + weighted]:
-            graph.neighbors(nobody, 0, 1, strategy=strategy, seed=0, **choice)
+        graph.neighbors(nobody, 0, 1, **choice)
+        if weighted:
+            graph.neighbors(nobody, 0, 1, strategy="weighted", seed=0, **choice)
     if pairs:
         engine.count_edges(nobody, nobody, 0, 0)
     types = range(len(engine.store.meta.node_types))
@@ -57,5 +58,5 @@ def build_index(graph: DGraph, *, relations: bool, pairs: bool, weighted: bool) 
         if isinstance(column, Column):
             ids = nobody
             if column.features and "type" in column.sources:  # each type has its own matrix
-                ids = np.concatenate([engine.node_ids(each)[:1] for each in types], dtype=np.int64)
+                ids = np.concatenate([engine.node_ids(type)[:1] for type in types], dtype=np.int64)
             engine.node_values(column, ids)

@@ -186,7 +186,8 @@ def _usable(edges: Chunk) -> Chunk:
 
 def _measure(order: Order, chunks: Iterator[Chunk]) -> tuple[int, dict[str, tuple[int, int]], int]:
     """The entries, each field's range, and the last time of a removal."""
-    count, ranges = 0, {}
+    ranges: dict[str, tuple[int, int]] = {}
+    count = 0
 
     def include(name: str, values: np.ndarray) -> None:
         if len(values):

@@ -39,7 +39,7 @@ def stable_order(keys: Columns) -> np.ndarray:
 
 def sort_chunks(chunks: Iterable[Columns], keys: int, scratch: Scratch) -> Iterator[Columns]:
     """The rows of all chunks in order, in blocks of about the first chunk's size."""
-    runs = (_sorted(chunk, keys) for chunk in chunks if len(chunk[0]))
+    runs: Iterator[Columns] = (_sorted(chunk, keys) for chunk in chunks if len(chunk[0]))
     first, second = next(runs, None), next(runs, None)
     if first is None or second is None:
         yield from [] if first is None else [first]

@@ -90,7 +90,7 @@ class Timeline:
 
     def rank(self, time: int, eid: int) -> int:
         """How many events come before this key."""
-        count = 0
+        count: Any = 0
         for times, eids in self._keys():
             start = times.searchsorted(time)
             count += start
@@ -184,7 +184,7 @@ class Timeline:
             places = self._places_of(np.array([start, stop - 1]))
             places[1] += 1
             cuts = [each.tolist() for each in self._cuts(places)] if start < stop else []
-            pieces = [(segment, *cut) for segment, cut in enumerate(cuts) if cut[0] < cut[1]]
+            pieces = [(segment, a, b) for segment, (a, b) in enumerate(cuts) if a < b]
             last = self._last_pieces = start, stop, pieces
         return last[2]
 
@@ -291,7 +291,8 @@ def _count_earlier(stored: Sequence[Keys], times: np.ndarray, eids: np.ndarray) 
 
 def _late(segments: Sequence[Segment]) -> list[bool]:
     """Whether each begins before an earlier one ends."""
-    late, latest = [], EARLIEST
+    late: list[bool] = []
+    latest = EARLIEST
     for segment in segments:
         first, last = span_of(segment.files) or (latest, latest)
         late.append(bool(late) and (first < latest or any(file.replaces for file in segment.files)))

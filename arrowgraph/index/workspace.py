@@ -66,7 +66,7 @@ class Workspace:
 
     def keep_for(self, owner: object, path: Path) -> None:
         """Remove the file `path` when `owner` goes. Until then this workspace stays."""
-        self._on_release(owner, lambda: (path.unlink(missing_ok=True), self))
+        self._on_release(owner, lambda workspace: path.unlink(missing_ok=True), self)
 
     def note_reading(self, owner: object, segments: Iterable[str]) -> None:
         path = self.new_path(READING)

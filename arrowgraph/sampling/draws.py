@@ -60,8 +60,8 @@ def _permute(keys: np.ndarray, sizes: np.ndarray, start: int, places: np.ndarray
             while place >= 0:
                 low, high = place & low_mask, place >> shift
                 for turn in range(_FEISTEL_ROUNDS):
-                    low ^= np.int64(mix(key ^ np.uint64(high << 8 | 2 * turn))) & low_mask
-                    high ^= np.int64(mix(key ^ np.uint64(low << 8 | 2 * turn + 1))) & high_mask
+                    low ^= int(np.int64(mix(key ^ np.uint64(high << 8 | 2 * turn)))) & low_mask
+                    high ^= int(np.int64(mix(key ^ np.uint64(low << 8 | 2 * turn + 1)))) & high_mask
                 place = high << shift | low
                 if place < size:
                     break

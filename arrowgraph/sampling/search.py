@@ -172,10 +172,10 @@ def _search(
                     active[kept] = at
                     kept += low < high
                 left = kept
-            for at in range(count):
-                start, stop = spans[owns[at], 0] - first, spans[owns[at], 1] - first
-                hints[_hint_slot(start) * (stop - start > _HINTED_FROM)] = lows[at] - 1
-                spans[owns[at], 1] = first + lows[at]
+            for place in range(count):
+                start, stop = spans[owns[place], 0] - first, spans[owns[place], 1] - first
+                hints[_hint_slot(start) * (stop - start > _HINTED_FROM)] = lows[place] - 1
+                spans[owns[place], 1] = first + lows[place]
 
 
 @inline

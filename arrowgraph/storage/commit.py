@@ -255,7 +255,8 @@ class Transaction:
                 if self.store.create(name, data):
                     return True
             except OSError as error:
-                if self.store.is_locked and not (self.store.folder / name).exists():
+                path = self.store.folder / name
+                if self.store.is_locked and isinstance(path, Path) and not path.exists():
                     raise
                 cause = str(error)
             with suppress(StoreError):

@@ -191,8 +191,8 @@ class _Eraser:
         if hit:
             own = [*tombstone_schema(stored).names[:-1], "type", *["declared"] * (table == "nodes")]
             removed = self._filter(snapshot, file, stored.schema, goes, [*own, *map(str, row_keys)])
-            for name in row_keys:
-                self._row_keys.update(removed[name].cast(pa.string()).drop_null().to_pylist())
+            for key in row_keys:
+                self._row_keys.update(removed[key].cast(pa.string()).drop_null().to_pylist())
             versions = pa.repeat(file.version, len(removed))
             self._removed[file.path] = removed.select(own).append_column("version", versions)
 

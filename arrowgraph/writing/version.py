@@ -50,7 +50,7 @@ def write_version(job: Job, catalog: Catalog, staged: Staged) -> Meta | None:
         catalog.declared_spaces.add(0)
     with job.database() as database:
         previous = job.work.previous if catalog.base and not catalog.base.is_blank else None
-        removal = previous and Removal(job, previous, database)
+        removal = None if previous is None else Removal(job, previous, database)
         writer = _VersionWriter(job, catalog, staged, previous, removal)
         settle_keys(job, catalog, staged, database, removal)
         meta = writer.write(database)
