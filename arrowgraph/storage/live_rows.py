@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from arrowgraph.storage.meta import DataFile
+from arrowgraph.storage.meta import DataFile, count_rows
 from arrowgraph.storage.snapshot import Snapshot
 
 
@@ -23,7 +23,7 @@ class LiveRows:
             numbers = np.split(dead[stored.number].to_numpy(), starts[1:])
             self._dead = dict(zip(versions.tolist(), numbers, strict=True))
         self._declared = None
-        if stored.declaring:
+        if count_rows(stored.declaring):  # an erasure may have emptied them
             batches = snapshot.scan(table, ["id"], stored.declaring)
             self._declared = np.sort(np.concatenate([each["id"].to_numpy() for each in batches]))
 

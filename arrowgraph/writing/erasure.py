@@ -50,17 +50,22 @@ def erase(
                     f"There is no relation {name!r} to cascade over. The edge types are: "
                     f"{', '.join(map(repr, known[:20]))}."
                 )
-        space = key_space(old.meta, node_type)
+        # After a restore, only an earlier version may know the type.
+        knowing = [each.meta for each in eraser.kept if node_type in each.meta.node_types]
+        typed = knowing[-1] if knowing else old.meta
+        space = key_space(typed, node_type)
         texts = as_keys(given, old.meta).cast(pa.string())
         if not len(given):
             job.reporter.notice("No key is given, so the dataset stays as it is.")
             return old
         job.reporter.stage("Finding the nodes")
-        found = eraser.find(
-            None if space is None else old.meta.node_types[space], texts.drop_null()
-        )
+        found = eraser.find(None if space is None else typed.node_types[space], texts.drop_null())
         unknown = given[~np.asarray(pc.is_in(texts, pa.array(found, pa.string())))].tolist()
-        if len(unknown) == len(given):
+        eraser.add_neighbors(relations)
+        job.reporter.stage("Erasing")
+        cleaned = eraser.cleaned()
+        # A node that was deleted and vacuumed may have left its categories behind.
+        if len(unknown) == len(given) and not eraser.blanks_categories:
             raise UnknownKeyError(
                 f"No version of the dataset has the key {unknown[0]!r}"
                 f"{' or any of the others' if unknown[1:] else ''}, so nothing was erased."
@@ -70,9 +75,6 @@ def erase(
                 f"No version has {len(unknown):,} of the {len(given):,} keys, such as "
                 f"{unknown[0]!r}."
             )
-        eraser.add_neighbors(relations)
-        job.reporter.stage("Erasing")
-        cleaned = eraser.cleaned()
         newest = replace(cleaned[old.meta.version], version=job.work.version)
         return job.work.commit(withdrawn(job, newest), operation="erase", rewritten=cleaned)
 
@@ -91,9 +93,10 @@ class _Eraser:
         self._numbers = count()
         self._cleaned: dict[str, DataFile] = {}
         self._removed: dict[str, pa.Table] = {}
-        self._row_keys: set[str] = set()
+        self._row_keys: dict[tuple[str | None, ...], set[str]] = defaultdict(set)  # by source
         self._highest: dict[str, int] = {}
         self._categories: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self.blanks_categories = False
 
     def find(self, type_name: str | None, keys: pa.Array) -> list[str]:
         """Take in all ids that `keys` have had, and give the keys that occur anywhere."""
@@ -172,7 +175,7 @@ class _Eraser:
 
     def _clean_rows(self, snapshot: Snapshot, table: str, file: DataFile) -> None:
         stored = snapshot.meta.tables[table]
-        row_keys = [key.column for key in stored.row_keys if key.column in stored.schema.names]
+        row_keys = [key for key in stored.row_keys if key.column in stored.schema.names]
 
         def goes(batch: pa.RecordBatch) -> np.ndarray:
             ends = [among(batch[end].to_numpy(), self._ids) for end in ends_of(table)]
@@ -190,9 +193,11 @@ class _Eraser:
                 self._highest[file.path] = stays["id"][-1].as_py()
         if hit:
             own = [*tombstone_schema(stored).names[:-1], "type", *["declared"] * (table == "nodes")]
-            removed = self._filter(snapshot, file, stored.schema, goes, [*own, *map(str, row_keys)])
+            wanted = [*own, *(str(key.column) for key in row_keys)]
+            removed = self._filter(snapshot, file, stored.schema, goes, wanted)
             for key in row_keys:
-                self._row_keys.update(removed[key].cast(pa.string()).drop_null().to_pylist())
+                keys = removed[key.column].filter(np.isin(removed["type"].to_numpy(), key.types))
+                self._row_keys[key.source].update(keys.cast(pa.string()).drop_null().to_pylist())
             versions = pa.repeat(file.version, len(removed))
             self._removed[file.path] = removed.select(own).append_column("version", versions)
 
@@ -246,6 +251,7 @@ class _Eraser:
                     for name, values in stored.categories.items()
                 },
             )
+            self.blanks_categories |= tables[table].categories != stored.categories
         highest = meta.max_node_id
         if meta.ids == "keep":  # it is a key too
             highest = max(self._highest.get(f.path, -1) for f in meta.tables["nodes"].files)
@@ -296,10 +302,8 @@ class _Eraser:
         if key.column is None:
             texts = self._keys[key.source[0]]
         else:  # an edge's row key may be the key of one of its ends
-            tables = snapshot.meta.options["tables"]
-            is_end = any(t.get("row_key", 0) in (t.get("src"), t.get("dst")) for t in tables)
-            ends = self._keys.values() if is_end or snapshot.meta.key_type == "string" else ()
-            texts = self._row_keys.union(*ends)
+            ends = self._keys.values() if _may_name_a_node(snapshot.meta, key) else ()
+            texts = self._row_keys[key.source].union(*ends)
         erased, schema = pa.array(texts, pa.string()), pa.schema([("key", pa.string())])
         for file in key.deleted:
             if file.path in self._cleaned:
@@ -311,6 +315,16 @@ class _Eraser:
 
     def _swapped(self, files: Sequence[DataFile]) -> tuple[DataFile, ...]:
         return tuple(replace(self._cleaned.get(f.path, f), replaces=f.replaces) for f in files)
+
+
+def _may_name_a_node(meta: Meta, key: RowKey) -> bool:
+    """Whether a row key that reads like a node's key is more than a coincidence of numbers."""
+    own = (each for each in meta.options["tables"] if each.get("edge_type") == key.source[0])
+    if any(each.get("row_key", 0) in (each.get("src"), each.get("dst")) for each in own):
+        return True
+    stored = meta.tables["edges"].schema
+    is_number = key.column in stored.names and pa.types.is_integer(stored.field(key.column).type)
+    return meta.key_type == "string" and not is_number
 
 
 def _is_in(texts: pa.Array, keys: pa.Array) -> np.ndarray:

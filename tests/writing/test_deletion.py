@@ -190,6 +190,48 @@ def test_erase_reaches_a_dataset_of_the_first_release(tmp_path):
         each.verify()
 
 
+def test_erase_may_take_every_node_that_the_first_release_declared_late(tmp_path):
+    shutil.copytree(ROOT / "tests/storage/released/format-1", tmp_path / "old")
+    old, dataset = Snapshot.open(tmp_path / "old"), ag.open(tmp_path / "old")
+    (late,) = old.scan("nodes", ["key", "type"], old.meta.tables["nodes"].declaring)
+    for node in late.to_pylist():
+        dataset = dataset.erase([node["key"]], node["type"])
+    nodes = rows(dataset, "FROM nodes ORDER BY id")
+    assert rows(dataset.compact(progress=False), "FROM nodes ORDER BY id") == nodes
+
+
+def test_erase_forgets_no_delete_of_another_edge(tmp_path):
+    def feed(kind, *changes):
+        edges = ag.Edges(feed_table(changes), edge_type=kind, **FEED_OPTIONS)
+        return convert(edges, tmp_path, mode="upsert", binary=False)
+
+    # Review 1 has the row key of the erased node's order, and review 2 that node's own key.
+    reviews = [(key, "ann", "pen", 0, 1.0, 1, "c") for key in (1, 2)]
+    feed("order", (1, "2", "pen", 0, 1.0, 1, "c"))
+    feed("review", *reviews)
+    feed("review", delete_of(1, 2), delete_of(2, 2)).erase(["2"])
+    assert feed("review", *reviews).num_edges == 0
+
+
+def test_erase_blanks_the_categories_of_a_node_that_was_vacuumed(tmp_path):
+    table = pa.table({"src": ["ann", "zelda"], "dst": ["cy", "cy"], "town": ["Oslo", "Hyrule"]})
+    dataset = convert(table, tmp_path, categorical=["town"], binary=False)
+    dataset = dataset.delete("key = 'zelda'", "nodes").vacuum(datetime.timedelta(0))
+    assert holders("Hyrule", tmp_path)
+    dataset = dataset.erase(["zelda"])
+    assert not holders("Hyrule", tmp_path)
+    with pytest.raises(ag.UnknownKeyError):
+        dataset.erase(["zelda"])
+
+
+def test_erase_knows_a_type_that_a_restore_has_undone(tmp_path):
+    for key, kind in (("ann", "user"), ("zelda", "seller")):
+        nodes = ag.Nodes({"key": [key]}, key="key", node_type=kind)
+        dataset = convert(nodes, tmp_path, mode="append", binary=False)
+    dataset.restore(1).erase(["zelda"], "seller")
+    assert not holders("zelda", tmp_path)
+
+
 def test_the_commands(tmp_path):
     def run(command, *arguments):
         result = CliRunner().invoke(main, [command, str(tmp_path / "g"), *map(str, arguments)])
