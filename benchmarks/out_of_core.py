@@ -6,7 +6,7 @@ Each step is a process of its own with memory_limit="2GB", and its anonymous mem
 outside. The cold pass follows the eviction of the dataset's own files from the page cache; the
 cache itself is not capped. The default cases need about 45 GB of free disk.
 
-The case "huge" has an index larger than a 24 GB machine's memory, and needs 55 GB of disk. It has
+The case "huge" has 30 GB of Parquet and index, and needs 55 GB of disk. It has
 integer keys, and neither features nor binaries. Its passes are over the last `TIMED_EDGES` edges.
 """
 

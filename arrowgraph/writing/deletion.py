@@ -37,8 +37,11 @@ def delete(
         own = f"struct_pack({_packed(old, table)}) AS arrowgraph_row"
         view = view_query(old.meta, table, old.table_sql(table, located=True), own)
         try:
-            rows = database.cursor().sql(view).set_alias(table).filter(duckdb.SQLExpression(where))
-            rows.select("unnest(arrowgraph_row)").to_table("arrowgraph_chosen")
+            rows = database.cursor().sql(view).set_alias(table)
+            condition = duckdb.SQLExpression(where)
+            if (kind := str(rows.select(condition).types[0])) != "BOOLEAN":  # or all but 0 is true
+                raise QueryError(f"Nothing was deleted: {where!r} is no condition, but {kind}.")
+            rows.filter(condition).select("unnest(arrowgraph_row)").to_table("arrowgraph_chosen")
         except (duckdb.OutOfMemoryException, duckdb.IOException):
             raise
         except duckdb.Error as error:

@@ -110,6 +110,7 @@ def test_expire_keeps_each_nodes_state(tmp_path):
         (lambda ds: ds.expire(None), ag.ArgumentTypeError, "must be ticks"),
         (lambda ds: ds.erase(["nobody"]), ag.UnknownKeyError, "nothing was erased"),
         (lambda ds: ds.erase([1], cascade=["knows"]), ag.ArgumentError, "no relation 'knows'"),
+        (lambda ds: ds.delete("src"), ag.QueryError, "is no condition, but BIGINT"),
         (lambda ds: ds.erase([1], type="cat"), ag.ArgumentError, "no node type 'cat'"),
     ],
 )
