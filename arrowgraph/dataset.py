@@ -8,13 +8,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
-from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from arrowgraph.exceptions import ArgumentTypeError, StaleDatasetError
+from arrowgraph.exceptions import ArgumentTypeError
 from arrowgraph.inspection.summary import summarize
 from arrowgraph.reading.specs import NOT_GIVEN, Edges
+from arrowgraph.storage.open_version import OpenVersion
 from arrowgraph.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from arrowgraph.data.stream import BatchStream, Item
     from arrowgraph.inspection.verification import Verified
     from arrowgraph.reading.specs import Column, OptionalColumn
-    from arrowgraph.storage.connection import Database
     from arrowgraph.timedelta import TimeDeltaDG
 
 PathLike = str | os.PathLike[str]
@@ -120,9 +119,7 @@ class Dataset:
     def __init__(self, snapshot: Snapshot, memory_limit: int | str | None = None) -> None:
         if not isinstance(snapshot, Snapshot):
             raise ArgumentTypeError("A Dataset comes from arrowgraph.open(path) or from convert.")
-        self._snapshot = snapshot.with_memory_limit(memory_limit)
-        self._memory_limit = memory_limit
-        self._checked: set[str] = set()  # what has been read for damage already
+        self._open, self._memory_limit = OpenVersion(snapshot, memory_limit), memory_limit
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._snapshot, self._memory_limit)
@@ -162,18 +159,13 @@ class Dataset:
         """Read every file, and give their number and size. A `DatasetError` names any damage."""
         from arrowgraph.inspection.verification import verify
 
-        return verify(self._current(), self._memory_limit)
+        return verify(self._open.current(), self._memory_limit)
 
     def compact(self, *, partitions: int | None = None, progress: bool = True) -> Dataset:
         """Merge the folder's changes into few files, `vacuum`, and give the new version."""
-        from arrowgraph.storage.versions import vacuum_after_commit
         from arrowgraph.writing.compaction import compact
-        from arrowgraph.writing.settings import Settings
 
-        settings = Settings(partitions=partitions, memory_limit=self._memory_limit)
-        compacted = compact(self._current().path, settings, progress=progress)
-        vacuum_after_commit(compacted)
-        return Dataset(compacted, self._memory_limit)
+        return self._changed(compact, partitions, progress=progress)
 
     def versions(self) -> list[dict[str, Any]]:
         """The versions that the folder keeps now, oldest first.
@@ -250,19 +242,11 @@ class Dataset:
 
         `params` fills the query's `?` or `$name` places.
         """
-        return self._cursor().sql(query, params=params)
+        return self._open.cursor().sql(query, params=params)
 
     def attach(self, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
         """Define the views and macros, as temporary ones, on the caller's own connection."""
-        from arrowgraph.storage.connection import register_remote_files
-        from arrowgraph.storage.macros import all_statements
-
-        statements = all_statements(self._current(), temporary=True)
-        if not isinstance(self._snapshot.path, Path):
-            register_remote_files(connection)
-        for statement in statements:
-            connection.execute(statement)
-        return connection
+        return self._open.attach(connection)
 
     def graph(
         self,
@@ -285,7 +269,7 @@ class Dataset:
         from arrowgraph.core.opening import open_graph
 
         chosen: dict[str, Any] = {"features": features, "label": label, "columns": columns}
-        return open_graph(self._current(), **chosen, engine=engine, reads=reads)
+        return open_graph(self._open.current(), **chosen, engine=engine, reads=reads)
 
     def batches(
         self,
@@ -312,16 +296,14 @@ class Dataset:
         `prefetch` batches are made ahead on a thread. A bad query raises DuckDB's own error when a
         pass begins.
         """
-        from arrowgraph.data.stream import stream_batches
+        from arrowgraph.data.stream import stream_query
 
-        meta = self._snapshot.meta
-        source = {"dataset": meta.dataset_id, "dataset_version": meta.version}
-        among_ranks = distributed or world_size not in (None, 1)
-        return stream_batches(
-            partial(self._reader, query, params, among_ranks),
+        return stream_query(
+            self._open,
+            query,
+            params,
             cls,
             batch_size,
-            source | {"query": query, "params": params},
             shuffle=shuffle,
             seed=seed,
             shuffle_buffer=shuffle_buffer,
@@ -343,13 +325,13 @@ class Dataset:
         """
         from arrowgraph.storage.key_lookup import ids_of
 
-        return ids_of(self._key_cursor(), self._snapshot.meta, keys, type, missing)[()]
+        return ids_of(self._open.key_cursor(), self._snapshot.meta, keys, type, missing)[()]
 
     def to_keys(self, ids: Any) -> np.ndarray:
         """The keys of `ids`, in their shape. The padding id -1 gives None, in an object array."""
         from arrowgraph.storage.key_lookup import keys_of
 
-        return keys_of(self._key_cursor(), ids)[()]
+        return keys_of(self._open.key_cursor(), ids)[()]
 
     def node_table(self, ids: Any, **columns: Any) -> pa.Table:
         """Results under the users' own keys: `ds.node_table(ids, embedding=tensor)`.
@@ -359,7 +341,7 @@ class Dataset:
         """
         from arrowgraph.storage.key_lookup import node_table
 
-        return node_table(self._key_cursor(), self._snapshot.meta, ids, columns)
+        return node_table(self._open.key_cursor(), self._snapshot.meta, ids, columns)
 
     def report(
         self,
@@ -380,7 +362,7 @@ class Dataset:
         from arrowgraph.inspection.report import write_report
 
         return write_report(
-            self._current(),
+            self._open.current(),
             path,
             split=split,
             node=node,
@@ -414,7 +396,7 @@ class Dataset:
         from arrowgraph.inspection.export import export
 
         return export(
-            self._current(),
+            self._open.current(),
             dest,
             where=where,
             limit=limit,
@@ -441,7 +423,7 @@ class Dataset:
         """
         from arrowgraph.inspection.interop import to_networkx
 
-        return to_networkx(self._current(), where=where, limit=limit, columns=columns)
+        return to_networkx(self._open.current(), where=where, limit=limit, columns=columns)
 
     def to_pyg(
         self,
@@ -461,62 +443,22 @@ class Dataset:
         from arrowgraph.inspection.pyg import to_pyg
 
         return to_pyg(
-            self._current(), kind, where=where, limit=limit, features=features, label=label
+            self._open.current(), kind, where=where, limit=limit, features=features, label=label
         )
 
     def to_dask(self) -> Any:
         """The `edges` view as a lazy Dask DataFrame, with one partition a Parquet file."""
         from arrowgraph.inspection.interop import to_dask
 
-        return to_dask(self._current())
+        return to_dask(self._open.current())
 
-    def _changed(self, change: Callable[..., Snapshot], *arguments: Any, progress: bool) -> Dataset:
+    @property
+    def _snapshot(self) -> Snapshot:
+        return self._open.snapshot
+
+    def _changed(self, change: Callable[..., Snapshot], *arguments: Any, **more: Any) -> Dataset:
         from arrowgraph.writing.settings import Settings
 
         settings = Settings(memory_limit=self._memory_limit)
-        changed = change(self._current().path, *arguments, settings, progress=progress)
+        changed = change(self._open.current().path, *arguments, settings, **more)
         return Dataset(changed, self._memory_limit)
-
-    def _current(self) -> Snapshot:
-        try:
-            self._snapshot.check_stored()
-        except StaleDatasetError:
-            # After an erasure the version lives on, in other files.
-            self._snapshot.check_same_dataset()
-            again = Snapshot.open(self._snapshot.path, self.version)
-            self._snapshot = again.with_memory_limit(self._memory_limit)
-            self._checked.clear()
-            vars(self).pop("_database", None)
-        return self._snapshot
-
-    def _cursor(self) -> duckdb.DuckDBPyConnection:
-        self._current()
-        return self._database.cursor()
-
-    def _key_cursor(self) -> duckdb.DuckDBPyConnection:
-        cursor = self._cursor()
-        if "keys" not in self._checked:
-            self._snapshot.check_keys()
-            self._checked.add("keys")
-        return cursor
-
-    def _reader(self, query: str, params: Any, among_ranks: bool) -> pa.RecordBatchReader:
-        from arrowgraph.data.stream import in_fixed_order
-        from arrowgraph.storage.macros import tables_read
-        from arrowgraph.storage.small_files import with_plain_views
-
-        for table in tables_read(self._current().meta, query):
-            if table not in self._checked:
-                self._snapshot.check_contents(table)
-                self._checked.add(table)
-        cursor = with_plain_views(self._cursor(), self._snapshot)
-        relation = in_fixed_order(cursor, query, params, sort_joins=among_ranks)
-        return relation.to_arrow_reader(8192)
-
-    @cached_property
-    def _database(self) -> Database:
-        from arrowgraph.storage.connection import Database
-        from arrowgraph.storage.small_files import statements_for_many_queries
-
-        statements = statements_for_many_queries(self._snapshot)
-        return Database(statements, memory_limit=self._memory_limit)

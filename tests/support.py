@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from arrowgraph.storage import files
+
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
 
@@ -43,3 +45,9 @@ def peer(module):
 def fuzz_seeds(count):
     """`count` seeds, times ARROWGRAPH_FUZZ_FACTOR. A test that uses them has "fuzz" in its name."""
     return range(count * int(os.environ.get("ARROWGRAPH_FUZZ_FACTOR", "1")))
+
+
+def skip_syncs():
+    """No test cuts the power, and waiting for the disk is half of a small write's time."""
+    os.fsync = lambda descriptor: None
+    files._sync_file_range = None

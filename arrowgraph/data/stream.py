@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Set
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
@@ -20,6 +21,7 @@ from arrowgraph.batching.from_arrow import Converter
 from arrowgraph.data.prefetch import prefetched
 from arrowgraph.data.ranks import Place, Progress, Ranks
 from arrowgraph.exceptions import ArgumentError, UsageError
+from arrowgraph.storage.open_version import OpenVersion
 from arrowgraph.util.settings import Settings, check_whole, default_seed, plain
 
 Item = TypeVar("Item", bound=Batchable)
@@ -108,6 +110,26 @@ class BatchStream(Generic[Item]):
             if self._ranks.world_size > 1:
                 rows = rows[slice(*self._ranks.share(0, len(rows)))]
             yield self._converter.convert(rows), checksum
+
+
+def stream_query(
+    version: OpenVersion, query: str, params: Any, cls: type[Item], batch_size: int, **options: Any
+) -> BatchStream[Item]:
+    """The rows of a query on a dataset. The `options` are all those of `stream_batches`."""
+    meta = version.snapshot.meta
+    source = {"dataset": meta.dataset_id, "dataset_version": meta.version}
+    among_ranks = options["distributed"] or options["world_size"] not in (None, 1)
+    open_reader = partial(_read_query, version, query, params, among_ranks)
+    return stream_batches(
+        open_reader, cls, batch_size, source | {"query": query, "params": params}, **options
+    )
+
+
+def _read_query(
+    version: OpenVersion, query: str, params: Any, among_ranks: bool
+) -> pa.RecordBatchReader:
+    cursor = version.training_cursor(query)
+    return in_fixed_order(cursor, query, params, sort_joins=among_ranks).to_arrow_reader(8192)
 
 
 def stream_batches(

@@ -12,6 +12,7 @@ from arrowgraph.storage.meta import DataFile, TableMeta
 from arrowgraph.storage.parquet_files import write_parquet
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.spill import Scratch
+from arrowgraph.storage.versions import vacuum_after_commit
 from arrowgraph.writing.assembly import rewrite_table, sort_keys
 from arrowgraph.writing.binaries import with_binaries
 from arrowgraph.writing.job import Job, changing_job, file_groups
@@ -20,8 +21,16 @@ from arrowgraph.writing.settings import Settings
 from arrowgraph.writing.sorting import Run, write_runs
 
 
-def compact(folder: Location, settings: Settings, *, progress: bool) -> Snapshot:
-    """Merge each table's live rows, and the binary partitions. Ids, `eid`s and codes stay."""
+def compact(
+    folder: Location, partitions: int | None, settings: Settings, *, progress: bool
+) -> Snapshot:
+    """Merge each table's live rows and the binaries, then vacuum. Ids, `eid`s and codes stay."""
+    compacted = _merge(folder, replace(settings, partitions=partitions), progress)
+    vacuum_after_commit(compacted)
+    return compacted
+
+
+def _merge(folder: Location, settings: Settings, progress: bool) -> Snapshot:
     with changing_job(folder, settings, progress=progress) as (job, old):
         options = {**old.meta.options, "partitions": job.settings.partitions}
         is_whole = old.meta.version == old.meta.base_version and options == old.meta.options
