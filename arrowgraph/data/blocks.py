@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from arrowgraph.batching import Batch, Graph
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.data.pipeline import HookCall, count_block_calls, run_calls
 from arrowgraph.exceptions import BadHookProtocolError
@@ -156,4 +157,8 @@ def _finish(batch: DGBatch, unfinished: _Unfinished) -> None:
 def _bytes(value: Any) -> int:
     if isinstance(value, list | tuple):
         return sum(map(_bytes, value))
+    if isinstance(value, dict):
+        return sum(map(_bytes, value.values()))
+    if isinstance(value, Batch | Graph):
+        return _bytes(vars(value))
     return value.nbytes if isinstance(value, Tensor) and value.layout is torch.strided else 0

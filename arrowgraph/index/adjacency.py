@@ -139,17 +139,12 @@ class Adjacency:
 
     def sample(self, sampling: Sampling, seeds: Seeds, k: int) -> Hop:
         """Up to `k` of each seed's edges that lie before its time and its batch's end."""
-        ends = self._ends(seeds.end_edges)
-        if seeds.hidden is not None:  # from here on they are named by their rows
-            seeds = seeds._replace(hidden_eids=self._own_rows(seeds.hidden_eids))
-        if len(seeds.nodes) <= reads.FEW or (self._reads.resident and not current_span.get()):
+        seeds, ends = self._in_rows(seeds)
+        if self._reads_at_once(len(seeds.nodes)):
             hop = self._sample(self._table, sampling, seeds, ends, self._runs(seeds.nodes), k)
         else:
             hop = self._sample_in_file_order(sampling, seeds, ends, k)
-        if not self._has_eids:
-            eids = self._timeline[self._timeline.own.eid[EDGES]].take(hop.rows)
-            hop = hop._replace(eids=np.where(hop.rows < 0, -1, eids))
-        return hop
+        return self._with_eids(hop)
 
     def count_edges(self, src: np.ndarray, dst: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
         """Each source's edges between two `rows`; with `dst`, in an adjacency by neighbour."""
@@ -201,6 +196,21 @@ class Adjacency:
         search.narrow(self._table, spans, name, values, 0)
         search.narrow(self._table, spans, name, np.minimum(values, LATEST - 1) + 1, 1)
 
+    def _in_rows(self, seeds: Seeds) -> tuple[Seeds, np.ndarray]:
+        """The seeds with their hidden edges named by rows, and their batches' `_ends`."""
+        if seeds.hidden is not None:
+            seeds = seeds._replace(hidden_eids=self._own_rows(seeds.hidden_eids))
+        return seeds, self._ends(seeds.end_edges)
+
+    def _reads_at_once(self, seeds: int) -> bool:
+        return seeds <= reads.FEW or (self._reads.resident and not current_span.get())
+
+    def _with_eids(self, hop: Hop) -> Hop:
+        if self._has_eids:
+            return hop
+        eids = self._timeline[self._timeline.own.eid[EDGES]].take(hop.rows)
+        return hop._replace(eids=np.where(hop.rows < 0, -1, eids))
+
     def _ends(self, rows: np.ndarray) -> np.ndarray:
         """`[rows, segments]`: each bound on rows, as one on each segment's own."""
         if len(self._parts) == 1 and not self._timeline.deletes.rows:
@@ -237,13 +247,22 @@ class Adjacency:
     def _sample_in_file_order(
         self, sampling: Sampling, seeds: Seeds, ends: np.ndarray, k: int
     ) -> Hop:
-        """Go through the entries once, with the seeds in the order of their nodes."""
-        hop, segments = self._empty_hop((len(seeds.nodes), k), np.empty), len(self._parts)
-        order = stable_order([seeds.nodes])
+        hop = self._empty_hop((len(seeds.nodes), k), np.empty)
+        for places, table, spans in self._in_file_order(seeds.nodes, k):
+            found = self._sample(table, sampling, seeds.at(places), ends, spans, k)
+            for whole, part in zip(hop, found, strict=True):
+                whole[places] = part
+        return hop
+
+    def _in_file_order(
+        self, nodes: np.ndarray, k: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Go through the entries once: some of the nodes' places, a table, and their runs in it."""
+        order, segments = stable_order([nodes]), len(self._parts)
 
         def windows() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for first, end in chunk_ranges(0, len(order), 16 * max(k, 4 * segments)):
-                spans = self._runs(seeds.nodes[order[first:end]], scattered=False)
+                spans = self._runs(nodes[order[first:end]], scattered=False)
                 window = sum(each.starts for each in self._ranges(spans)) // reads.WINDOW_BYTES
                 cuts = np.flatnonzero(np.diff(window, prepend=-1, append=-1)).tolist()
                 for start, stop in pairwise(cuts):
@@ -253,10 +272,7 @@ class Adjacency:
         for (places, spans), addresses in sweep(windows(), lambda step: self._ranges(step[1])):
             table = self._table.copy()
             table[:, layout.ENTRIES] = addresses
-            found = self._sample(table, sampling, seeds.at(places), ends, spans, k)
-            for whole, part in zip(hop, found, strict=True):
-                whole[places] = part
-        return hop
+            yield places, table, spans
 
     def _sample(
         self,
