@@ -325,13 +325,13 @@ class Dataset:
         """
         from arrowgraph.storage.key_lookup import ids_of
 
-        return ids_of(self._open.key_cursor(), self._snapshot.meta, keys, type, missing)[()]
+        return ids_of(self._open.keys(), keys, type, missing)[()]
 
     def to_keys(self, ids: Any) -> np.ndarray:
         """The keys of `ids`, in their shape. The padding id -1 gives None, in an object array."""
         from arrowgraph.storage.key_lookup import keys_of
 
-        return keys_of(self._open.key_cursor(), ids)[()]
+        return keys_of(self._open.keys(), ids)[()]
 
     def node_table(self, ids: Any, **columns: Any) -> pa.Table:
         """Results under the users' own keys: `ds.node_table(ids, embedding=tensor)`.
@@ -341,7 +341,7 @@ class Dataset:
         """
         from arrowgraph.storage.key_lookup import node_table
 
-        return node_table(self._open.key_cursor(), self._snapshot.meta, ids, columns)
+        return node_table(self._open.keys(), ids, columns)
 
     def report(
         self,

@@ -45,6 +45,7 @@ def command(
     """Build the index that loaders of DATASET would build on first use, and show its size."""
     from arrowgraph.core.opening import build_index, open_graph
     from arrowgraph.index.folder import IndexFolder
+    from arrowgraph.storage.key_index import KeyIndex
     from arrowgraph.storage.sizes import format_size
     from arrowgraph.storage.snapshot import Snapshot
 
@@ -57,6 +58,7 @@ def command(
             snapshot, features=features, label=label, columns=columns or (), progress=not quiet
         )
         build_index(graph, relations=relations, pairs=pairs, weighted=weighted)
+        KeyIndex(snapshot).build()
     if quiet:
         return
     sizes = {folder: size for folder, size in index.sizes().items() if size}

@@ -15,14 +15,13 @@ import duckdb
 import numpy as np
 from filelock import FileLock, Timeout
 
-from arrowgraph._machine import user_cache
 from arrowgraph.exceptions import ArrowGraphError, DatasetError, StoreError, WriteError
 from arrowgraph.index import workspace
 from arrowgraph.index.arrays import Array, ArrayWriter
 from arrowgraph.index.parts import Draft, Part, Recipe, open_part, seal
-from arrowgraph.index.segments import Segment, segment_names
 from arrowgraph.index.workspace import Workspace
-from arrowgraph.storage.snapshot import INDEX_FOLDER, Snapshot
+from arrowgraph.storage.segments import Segment, segment_names
+from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.util.progress import Reporter
 
 _LOCK = "lock"
@@ -106,10 +105,7 @@ class IndexFolder(Parts):
                 self._workspace.touch()
 
     def folders(self) -> list[Path]:
-        """Those that may hold parts. The first is the dataset's own, even if it is read-only."""
-        cached = user_cache() / Path(self._snapshot.meta.dataset_id).name
-        inside = self._snapshot.path / INDEX_FOLDER
-        return [inside, cached] if isinstance(inside, Path) else [cached]
+        return self._snapshot.index_folders()
 
     def sizes(self) -> dict[Path, int]:
         """The bytes of each folder that exists."""

@@ -21,11 +21,11 @@ from arrowgraph.index.arrays import Array, Cache, SliceReader, chunk_ranges, row
 from arrowgraph.index.columns import EARLIEST, NODES, Column, OwnColumns
 from arrowgraph.index.parts import Draft, Part, Recipe
 from arrowgraph.index.rows import Reader, StoredColumn
-from arrowgraph.index.segments import Segment, deletes_of, segments_of
 from arrowgraph.index.sorting import merge_runs, stable_order
 from arrowgraph.index.store import Store
 from arrowgraph.sampling.search import count_earlier
 from arrowgraph.storage.meta import span_of
+from arrowgraph.storage.segments import Segment, deletes_of, segments_of
 
 Keys = tuple[np.ndarray, np.ndarray]  # ascending times and eids
 

@@ -1,14 +1,30 @@
 """Between the users' keys and node ids."""
 
-from typing import Any
+from typing import Any, Protocol
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, UnknownKeyError
+from arrowgraph.storage.key_index import Found, Key, Types
 from arrowgraph.storage.meta import Meta
+
+_FEW = 32  # keys that are quicker to look up one by one than as an array
+
+
+class Keys(Protocol):
+    """The nodes of one version, as `KeyIndex` finds them."""
+
+    meta: Meta
+
+    def find(self, keys: pa.Array, types: Types = None) -> Found: ...
+
+    def find_one(self, key: Key, types: Types = None) -> tuple[int, int, bool] | None: ...
+
+    def nodes(self, ids: np.ndarray) -> tuple[pa.Array, np.ndarray]: ...
+
+    def key_of(self, id: int) -> Key | None: ...
 
 
 def as_numpy(values: Any) -> np.ndarray:
@@ -20,58 +36,67 @@ def as_numpy(values: Any) -> np.ndarray:
     return np.asarray(values, None if hasattr(values, "__array__") else object)
 
 
-def ids_of(
-    cursor: duckdb.DuckDBPyConnection,
-    meta: Meta,
-    keys: Any,
-    node_type: str | int | None,
-    missing: str | int,
-) -> np.ndarray:
+def ids_of(index: Keys, keys: Any, node_type: str | int | None, missing: str | int) -> np.ndarray:
     """int64 ids in the shape of `keys`. `missing` is "raise", or the id for unknown keys."""
     if missing != "raise" and not isinstance(missing, int):
         raise ArgumentError(f"missing must be 'raise' or an int such as -1, not {missing!r}.")
-    given = as_numpy(keys)
-    wanted, number = as_keys(given.ravel(), meta), key_space(meta, node_type)
-    condition = "true" if number is None else f"type = {number}"
-    ids = _look_up(cursor, "key", wanted, condition)["id"]
-    if ids.null_count and missing == "raise":
-        first = given.ravel()[pc.index(ids.is_null(), True).as_py()]
-        raise UnknownKeyError(
-            f"No node{'' if node_type is None else f' of type {node_type!r}'} has the key "
-            f"{_shown(first)} ({ids.null_count:,} of {len(ids):,} keys are unknown). With "
-            "missing=-1 such keys give -1."
-        )
-    filled = ids.fill_null(missing) if ids.null_count else ids
-    return np.array(filled.to_numpy()).reshape(given.shape)
+    given, number = as_numpy(keys), key_space(index.meta, node_type)
+    types = None if number is None else (number,)
+    if given.size <= _FEW and are_plain_keys(few := given.ravel().tolist(), index.meta):
+        found = [index.find_one(key, types) for key in few]
+        ids = np.array([each[0] if each else -1 for each in found], np.int64)
+        if all(found):
+            return ids.reshape(given.shape)
+    else:
+        ids = index.find(as_keys(given.ravel(), index.meta), types).ids
+    if len(unknown := np.flatnonzero(ids < 0)):
+        if missing == "raise":
+            raise UnknownKeyError(
+                f"No node{'' if node_type is None else f' of type {node_type!r}'} has the key "
+                f"{_shown(given.ravel()[unknown[0]])} ({len(unknown):,} of {len(ids):,} keys are "
+                "unknown). With missing=-1 such keys give -1."
+            )
+        ids[unknown] = missing
+    return ids.reshape(given.shape)
 
 
-def keys_of(cursor: duckdb.DuckDBPyConnection, ids: Any) -> np.ndarray:
+def are_plain_keys(keys: list[Any], meta: Meta) -> bool:
+    """Whether all are Python's own values of the dataset's key type."""
+    if meta.key_type == "string":
+        return all(type(key) is str for key in keys)
+    return all(type(key) is int for key in keys)
+
+
+def keys_of(index: Keys, ids: Any) -> np.ndarray:
     given = as_numpy(ids)
-    keys = _nodes_of(cursor, given)["key"]
+    if given.size <= _FEW and all(type(each) is int for each in given.ravel().tolist()):
+        few = list(map(index.key_of, given.ravel().tolist()))
+        if None not in few:
+            kind = object if index.meta.key_type == "string" else np.int64
+            return np.array(few, kind).reshape(given.shape)
+    keys = _nodes_of(index, given)["key"]
     flat = np.array(keys.to_pylist(), object) if keys.null_count else np.array(keys.to_numpy())
     return flat.reshape(given.shape)
 
 
-def _nodes_of(cursor: duckdb.DuckDBPyConnection, ids: np.ndarray) -> pa.Table:
+def _nodes_of(index: Keys, ids: np.ndarray) -> pa.Table:
     """`id`, `key` and `type_name` for each of the flat `ids`; nulls for the padding id -1."""
     try:
-        wanted = pa.array(ids.ravel()).cast(pa.int64())
+        wanted = pa.array(ids.ravel()).cast(pa.int64()).fill_null(-1).to_numpy()
     except (pa.ArrowException, OverflowError) as error:
         raise ArgumentTypeError(f"Node ids are integers ({error}).") from None
-    found = _look_up(cursor, "id", wanted, "true")
-    unknown = wanted.filter(
-        pc.and_(found["id"].is_null(), pc.not_equal(wanted, -1)).combine_chunks()
-    )
-    if len(unknown):
+    keys, types = index.nodes(wanted)
+    absent = np.asarray(keys.is_null())
+    if len(unknown := wanted[absent & (wanted != -1)]):
         raise UnknownKeyError(f"No node has the id {unknown[0]}. Keys become ids with to_ids().")
-    return found
+    names = pa.array(index.meta.node_types, pa.string()).take(pa.array(types, mask=types < 0))
+    columns = [pa.array(wanted.copy(), mask=absent), keys.cast(index.meta.key_type), names]
+    return pa.table(columns, ["id", "key", "type_name"])
 
 
-def node_table(
-    cursor: duckdb.DuckDBPyConnection, meta: Meta, ids: Any, columns: dict[str, Any]
-) -> pa.Table:
-    table = _nodes_of(cursor, as_numpy(ids))
-    if len(meta.node_types) < 2:
+def node_table(index: Keys, ids: Any, columns: dict[str, Any]) -> pa.Table:
+    table = _nodes_of(index, as_numpy(ids))
+    if len(index.meta.node_types) < 2:
         table = table.drop_columns("type_name")
     for name, values in columns.items():
         array = as_numpy(values)
@@ -91,17 +116,6 @@ def node_table(
     return table
 
 
-def _look_up(
-    cursor: duckdb.DuckDBPyConnection, column: str, wanted: pa.Array, condition: str
-) -> pa.Table:
-    cursor.register("wanted", pa.table({"place": np.arange(len(wanted)), "value": wanted}))
-    return cursor.sql(f"""
-        SELECT id, key, type_name
-        FROM wanted LEFT JOIN (SELECT id, key, type_name FROM nodes WHERE {condition})
-            ON {column} = value
-        ORDER BY place""").to_arrow_table()
-
-
 def as_keys(keys: np.ndarray, meta: Meta) -> pa.Array:
     """`keys` in the dataset's key type; null for those that cannot be one."""
     try:
@@ -110,6 +124,8 @@ def as_keys(keys: np.ndarray, meta: Meta) -> pa.Array:
         given = pa.array(keys.astype(str))
     if not (pa.types.is_integer(given.type) or given.type in (pa.string(), pa.null())):
         raise ArgumentTypeError(f"Keys are integers or text, not {given.type}.")
+    if pa.types.is_signed_integer(given.type) and meta.key_type == "int64":
+        return given.cast(pa.int64())
     text = given.cast(pa.string())
     if meta.key_type == "string":
         return text

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
@@ -13,6 +13,9 @@ from arrowgraph.storage.connection import Database, register_remote_files
 from arrowgraph.storage.macros import all_statements, tables_read
 from arrowgraph.storage.small_files import statements_for_many_queries, with_plain_views
 from arrowgraph.storage.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from arrowgraph.storage.key_index import KeyIndex
 
 
 class OpenVersion:
@@ -35,6 +38,7 @@ class OpenVersion:
             self.snapshot = again.with_memory_limit(self.memory_limit)
             self._checked.clear()
             vars(self).pop("_database", None)
+            vars(self).pop("_keys", None)
         return self.snapshot
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
@@ -42,13 +46,9 @@ class OpenVersion:
         self.current()
         return self._database.cursor()
 
-    def key_cursor(self) -> duckdb.DuckDBPyConnection:
-        """As `cursor`, once the nodes' keys have been read for damage."""
-        cursor = self.cursor()
-        if "keys" not in self._checked:
-            self.snapshot.check_keys()
-            self._checked.add("keys")
-        return cursor
+    def keys(self) -> KeyIndex:
+        self.current()
+        return self._keys
 
     def training_cursor(self, query: str) -> duckdb.DuckDBPyConnection:
         """As `cursor`, with the query's tables read for damage, and a plan that never varies."""
@@ -65,6 +65,12 @@ class OpenVersion:
         for statement in statements:
             connection.execute(statement)
         return connection
+
+    @cached_property
+    def _keys(self) -> KeyIndex:
+        from arrowgraph.storage.key_index import KeyIndex  # `info` and `sql` do without it
+
+        return KeyIndex(self.snapshot)
 
     @cached_property
     def _database(self) -> Database:

@@ -21,7 +21,7 @@ from arrowgraph.storage.meta import DataFile, Meta, TableMeta
 from arrowgraph.storage.meta_file import Commit, read_newest, read_version_file, root_stamp
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.sql import read_parquet, remote_path, text_list
-from arrowgraph.storage.views import OWN_COLUMNS, view_statements
+from arrowgraph.storage.views import view_statements
 
 INDEX_FOLDER = ".index"
 
@@ -158,10 +158,12 @@ class Snapshot:
         if found != file.checksum:
             raise self._damaged(file, "does not have the checksum that it was written with")
 
-    def check_keys(self) -> None:
-        """`check_contents` for the columns that say which node is which."""
-        names = self.meta.tables["nodes"].schema.names
-        self.check_contents("nodes", [name for name in names if name in OWN_COLUMNS["nodes"]])
+    def check_small_files(self, files: Sequence[DataFile]) -> None:
+        """What `check_contents` checks beside the pages that a `scan` of `files` reads."""
+        self.check_files(files)
+        for file in files:
+            if file.size <= _SMALL_FILE_BYTES:
+                self.check_checksum(file)
 
     def sizes(self, files: Sequence[DataFile]) -> list[int | None]:
         """What each file really measures; None if it is missing."""
@@ -252,6 +254,11 @@ class Snapshot:
                 raise
             except (OSError, pa.ArrowInvalid) as error:
                 raise self._damaged(file, f"cannot be read ({error})") from error
+
+    def index_folders(self) -> list[Path]:
+        """Those that may hold an index. The first is the dataset's own, even if it is read-only."""
+        inside, cached = self.path / INDEX_FOLDER, user_cache() / Path(self.meta.dataset_id).name
+        return [inside, cached] if isinstance(inside, Path) else [cached]
 
     def index_dir(self) -> Path:
         """A writable folder for derived files: in the dataset, or else in the user's cache."""

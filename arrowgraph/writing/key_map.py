@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 
 from arrowgraph.exceptions import InputError
 from arrowgraph.storage.connection import Database
+from arrowgraph.storage.key_index import KeyIndex
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.spill import Scratch, Spill
 from arrowgraph.storage.sql import quote_text, read_parquet
@@ -139,16 +140,7 @@ class KeyMap:
         self._mentions = list(job.map(partial(_list_mentions, job.scratch), chunks))
         key = "BIGINT" if self.key_type == "int64" else "VARCHAR"
         files = read_parquet((each.path for each in self._mentions), by_name=key == "VARCHAR")
-        known = f"""
-            SELECT 0 AS space, NULL::{key} AS key, 0::BIGINT AS id, 0 AS type, false AS declared
-            LIMIT 0"""
-        if previous is not None:
-            previous.check_keys()
-            known = f"""
-                SELECT {"type" if typed_keys else 0} AS space,
-                    {"key" if previous.meta.ids == "dense" else "id"} AS key, id, type, declared
-                FROM {previous.table_sql("nodes")}"""
-        cursor.execute(f"SET preserve_insertion_order = false; CREATE VIEW known AS {known}")
+        cursor.execute("SET preserve_insertion_order = false")
         mentions = f"""(
             SELECT (file_index::BIGINT << {FILE_BITS}) + file_row_number AS mention,
                 space, key::{key} AS key, declares
@@ -158,16 +150,22 @@ class KeyMap:
         self._buckets = bucketed(
             cursor, mentions, -(-size // job.settings.database_bytes), self._folder
         )
+        index = previous and KeyIndex(previous, scratch=job.work.scratch)
         for number, bucket in enumerate(self._buckets):
+            seen = f"""
+                SELECT space, key, min(mention) AS first_mention,
+                    min(mention) FILTER (declares) AS declaration
+                FROM {bucket} GROUP BY ALL"""
+            looked_up = job.scratch.new_path(".parquet")
+            if index is None:
+                seen = f"SELECT *, NULL::BIGINT AS known_id, NULL::BOOL AS declared FROM ({seen})"
+            else:
+                _look_up(index, cursor.sql(seen).to_arrow_reader(_BATCH_ROWS), looked_up)
+                seen = f"FROM {read_parquet([looked_up])}"
             cursor.execute(f"""
                 {"INSERT INTO seen" if number else "CREATE TABLE seen AS"}
-                SELECT new.*, known.id AS known_id, known.type AS known_type, known.declared,
-                    {number} AS bucket
-                FROM (
-                    SELECT space, key, min(mention) AS first_mention,
-                        min(mention) FILTER (declares) AS declaration
-                    FROM {bucket} GROUP BY ALL
-                ) new LEFT JOIN known USING (space, key)""")
+                SELECT *, {number} AS bucket FROM ({seen})""")
+            looked_up.unlink(missing_ok=True)
         self.ids: Literal["keep", "dense"] = "keep" if self._keeps(ids, typed_keys) else "dense"
         self._assign()
 
@@ -233,11 +231,9 @@ class KeyMap:
             mention = self._row("SELECT min(first_mention) FROM seen WHERE key < 0")[0]
             origin = self._chunks[mention >> FILE_BITS].origin
             raise _cannot_keep(origin, f"the key {lowest} is negative", self._previous)
-        shared = typed_keys and self._row("""
-            SELECT key, max(first_mention) FROM (
-                SELECT key, first_mention FROM seen WHERE known_id IS NULL
-                UNION ALL SELECT key, NULL FROM known
-            ) GROUP BY key HAVING count(*) > 1 LIMIT 1""")
+        shared = typed_keys and self._row(f"""
+            SELECT key, max(first_mention) FROM seen WHERE known_id IS NULL GROUP BY key
+            HAVING count(*) > 1 {"OR bool_or(taken)" if self._previous else ""} LIMIT 1""")
         if shared:
             origin = self._chunks[shared[1] >> FILE_BITS].origin
             raise _cannot_keep(origin, f"two node types have the key {shared[0]}", self._previous)
@@ -257,6 +253,30 @@ class KeyMap:
 
     def _row(self, query: str) -> tuple[Any, ...]:
         return next(iter(self._cursor.execute(query).fetchall()), ())
+
+
+def _look_up(index: KeyIndex, seen: pa.RecordBatchReader, path: Path) -> None:
+    """Write the rows of `seen` with their stored nodes' `known_id` and `declared`, or nulls.
+
+    A key is `taken` if it is a stored node's id.
+    """
+    added = {"known_id": pa.int64(), "declared": pa.bool_(), "taken": pa.bool_()}
+    schema = pa.schema([*seen.schema, *added.items()])
+    options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    with pq.ParquetWriter(path, schema, **options) as writer:
+        for batch in seen:
+            keys, spaces = batch["key"], batch["space"].to_numpy()
+            if index.meta.typed_keys and index.meta.ids == "dense":
+                ids, declared = np.empty(len(keys), np.int64), np.empty(len(keys), bool)
+                for space in np.unique(spaces).tolist():
+                    rows = np.flatnonzero(spaces == space)
+                    ids[rows], _, declared[rows] = index.find(keys.take(rows), [space])
+                new = ids < 0
+            else:
+                ids, types, declared = index.find(keys)
+                new = (ids < 0) | (index.meta.typed_keys & (types != spaces))
+            found = [pa.array(ids, mask=new), pa.array(declared, mask=new), pa.array(ids >= 0)]
+            writer.write_batch(pa.record_batch([*batch.columns, *found], schema))
 
 
 def _dense_enough(asked: str | None, count: int, highest: int) -> bool:
