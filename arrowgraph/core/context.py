@@ -201,6 +201,13 @@ def visible_edges(dg: EventView, include_batch: bool) -> int:
     return context._history_stop[0] if dg._history is None else context.history._stop[0]
 
 
+def visible_node_events(dg: EventView) -> int:
+    """How many of the first node events give values to `dg`'s nodes, on every rank alike."""
+    context = dg._context
+    end = context._stop[1] if context is not None and context._is_shared else dg._stop[1]
+    return end if dg._history is None else min(end, dg._history._stop[1])
+
+
 def hidden_edges(views: Sequence[EventView]) -> np.ndarray | None:
     """The edges of a static graph's steps, which no time hides: sorted `(step, node, eid)` rows."""
     own = views[0]._engine.own

@@ -11,6 +11,7 @@ import numpy as np
 from arrowgraph.index.adjacency import Hop, Sampling, Seeds
 from arrowgraph.index.arrays import Cache, chunk_ranges
 from arrowgraph.index.columns import EARLIEST, EDGES, Column, OwnColumns
+from arrowgraph.index.node_events import Latest
 from arrowgraph.index.rows import Reader
 from arrowgraph.index.store import Store
 
@@ -90,6 +91,14 @@ class Engine(ABC):
     @abstractmethod
     def node_values(self, column: Column, ids: np.ndarray, width: int | None = None) -> np.ndarray:
         """A node column by id, a matrix cut to `width`. The id -1 gets `column.missing`."""
+
+    def node_reader(self, column: Column, ids: np.ndarray, width: int) -> Reader:
+        """`node_values` for ranges of `ids`."""
+        return lambda start, stop: self.node_values(column, ids[start:stop], width)
+
+    @abstractmethod
+    def latest_events(self, column: Column, ids: np.ndarray, times: np.ndarray, end: int) -> Latest:
+        """A column of each node's last event that is before its time, and before the row `end`."""
 
     def node_table(self, column: Column) -> np.ndarray:
         """A node column in which row i is node i."""

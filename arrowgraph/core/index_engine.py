@@ -12,9 +12,11 @@ from arrowgraph.core.engine import Engine
 from arrowgraph.index.adjacency import Adjacency, Hop, Sampling, Seeds
 from arrowgraph.index.arrays import Array, rows_per_chunk
 from arrowgraph.index.columns import EARLIEST, EDGES, LATEST, NODES, Column
+from arrowgraph.index.node_events import EventIndex, Latest
 from arrowgraph.index.nodes import NodeIndex
 from arrowgraph.index.packing import Order
 from arrowgraph.index.parts import Draft, Recipe
+from arrowgraph.index.reads import current_span
 from arrowgraph.index.rows import Reader
 from arrowgraph.index.store import Store
 from arrowgraph.index.timeline import Timeline, Timelines
@@ -32,6 +34,7 @@ class IndexEngine(Engine):
         super().__init__(store, predicate)
         self._timelines: Timelines = like._timelines if like else Timelines(store, self.own)
         self.nodes: NodeIndex = like.nodes if like else NodeIndex(self._timelines[NODES])
+        self.events: EventIndex = like.events if like else EventIndex(self._timelines)
         self._outgoing = "kind" if len(store.meta.edge_types) <= _MOST_MERGED else "direction"
 
     def filtered(self, predicate: str) -> IndexEngine:
@@ -106,6 +109,14 @@ class IndexEngine(Engine):
 
     def node_values(self, column: Column, ids: np.ndarray, width: int | None = None) -> np.ndarray:
         return self.nodes.values(column, ids, width)
+
+    def node_reader(self, column: Column, ids: np.ndarray, width: int) -> Reader:
+        if current_span.get() is None:
+            return super().node_reader(column, ids, width)
+        return self.nodes.reader(column, ids, width)
+
+    def latest_events(self, column: Column, ids: np.ndarray, times: np.ndarray, end: int) -> Latest:
+        return self.events.latest(column, ids, times, end)
 
     def node_table(self, column: Column) -> np.ndarray:
         mapped = self.nodes.whole(column)

@@ -12,6 +12,7 @@ from arrowgraph.core.arguments import as_int64
 from arrowgraph.core.index_engine import IndexEngine
 from arrowgraph.core.view import EventView
 from arrowgraph.index.columns import EDGES, NODE_EVENTS
+from arrowgraph.index.node_events import EventIndex
 from arrowgraph.index.nodes import NodeIndex
 from arrowgraph.index.reads import Reads
 
@@ -98,10 +99,12 @@ def graph_identity(dg: DGraph) -> Hashable:
     return dg._engine.store.meta.dataset_id
 
 
-def index_reads(dg: EventView) -> tuple[Reads, NodeIndex] | None:
+def index_reads(dg: EventView) -> tuple[Reads, NodeIndex, EventIndex] | None:
     """What a loader needs to plan its reads; None if the graph has no index."""
     engine = dg._engine
-    return (engine.store.reads, engine.nodes) if isinstance(engine, IndexEngine) else None
+    if not isinstance(engine, IndexEngine):
+        return None
+    return engine.store.reads, engine.nodes, engine.events
 
 
 def batch_fields(dg: DGraph) -> tuple[str, ...]:

@@ -154,7 +154,9 @@ class NeighborSampler:
                 ]
                 hops[-1] = _most_recent([*older, hops[-1]], k)
         if (span := current_span.get()) is not None:
-            span.nodes += _nodes_by_batch(ids, [hop.nodes for hop, _ in hops], bounds)
+            sampled = _nodes_by_batch(ids, [hop.nodes for hop, _ in hops], bounds)
+            span.nodes += sampled
+            span.times += [[times[start:stop] for start, stop in pairwise(bounds)]] * len(sampled)
         found = [(hop.nodes, hop.times, hop.eids, features) for hop, features in hops]
         batches_found = _divided(ids, times, found, bounds, graph._engine.own.id_dtype)
         if graph._device == CPU:

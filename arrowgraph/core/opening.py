@@ -60,3 +60,5 @@ def build_index(graph: DGraph, *, relations: bool, pairs: bool, weighted: bool) 
             if column.features and "type" in column.sources:  # each type has its own matrix
                 ids = np.concatenate([engine.node_ids(type)[:1] for type in types], dtype=np.int64)
             engine.node_values(column, ids)
+    if "node_x" in fields.events:
+        engine.latest_events(fields.events["node_x"], nobody, nobody, 0)

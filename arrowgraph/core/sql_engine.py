@@ -11,6 +11,7 @@ from arrowgraph.core.engine import Engine
 from arrowgraph.index.adjacency import Hop, Sampling, Seeds
 from arrowgraph.index.arrays import rows_per_chunk
 from arrowgraph.index.columns import EARLIEST, EDGES, LATEST, NODES, Column
+from arrowgraph.index.node_events import Latest
 from arrowgraph.index.nodes import check_found, locate
 from arrowgraph.index.rows import Reader
 from arrowgraph.sampling import choose, draws, entries, merge
@@ -122,6 +123,19 @@ class SqlEngine(Engine):
         check_found(ids, found)
         return values if width is None else np.ascontiguousarray(values[:, :width])
 
+    def latest_events(self, column: Column, ids: np.ndarray, times: np.ndarray, end: int) -> Latest:
+        events = self.rows_sql(column.table, 0, end)
+        last = self.store.query(
+            'SELECT place, arg_max(eid, ("time", eid)) AS eid FROM wanted '
+            f'JOIN (SELECT id, "time", eid FROM ({events})) USING (id) '
+            'WHERE "time" < before GROUP BY place',
+            wanted=pa.table({"place": np.arange(len(ids)), "id": ids, "before": times}),
+        )
+        eids = np.full(len(ids), -1)
+        eids[last["place"].to_numpy()] = last["eid"].to_numpy()
+        values, found = self._by_key(column, "eid", eids, f"({events})")
+        return Latest(found, lambda start, stop: values[start:stop].copy())
+
     def _candidates(self, sampling: Sampling, seeds: Seeds, end_edge: int, k: int) -> pa.Table:
         query, numbers = self._candidates_sql(sampling, end_edge), np.arange(len(seeds.nodes))
         tables = {"seeds": pa.table({"seed": numbers, "node": seeds.nodes, "before": seeds.times})}
@@ -154,10 +168,12 @@ class SqlEngine(Engine):
             lookback=None if sampling.lookback is None else str(sampling.lookback),
         )
 
-    def _by_key(self, column: Column, key: str, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _by_key(
+        self, column: Column, key: str, keys: np.ndarray, source: str | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The column where `key` has each of `keys`, else `column.missing`; and which it has."""
         rows = self.store.query(
-            f"SELECT {_sources(column, key)} FROM {column.table} "
+            f"SELECT {_sources(column, key)} FROM {source or column.table} "
             f"WHERE {key} IN (FROM wanted) ORDER BY {key}",
             wanted=pa.table({key: keys}),
         )

@@ -1,4 +1,4 @@
-"""What a `DGraph` says about nodes apart from time. Slices and predicates change none of it."""
+"""What a `DGraph` says about nodes. Only features as of a time depend on its slice."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arrowgraph.core.arguments import as_int64, type_number
+from arrowgraph.core.arguments import as_int64, as_ticks, type_number
+from arrowgraph.core.node_features import node_tensor
 from arrowgraph.core.view import EventView
 from arrowgraph.exceptions import ArgumentError, UsageError
-from arrowgraph.index.columns import Column
+from arrowgraph.index.columns import NODES, Column
 from arrowgraph.index.nodes import check_found
-from arrowgraph.storage.features import feature_width
 
 _MOST_PADDING = 4 << 30  # bytes
 
@@ -50,22 +50,35 @@ class NodeView(EventView):
             ids = self._engine.node_ids(number)
         return torch.from_numpy(ids).to(self._device)
 
-    def node_features(self, ids: Any, type: str | int | None = None) -> Tensor:
+    def node_features(
+        self, ids: Any, type: str | int | None = None, *, times: Any = None
+    ) -> Tensor:
         """float32 `[*ids.shape, D]`: the static features of just these nodes; zeros for id -1.
 
-        With `type`, all must be of that type and D is its width. Otherwise D is the widest
-        type's, and narrower rows end in zeros.
+        Given `times`, one for each id or one for all, the features of each node's last event
+        strictly before its time follow: zeros if it has none. Events past the view's end are not
+        seen, and those before its start are.
+
+        With `type`, all must be of that type and D is its width. Otherwise both parts are as wide
+        as the widest type's, and narrower ones end in zeros.
         """
-        wanted, source, width = as_int64(ids, "ids"), self._fields.node_x, None
+        wanted, source, number = as_int64(ids, "ids"), self._fields.node_x, None
         if type is not None:
             number = self._node_type_number(type)
             if len(others := wanted[(self._node_types(wanted) != number) & (wanted != -1)]):
                 raise ArgumentError(f"Node {others[0]} is not of type {type!r}.")
-            if isinstance(source, Column):
-                width = feature_width(source.features or (), number)
-        if source is None:
-            return torch.zeros((*wanted.shape, 0), device=self._device)
-        return self._node_values(source, wanted, 0, width).to(self._device)
+        if times is not None:
+            times = as_ticks(times, self.time_delta)
+            if not _broadcasts(times.shape, wanted.shape):
+                raise ArgumentError(
+                    f"ids has shape {list(wanted.shape)}, but times has {list(times.shape)}. Give "
+                    "a time for each id, or one for all."
+                )
+            if type is None and source is None:  # nothing else would notice an unknown id
+                self._engine.node_values(self._engine.own.type[NODES], wanted.reshape(-1))
+        elif isinstance(source, Tensor):  # which keeps its dtype and its gradient
+            return self._node_values(source, wanted, 0).to(self._device)
+        return node_tensor(self, wanted, number, times).to(self._device)
 
     def node_labels(self, ids: Any) -> Tensor | None:
         """The static labels of these nodes; None if the graph has none.
@@ -88,11 +101,9 @@ class NodeView(EventView):
             return int(type)
         return type_number(type, self._engine.store.meta.node_types, "node")
 
-    def _node_values(
-        self, source: Column | Tensor, ids: np.ndarray, padding: int, width: int | None = None
-    ) -> Tensor:
+    def _node_values(self, source: Column | Tensor, ids: np.ndarray, padding: int) -> Tensor:
         if isinstance(source, Column):
-            values = self._engine.node_values(source, ids.reshape(-1), width)
+            values = self._engine.node_values(source, ids.reshape(-1))
             return torch.from_numpy(values.reshape(ids.shape + values.shape[1:]))
         check_found(ids, (ids >= 0) & (ids < len(source)))
         rows = torch.tensor(ids, device=source.device)
@@ -117,3 +128,10 @@ class NodeView(EventView):
                 "in use. Use dg.node_features(ids) and dg.node_ids(type), or convert with "
                 "ids='dense'."
             )
+
+
+def _broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    """Unlike in NumPy, `[S]` never goes with `[S, k]`: it would be read along k where k is S."""
+    if len(shape) != len(target):
+        return not shape
+    return all(size in (1, wanted) for size, wanted in zip(shape, target, strict=True))

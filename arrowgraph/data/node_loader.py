@@ -15,11 +15,13 @@ from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.context import node_step
 from arrowgraph.core.lookups import is_temporal
 from arrowgraph.core.neighbors import time_after
+from arrowgraph.core.node_features import NodeFeatures, checked_choice, is_as_of, node_width
 from arrowgraph.data.node_seeds import NodeSeeds, read_seeds
 from arrowgraph.data.passes import HookedLoader
 from arrowgraph.data.ranks import Ranks
 from arrowgraph.exceptions import UsageError
 from arrowgraph.hooks import DGHook, HookManager
+from arrowgraph.hooks.node_features import features_of
 from arrowgraph.util.settings import check_whole
 
 _SEED_KEYS = (("node_y_nids", "node_y_time"),)
@@ -41,6 +43,8 @@ class NodeLoader(HookedLoader):
     Static features are read for the sampled nodes only: `seed_x` `[B, D]` and, after a neighbour
     hook, `nbr_node_x`, with `[S, k, D]` for each hop and zeros for padding. A `SubgraphHook` reads
     each node once and takes the place of `nbr_node_x`. `node_features=False` leaves both out.
+    With `node_features="as_of"`, each row goes on with the values of its node's last event strictly
+    before the seed's time, as in `dg.node_features(ids, times=...)`.
 
     `shuffle` draws an order from `seed` and the epoch. Other options are `DGDataLoader`'s.
     """
@@ -56,7 +60,7 @@ class NodeLoader(HookedLoader):
         hooks: Iterable[DGHook] | None = None,
         times: Any = None,
         labels: Any = None,
-        node_features: bool = True,
+        node_features: NodeFeatures = True,
         seed: int | None = None,
         drop_last: bool = False,
         prefetch: int = 0,
@@ -78,14 +82,16 @@ class NodeLoader(HookedLoader):
         self.nodes = self._seeds.ids  # a trainer finds a constructor's arguments by their names
         self._shuffle = shuffle
         self._drop_last = drop_last
-        self._node_features = node_features and bool(dg.static_node_x_dim)
+        choice = checked_choice(node_features)
+        self._as_of = is_as_of(dg, choice)
+        self._node_features = bool(choice and node_width(dg, as_of=self._as_of))
         self._options = {
             "nodes": self._seeds.ids,
             "batch_size": batch_size,
             "shuffle": bool(shuffle),
             "seed_times": self._seeds.times,
             "labels": self._seeds.labels,
-            "node_features": self._node_features,
+            "node_features": "as_of" if self._as_of else self._node_features,
             "drop_last": bool(drop_last),
         }
         self._complete()
@@ -101,7 +107,8 @@ class NodeLoader(HookedLoader):
         if self._seeds.labels is None:
             self._dg.node_labels([])  # builds the column now, and not once in each worker
         if self._node_features:
-            self._dg.node_features([])  # so that the first reads are planned with them in mind
+            # So that the first reads are planned with them in mind.
+            self._dg.node_features([], times=0 if self._as_of else None)
         size, count = self._batch_size, self._length()
         return _NodePass(self._dg, self._seeds, order, size, count, epoch, self._ranks)
 
@@ -120,15 +127,17 @@ class NodeLoader(HookedLoader):
         if not self._node_features:
             return batch
 
-        def features(ids: Any) -> torch.Tensor:
-            return dg.node_features(ids).to(ids.device)
-
-        attributes = dict(vars(batch))
-        batch.seed_x = features(batch.node_y_nids)
+        attributes, times = dict(vars(batch)), None
+        if self._as_of:
+            times = time_after(dg) if batch.node_y_time is None else batch.node_y_time
+        batch.seed_x = features_of(dg, batch.node_y_nids, times)
         if not any(isinstance(value, GraphParts) for value in attributes.values()):
             for name, hops in attributes.items():
                 if name.startswith("nbr_nids") and isinstance(hops, list):
-                    setattr(batch, name.replace("nids", "node_x", 1), list(map(features, hops)))
+                    if self._as_of:
+                        times = attributes[name.replace("nbr_nids", "seed_times", 1)][0]
+                    found = [features_of(dg, ids, times) for ids in hops]
+                    setattr(batch, name.replace("nids", "node_x", 1), found)
         return batch
 
 

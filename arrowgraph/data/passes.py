@@ -16,6 +16,7 @@ from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.context import history_of
 from arrowgraph.core.fingerprint import view_identity, view_settings
 from arrowgraph.core.lookups import batch_fields, check_current, graph_identity, index_reads
+from arrowgraph.core.node_features import node_width
 from arrowgraph.data import frameworks
 from arrowgraph.data.audit import audit_batch
 from arrowgraph.data.blocks import BlockSizer, Pass, make_block
@@ -287,9 +288,8 @@ class HookedLoader(DataLoader[Any]):
             if (planner := self._planner(pipeline, early)) is not None:
                 # Each worker would sweep the index by itself, for a part of the memory.
                 # The node features that were read ahead are only here, so pure hooks stay.
-                pure = (count_pure_calls if self._dg.static_node_x_dim else count_block_calls)(
-                    early
-                )
+                has_features = node_width(self._dg, as_of=True)
+                pure = (count_pure_calls if has_features else count_block_calls)(early)
                 planned = planner.batches(theirs, sizer.numbers, early[:pure])
                 begun = (batch for _, batch in stack.enter_context(closing(planned)))
                 blocks = (PackedBlock(number, islice(begun, 1)) for number in sizer.numbers)
@@ -306,10 +306,10 @@ class HookedLoader(DataLoader[Any]):
         """None unless these prepared calls should be planned. The answer may change in a pass."""
         if (index := index_reads(self._dg)) is None or not count_block_calls(calls):
             return None
-        reads, nodes = (index_reads(history_of(self._dg)) or index)[0], index[1]
+        reads = (index_reads(history_of(self._dg)) or index)[0]
         pipeline.watch(lambda: reads.planned)
         ahead = self._prefetch + self.num_workers * (self.prefetch_factor or 0)
-        return Planner(reads, nodes, self._ranks.world_size, ahead) if reads.planned else None
+        return Planner(reads, *index[1:], self._ranks.world_size, ahead) if reads.planned else None
 
     def _begun(
         self, batches: Pass, sizer: BlockSizer, pipeline: Pipeline, calls: Sequence[HookCall]

@@ -17,6 +17,7 @@ from arrowgraph.hooks.negatives.uniform import (
     RandomNegativeEdgeSamplerHook,
 )
 from arrowgraph.hooks.neighbors import NeighborSamplerHook, RecencyNeighborHook
+from arrowgraph.hooks.node_features import NodeFeatureHook
 from arrowgraph.hooks.recipe import RecipeRegistry
 from arrowgraph.hooks.seen_nodes import EdgeEventsSeenNodesTrackHook
 from arrowgraph.hooks.sql import SQLHook
@@ -46,6 +47,7 @@ __all__ = [
     "NegativeEdgeSamplerHook",
     "NeighborSamplerHook",
     "NodeAnalyticsHook",
+    "NodeFeatureHook",
     "PinMemoryHook",
     "RandomNegativeEdgeSamplerHook",
     "RecencyNeighborHook",

@@ -15,6 +15,7 @@ from arrowgraph.batching.ragged import offsets_of
 from arrowgraph.constants import PADDED_NODE_ID
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.lookups import is_temporal, node_types
+from arrowgraph.core.node_features import NodeFeatures, checked_choice, is_as_of, node_width
 from arrowgraph.hooks.base import StatelessHook, as_array, as_settings, as_tensor
 from arrowgraph.hooks.contract import HookContract
 from arrowgraph.hooks.registry import hook
@@ -32,8 +33,10 @@ class SubgraphHook(StatelessHook):
     sampled for, and occurs once in that direction however often it was drawn.
 
     `ndata` has `n_id`, `node_type` and, unless there are none or `node_features` is False, the
-    static features `x`. `edata` has `e_id`, `edge_time` in a temporal graph, and `edge_attr` if
-    the neighbour hook gathered features.
+    static features `x`. With `node_features="as_of"`, `x` goes on with the values of each node's
+    last event strictly before its seed's time; if merged, that of the earliest seed that drew it.
+    `edata` has `e_id`, `edge_time` in a temporal graph, and `edge_attr` and `edge_type` if the
+    neighbour hook gathered features and types.
 
     Merging lets a seed reach edges that were sampled for a later one. Where seeds have different
     times and that matters, do not merge. `neighbors_id` is the `id` of the neighbour hook to read.
@@ -45,14 +48,15 @@ class SubgraphHook(StatelessHook):
         self,
         merge: bool = False,
         *,
-        node_features: bool = True,
+        node_features: NodeFeatures = True,
         neighbors_id: str | None = None,
         id: str | None = None,
     ) -> None:
         self._arguments = as_settings(locals())
         self._merge = merge
-        self._node_features = node_features
-        self._sources = [f"{name}_{neighbors_id}" if neighbors_id else name for name in _SAMPLED]
+        self._node_features = checked_choice(node_features)
+        self._suffix = f"_{neighbors_id}" if neighbors_id else ""
+        self._sources = [name + self._suffix for name in _SAMPLED]
         self._requires.update(self._sources)
         self._id = id
 
@@ -61,7 +65,8 @@ class SubgraphHook(StatelessHook):
 
     def _prepare(self, view: DGraph) -> None:
         """Build the node columns before any worker starts."""
-        self._node_fields(view, torch.empty(0, dtype=torch.int64))
+        times = 0 if is_as_of(view, self._node_features) else None
+        self._node_fields(view, torch.empty(0, dtype=torch.int64), times)
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         seeds, nodes, eids, times, features = (getattr(batch, name) for name in self._sources)
@@ -69,7 +74,7 @@ class SubgraphHook(StatelessHook):
         ids = np.concatenate([as_array(each) for each in (seeds[0], *nodes)], axis=None)
         widths = np.array([each.shape[1] if count else 0 for each in nodes], np.int64)
         edge_ids = np.concatenate([as_array(each) for each in eids], axis=None)
-        node_slots, edge_slots, ends, seed_index, node_counts, edge_counts = _relabel(
+        node_slots, edge_slots, ends, seed_index, node_counts, edge_counts, numbers = _relabel(
             ids, edge_ids, count, widths, self._merge
         )
         edges = {"e_id": as_tensor(edge_ids[edge_slots], batch)}
@@ -77,7 +82,17 @@ class SubgraphHook(StatelessHook):
             edges["edge_time"] = _at([each.flatten() for each in times], edge_slots, batch)
         if features[0].shape[-1]:
             edges["edge_attr"] = _at([each.flatten(0, -2) for each in features], edge_slots, batch)
-        by_node = self._node_fields(dg, as_tensor(ids[node_slots], batch))
+        if (types := vars(batch).get("nbr_edge_type" + self._suffix)) is not None:
+            edges["edge_type"] = _at([each.flatten() for each in types], edge_slots, batch)
+        node_times = None
+        if is_as_of(dg, self._node_features):
+            own = as_array(getattr(batch, "seed_times" + self._suffix)[0])
+            by_slot = np.concatenate([own.repeat(each) for each in (1, *np.cumprod(widths))])
+            node_times = by_slot[node_slots]
+            if self._merge:
+                drawn = ids != PADDED_NODE_ID
+                np.minimum.at(node_times, numbers[drawn], by_slot[drawn])
+        by_node = self._node_fields(dg, as_tensor(ids[node_slots], batch), node_times)
         # Not the public constructors, whose checks these tensors would pass at a cost.
         parts: tuple[Batch[Any], Batch[Any], Tensor] = (
             Batch._of(DFRow, len(node_slots), by_node),  # noqa: SLF001
@@ -93,10 +108,10 @@ class SubgraphHook(StatelessHook):
         self.add_batch_attribute(batch, "seed_index", as_tensor(seed_index, batch))
         return batch
 
-    def _node_fields(self, dg: DGraph, ids: Tensor) -> dict[str, Tensor]:
+    def _node_fields(self, dg: DGraph, ids: Tensor, times: Any = None) -> dict[str, Tensor]:
         fields = {"n_id": ids, "node_type": torch.from_numpy(node_types(dg, ids)).to(ids.device)}
-        if self._node_features and dg.static_node_x_dim:
-            fields["x"] = dg.node_features(ids).to(ids.device)
+        if self._node_features and node_width(dg, as_of=times is not None):
+            fields["x"] = dg.node_features(ids, times=times).to(ids.device)
         return fields
 
 
@@ -114,7 +129,8 @@ def _relabel(
 
     `ids` has the seeds and then each hop's neighbours, `widths[hop]` for each slot of the hop
     before; `edge_ids` has the hops alone. Gives each node's slot in `ids`, each edge's in
-    `edge_ids`, the edges' two ends, the seeds' numbers, and each graph's node and edge count.
+    `edge_ids`, the edges' two ends, the seeds' numbers, each graph's node and edge count, and the
+    number of each slot that is no padding.
     """
     graphs = 1 if merge else seeds
     size = 2
@@ -158,6 +174,7 @@ def _relabel(
         seed_index,
         node_counts,
         edge_counts,
+        numbers,
     )
 
 

@@ -18,6 +18,7 @@ from arrowgraph.index.rows import Reader, StoredColumn
 from arrowgraph.index.sorting import Columns, sort_chunks
 from arrowgraph.index.timeline import Timeline
 from arrowgraph.sampling.rows import take_matrix
+from arrowgraph.sampling.sorted_rows import distinct
 from arrowgraph.storage.features import features_by_type
 
 
@@ -137,17 +138,16 @@ class NodeIndex:
         return self._timeline[self._timeline.own.type[NODES]]
 
     def _by_type(self, column: Column, rows: np.ndarray, width: int) -> Reader:
-        types, readers = self._types().take(rows), []
-        for number in np.unique(types[rows >= 0]).tolist():
-            if (matrix := self._matrix_of_type(column, number)) is not None:
-                chosen = np.flatnonzero((types == number) & (rows >= 0))
-                stored, listed = matrix
-                positions = np.zeros(len(chosen), np.int64)
-                firsts = accumulate((each.rows for each in listed), initial=0)
-                for each, first in zip(listed, firsts, strict=False):
-                    own, found = locate(each.values, rows[chosen])
-                    np.add(own, first, out=positions, where=found)
-                readers.append((chosen, stored.reader(positions)))
+        types, readers = self._types().take(rows)[known := rows >= 0], []
+        is_one_type = len(types) and types.min() == types.max()
+        for number in (types[:1] if is_one_type else distinct(types)).tolist():
+            if (matrix := self._matrix_of_type(column, number)) is None:
+                continue
+            stored, listed = matrix
+            if is_one_type and stored.row_shape == (width,):
+                return stored.reader(_positions(listed, rows))
+            chosen = np.flatnonzero(known)[types == number]
+            readers.append((chosen, stored.reader(_positions(listed, rows[chosen]))))
 
         def read(start: int, stop: int) -> np.ndarray:
             values = np.zeros((stop - start, width), column.dtype)
@@ -239,6 +239,16 @@ class NodeIndex:
             held = [column[-1:] for column in block]
         if held is not None:
             yield held
+
+
+def _positions(listed: Sequence[Array], rows: np.ndarray) -> np.ndarray:
+    """Where `rows` are in the ascending arrays, laid end to end; -1 for nowhere."""
+    positions = np.full(len(rows), -1)
+    firsts = accumulate((each.rows for each in listed), initial=0)
+    for each, first in zip(listed, firsts, strict=False):
+        own, found = locate(each.values, rows)
+        np.add(own, first, out=positions, where=found)
+    return positions
 
 
 def _differs_by_type(column: Column) -> bool:

@@ -101,7 +101,8 @@ class Span:
     """Many batches whose reads are planned together, while it is `current_span`.
 
     Readers count the bytes that they keep for it in `memory`, or in `disk` if they may go to a
-    temporary file of up to `disk_limit`. `nodes` has, for each sample, each batch's node ids.
+    temporary file of up to `disk_limit`. `nodes` has, for each sample, each batch's node ids,
+    with a row for each seed, and `times` has those seeds' times.
     """
 
     memory_limit: int
@@ -111,6 +112,7 @@ class Span:
     disk: int = 0
     is_abandoned: bool = False
     nodes: list[Sequence[np.ndarray]] = field(default_factory=list)
+    times: list[Sequence[np.ndarray]] = field(default_factory=list)
 
     def reserve(self, memory: int, disk: int = 0) -> None:
         """Count these bytes before they are taken."""

@@ -32,10 +32,15 @@ def edge_type(meta: Meta, *, or_node_type: bool = False) -> str:
 
 def node_type(meta: Meta) -> str:
     """The number of the key's node type: `node_type`, or a `type` that names no edge type."""
-    unknown = _refuse_type("node", "node_type", meta.node_types)
-    return f"""CASE
-        WHEN node_type IS NOT NULL THEN coalesce(arrowgraph_node_type(node_type), {unknown})
+    return f"""CASE WHEN node_type IS NOT NULL THEN {named_node_type(meta)}
         WHEN arrowgraph_edge_type(type) IS NULL THEN arrowgraph_node_type(type) END"""
+
+
+def named_node_type(meta: Meta) -> str:
+    """The number of the type that `node_type` names; NULL for any."""
+    unknown = _refuse_type("node", "node_type", meta.node_types)
+    return f"""CASE WHEN node_type IS NOT NULL
+        THEN coalesce(arrowgraph_node_type(node_type), {unknown}) END"""
 
 
 def direction() -> str:

@@ -9,6 +9,7 @@ any name, so `_EDGES` and `_NODES` keep them out of sight.
 import re
 
 from arrowgraph.storage import macro_arguments as arguments
+from arrowgraph.storage import nodes_at
 from arrowgraph.storage.meta import Meta, span_of
 from arrowgraph.storage.neighbor_sql import Direction, candidates_sql, recent_neighbors_sql
 from arrowgraph.storage.snapshot import Snapshot
@@ -33,7 +34,8 @@ _DEGREES = f"""
 def all_statements(snapshot: Snapshot, *, temporary: bool = False) -> list[str]:
     """The statements that give a DuckDB connection the dataset's views and macros."""
     views = snapshot.view_statements(temporary=temporary)
-    return [*views, *macro_statements(snapshot.meta, temporary=temporary)]
+    macros = macro_statements(snapshot.meta, temporary=temporary)
+    return [*views, *macros, nodes_at.nodes_at_statement(snapshot, temporary=temporary)]
 
 
 def macro_statements(meta: Meta, *, temporary: bool = False) -> list[str]:
@@ -60,6 +62,8 @@ def tables_read(meta: Meta, *queries: str | None) -> list[str]:
     macros = re.findall(r"REPLACE (?:VIEW|MACRO) (\w+)", " ".join(macro_statements(meta)))
     if words.intersection(macros):
         words |= {"edges", "nodes"}
+    if nodes_at.NAME in words:
+        words |= {"nodes", "node_events"}
     return [table for table in meta.tables if table in words]
 
 
