@@ -70,7 +70,7 @@ def command(
     \b
     Views:   edges, nodes, degrees (and node_events, node_labels, rejects, if any)
     Macros:  neighbors(node), recent_neighbors(node, before, k), k_hop(node, hops),
-             snapshot(t), activity(width)
+             snapshot(t), nodes_at(t), activity(width)
     """
     from arrowgraph.inspection.output import check_escaping, write_rows
     from arrowgraph.inspection.queries import connected
