@@ -1,6 +1,6 @@
 """Ids, types and times that a caller passes in any form, as numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
+from arrowgraph.storage.meta import Meta
 from arrowgraph.timedelta import UNIT_NANOSECONDS, TimeDeltaDG, to_ticks
 
 
@@ -25,7 +26,17 @@ def type_number(type: str | int, names: Sequence[str], kind: str) -> int:
         return names.index(type)
     if isinstance(type, Integral) and 0 <= int(type) < len(names):
         return int(type)
-    raise ArgumentError(f"There is no {kind} type {type!r}. The types are: {', '.join(names)}.")
+    listed = ", ".join(dict.fromkeys(names))
+    raise ArgumentError(f"There is no {kind} type {type!r}. The types are: {listed}.")
+
+
+def edge_type_numbers(types: Iterable[str | int], meta: Meta) -> tuple[int, ...]:
+    """Ascending. A name stands for all its types: several tables may have one foreign key."""
+    numbers: set[int] = set()
+    for each in types:
+        named = meta.edge_types_named(each) if isinstance(each, str) else ()
+        numbers.update(named or [type_number(each, meta.edge_types, "edge")])
+    return tuple(sorted(numbers))
 
 
 def as_ticks(times: Any, unit: TimeDeltaDG) -> np.ndarray:

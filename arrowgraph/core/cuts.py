@@ -12,6 +12,11 @@ Cut = tuple[int, ...]
 BEGINNING: Cut = (0, 0, 0)
 
 
+def start_of(engine: Engine) -> Cut:
+    """Before the first event, and so after the timeless edges, which only a history has."""
+    return engine.timeless(), 0, 0
+
+
 def end_of(engine: Engine) -> Cut:
     return tuple(map(engine.count, EVENT_TABLES))
 
@@ -52,6 +57,7 @@ def at_position(engine: Engine, position: int, start: Cut, stop: Cut) -> Cut:
 
 def time_span(engine: Engine, start: Cut, stop: Cut) -> tuple[int, int] | None:
     """The first and last time of the events between two cuts."""
+    start = max(start[0], engine.timeless()), *start[1:]
     times = [
         engine.key(table, row)[0]
         for table, first, end in zip(EVENT_TABLES, start, stop, strict=True)

@@ -120,7 +120,18 @@ class Engine(ABC):
         found = self.store.query(f"SELECT DISTINCT value FROM ({values}) ORDER BY ALL", **tables)
         return np.array(found[0], column.dtype)
 
+    def timeless(self) -> int:
+        """How many of the first edges have no time in a temporal graph."""
+        count = self.store.meta.timeless_edges
+        if not count or self.predicate is None:
+            return count
+        if "timeless" not in self.cache:
+            self.cache["timeless"] = self.rank(EDGES, EARLIEST + 1)
+        return self.cache["timeless"]
+
     def time_sql(self, table: str) -> str:
+        if table == EDGES and self.store.meta.timeless_edges:
+            return f'coalesce("time", {EARLIEST})::BIGINT'
         return '"time"' if self.store.meta.temporal or table != EDGES else "0::BIGINT"
 
     def rows_sql(self, table: str, start: int = 0, stop: int | None = None) -> str:

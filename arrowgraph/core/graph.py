@@ -48,7 +48,7 @@ class DGraph(NodeView):
         graph = object.__new__(cls)
         graph._engine = graph._unfiltered = engine
         graph._fields = fields
-        graph._start, graph._stop = graph._base = cuts.BEGINNING, cuts.end_of(engine)
+        graph._start, graph._stop = graph._base = cuts.start_of(engine), cuts.end_of(engine)
         graph._split_strategy = stored_strategy(engine.store.meta.split)
         return graph
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 import numpy as np
 
+from arrowgraph.core import cuts
 from arrowgraph.core.arguments import as_int64
 from arrowgraph.core.index_engine import IndexEngine
 from arrowgraph.core.view import EventView
@@ -15,16 +16,20 @@ from arrowgraph.index.columns import EDGES, NODE_EVENTS
 from arrowgraph.index.node_events import EventIndex
 from arrowgraph.index.nodes import NodeIndex
 from arrowgraph.index.reads import Reads
+from arrowgraph.storage.graph_schema import RELATIONS_SQL, Relation, with_found
 
 if TYPE_CHECKING:
     from arrowgraph.core.graph import DGraph
 
 
 def destinations(view: DGraph) -> np.ndarray:
-    """The distinct destinations, ascending and read-only. The first call scans the view."""
+    """The distinct destinations, ascending and read-only. The first call scans the view.
+
+    Timeless edges are in no batch, so theirs do not count, here or in `first_as_destination`.
+    """
     remembered = view._remembered()
     if "destinations" not in remembered:
-        ids = view._engine.distinct(view._engine.own.dst, *view._rows(EDGES))
+        ids = view._engine.distinct(view._engine.own.dst, *_timed(view)._rows(EDGES))
         ids.flags.writeable = False
         remembered["destinations"] = ids
     return remembered["destinations"]
@@ -35,21 +40,50 @@ def first_as_destination(view: DGraph, history: DGraph | None) -> tuple[np.ndarr
 
     The edges of a `history` count too, if they have a type that occurs in the view.
     """
-    edges = f"SELECT dst AS id, {view._engine.time_sql(EDGES)} AS since FROM ({edges_sql(view)})"
+    time, view = view._engine.time_sql(EDGES), _timed(view)
+    edges = f"SELECT dst AS id, {time} AS since FROM ({edges_sql(view)})"
     if history is not None:
         edges += (
-            f" UNION ALL SELECT dst, {view._engine.time_sql(EDGES)} FROM ({edges_sql(history)}) "
+            f" UNION ALL SELECT dst, {time} FROM ({edges_sql(_timed(history))}) "
             f"WHERE type IN (SELECT type FROM ({edges_sql(view)}))"
         )
+    if view._engine.store.meta.has_created_at:
+        edges = f"""
+            SELECT id, greatest(since, coalesce(created_at, since)) AS since
+            FROM ({edges}) JOIN (SELECT id, created_at FROM nodes) USING (id)"""
     return _first_times(view, edges)
 
 
 def first_events(view: DGraph) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes in the order of their first edge or node event in the dataset, and its time."""
-    events = ['SELECT unnest([src, dst]) AS id, "time" AS since FROM edges']
-    if NODE_EVENTS in view._engine.store.meta.tables:
-        events.append(f'SELECT id, "time" FROM {NODE_EVENTS}')
-    return _first_times(view, " UNION ALL ".join(events))
+    """The nodes in the order in which they came to exist, and those times.
+
+    That is a node's `created_at` or, without one, its first edge or node event in the dataset.
+    """
+    meta, time = view._engine.store.meta, view._engine.time_sql(EDGES)
+    events = f"SELECT unnest([src, dst]) AS id, {time} AS since FROM edges"
+    if NODE_EVENTS in meta.tables:
+        events += f' UNION ALL SELECT id, "time" FROM {NODE_EVENTS}'
+    if meta.has_created_at:
+        created = "(SELECT id, created_at FROM nodes WHERE created_at IS NOT NULL)"
+        events = f"FROM ({events}) ANTI JOIN {created} USING (id) UNION ALL FROM {created}"
+    return _first_times(view, events)
+
+
+def relations(dg: EventView) -> tuple[Relation, ...]:
+    """The dataset's, by type. Where they are not on record, the first call scans the edges."""
+    engine, meta = dg._unfiltered, dg._unfiltered.store.meta
+    if meta.knows_relations:
+        return meta.relations
+    if "relations" not in engine.cache:
+        found = engine.store.query(RELATIONS_SQL)
+        engine.cache["relations"] = with_found(
+            meta.relations, zip(*found.to_pydict().values(), strict=True)
+        )
+    return engine.cache["relations"]
+
+
+def _timed(view: DGraph) -> DGraph:
+    return view._narrowed(cuts.start_of(view._engine), view._stop)
 
 
 def _first_times(view: DGraph, events: str) -> tuple[np.ndarray, np.ndarray]:

@@ -16,7 +16,7 @@ from torch import Tensor
 from arrowgraph._random import hash_key
 from arrowgraph.batching.transfer import TensorHolder
 from arrowgraph.core import cuts
-from arrowgraph.core.arguments import as_int64, as_ticks, type_number
+from arrowgraph.core.arguments import as_int64, as_ticks, edge_type_numbers
 from arrowgraph.core.context import history_of, visible_end
 from arrowgraph.core.engine import Engine
 from arrowgraph.core.static_nodes import NodeView
@@ -41,7 +41,8 @@ class Neighbors(TensorHolder):
 
     For S seeds and k neighbours each: `seed_nids` and `seed_times` are `[S]`; `nbr_nids`,
     `nbr_edge_time` and `nbr_eids` are `[S, k]`, padded with -1, 0 and -1; `nbr_edge_x` is float32
-    `[S, k, D]`, padded with zeros.
+    `[S, k, D]`, padded with zeros. A timeless edge is given the tick before its seed's time, and
+    the next hop goes on from the seed's time itself.
     """
 
     seed_nids: list[Tensor]
@@ -153,12 +154,17 @@ class NeighborSampler:
                     for old in earlier
                 ]
                 hops[-1] = _most_recent([*older, hops[-1]], k)
+            if graph._engine.store.meta.timeless_edges:
+                found_times = hops[-1][0].times
+                np.copyto(found_times, seeds.times[:, None], where=found_times == EARLIEST)
         if (span := current_span.get()) is not None:
             sampled = _nodes_by_batch(ids, [hop.nodes for hop, _ in hops], bounds)
             span.nodes += sampled
             span.times += [[times[start:stop] for start, stop in pairwise(bounds)]] * len(sampled)
         found = [(hop.nodes, hop.times, hop.eids, features) for hop, features in hops]
         batches_found = _divided(ids, times, found, bounds, graph._engine.own.id_dtype)
+        if graph._engine.store.meta.timeless_edges:
+            batches_found = map(_strictly_earlier, batches_found)
         if graph._device == CPU:
             return batches_found
         return (each.to(graph._device) for each in batches_found)
@@ -167,6 +173,8 @@ class NeighborSampler:
         """`times`, with one time for all that lie after every visible edge, and so see the same."""
         engine = graph._engine
         if self._lookback is not None or engine.own.removed_at is not None or not len(times):
+            return times
+        if engine.store.meta.timeless_edges:  # they are given their seed's time
             return times
         latest = engine.key(EDGES, end_edge - 1)[0] + 1 if end_edge else int(times.min())
         return np.minimum(times, min(latest, LATEST))
@@ -179,6 +187,8 @@ class NeighborSampler:
             if sampling.decay:
                 raise ArgumentError("This graph has no times, so decay= cannot apply to it.")
             seeds = seeds._replace(times=np.ones(len(seeds.nodes), np.int64))
+        elif sampling.decay and engine.timeless():
+            _check_timed(graph, sampling.types)
         if (span := current_span.get()) is not None:
             span.reserve(len(seeds.nodes) * (_SEED_BYTES + k * _NEIGHBOR_BYTES))
         if hidden is None:
@@ -195,8 +205,7 @@ class NeighborSampler:
             return self._plain
         meta, types, lookback = graph._engine.store.meta, None, self._lookback
         if self._edge_types is not None:
-            numbers = {type_number(each, meta.edge_types, "edge") for each in self._edge_types}
-            types = tuple(sorted(numbers))
+            types = edge_type_numbers(self._edge_types, meta)
         if lookback is not None and not meta.temporal:
             raise ArgumentError("This graph has no times, so lookback= cannot apply to it.")
         if isinstance(lookback, timedelta):
@@ -283,6 +292,30 @@ def _divided(
             seed_ids, seed_times = nodes, edge_times
             start, stop = start * nodes.shape[1], stop * nodes.shape[1]
         yield result
+
+
+def _strictly_earlier(found: Neighbors) -> Neighbors:
+    """Only a timeless edge can have its seed's time."""
+    hops = zip(found.nbr_edge_time, found.seed_times, found.nbr_eids, strict=True)
+    found.nbr_edge_time = [
+        times - ((times == seed_times[:, None]) & (eids >= 0)).long()
+        for times, seed_times, eids in hops
+    ]
+    return found
+
+
+def _check_timed(graph: NodeView, types: Sequence[int] | None) -> None:
+    engine = graph._engine
+    if "timeless types" not in engine.cache:
+        found = engine.distinct(engine.own.type[EDGES], 0, engine.timeless())
+        engine.cache["timeless types"] = found.tolist()
+    for number in engine.cache["timeless types"]:
+        if types is None or number in types:
+            raise ArgumentError(
+                f"decay goes by an edge's age, and edges of the type "
+                f"{engine.store.meta.edge_types[number]!r} have no time. Name the others in "
+                "edge_types=."
+            )
 
 
 def _nodes_by_batch(

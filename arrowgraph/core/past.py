@@ -62,7 +62,7 @@ class _PastStore(Store):
             columns += (
                 f" REPLACE (CASE WHEN removed_at <= {last + 1} THEN removed_at END AS removed_at)"
             )
-        return f'(SELECT {columns} FROM {source} WHERE "time" <= {last})'
+        return f'(SELECT {columns} FROM {source} WHERE "time" <= {last} OR "time" IS NULL)'
 
     def scan(
         self, table: str, columns: Sequence[str], files: Sequence[DataFile]

@@ -104,7 +104,8 @@ class SqlEngine(Engine):
     def nth_destination(self, src: np.ndarray, n: np.ndarray, start: int, stop: int) -> np.ndarray:
         destinations = self.store.query(
             "SELECT coalesce(dst, -1) FROM wanted LEFT JOIN ("
-            '  SELECT src, dst, row_number() OVER (PARTITION BY src ORDER BY "time", eid) - 1 AS n'
+            "  SELECT src, dst, row_number() OVER ("
+            f"    PARTITION BY src ORDER BY {self.time_sql(EDGES)}, eid) - 1 AS n"
             f" FROM ({self.rows_sql(EDGES, start, stop)}) WHERE src IN (SELECT src FROM wanted)"
             ") USING (src, n) ORDER BY seed",
             wanted=pa.table({"seed": np.arange(len(src)), "src": src, "n": n}),
@@ -148,8 +149,8 @@ class SqlEngine(Engine):
         if sampling.strategy == "recent":
             query = recent_neighbors_sql(query, str(k))
         return self.store.query(
-            'SELECT seed, neighbor, coalesce("time", 0) AS "time", eid, weight '
-            f'FROM ({query}) ORDER BY seed, "time", eid',
+            f'SELECT seed, neighbor, {self.time_sql(EDGES)} AS "time", eid, weight '
+            f"FROM ({query}) ORDER BY 1, 3, 4",
             **tables,
         )
 
@@ -164,6 +165,7 @@ class SqlEngine(Engine):
             "seeds",
             direction="out" if sampling.directed else "both",
             temporal=self.store.meta.temporal,
+            timeless=bool(self.store.meta.timeless_edges),
             removals=self.own.removed_at is not None,
             lookback=None if sampling.lookback is None else str(sampling.lookback),
         )

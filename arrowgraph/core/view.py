@@ -95,7 +95,7 @@ class EventView:
 
     @property
     def num_nodes(self) -> int:
-        """The highest id among the view's edges and node events, plus 1."""
+        """The highest id among the view's edges and node events, and any timeless edges, plus 1."""
         own, remembered = self._engine.own, self._remembered()
         if "num_nodes" not in remembered:
             remembered["num_nodes"] = 1 + max(
@@ -266,8 +266,14 @@ class EventView:
         return self._engine.cache.setdefault((self._start, self._stop), {})
 
     def _highest(self, ids: Column) -> int:
-        chunks = self._engine.chunks(ids, *self._rows(ids.table))
-        return max((int(chunk.max()) for chunk in chunks), default=-1)
+        engine = self._engine
+        chunks = engine.chunks(ids, *self._rows(ids.table))
+        highest = max((int(chunk.max()) for chunk in chunks), default=-1)
+        if ids.table != EDGES or not engine.timeless():
+            return highest
+        if (key := ("highest timeless", ids.name)) not in engine.cache:
+            engine.cache[key] = max(int(c.max()) for c in engine.chunks(ids, 0, engine.timeless()))
+        return max(highest, engine.cache[key])
 
     def _count_times(self) -> int:
         if self.num_events > SORTED_IN_MEMORY:

@@ -291,8 +291,9 @@ class Adjacency:
         runs = spans if is_plain and sampling.strategy != "weighted" else spans.copy()
         search.keep_visible(table, firsts, spans, times, batches, ends)
         if sampling.lookback is not None:
-            earliest = np.maximum(times, EARLIEST + sampling.lookback) - sampling.lookback
-            search.narrow(table, spans, layout.TIME, earliest.repeat(np.diff(firsts)), 0)
+            firsts, runs, spans = self._look_back(
+                table, firsts, runs, spans, times, sampling.lookback
+            )
         if seeds.hidden is not None:
             firsts, spans, old = without_rows(table, firsts, spans, seeds.hidden, seeds.hidden_eids)
             runs = runs[old]
@@ -322,6 +323,25 @@ class Adjacency:
         if sampling.strategy != "recent" and not self._reads.resident:
             self._request_chosen(table, chosen)
         return self._gather(table, chosen)
+
+    def _look_back(
+        self,
+        table: np.ndarray,
+        firsts: np.ndarray,
+        runs: np.ndarray,
+        spans: np.ndarray,
+        times: np.ndarray,
+        lookback: int,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Without the entries that are too old. The timeless ones stay, in spans of their own."""
+        earliest = (np.maximum(times, EARLIEST + lookback) - lookback).repeat(np.diff(firsts))
+        if not self._timeline.store.meta.timeless_edges:
+            search.narrow(table, spans, layout.TIME, earliest, 0)
+            return firsts, runs, spans
+        always = spans.copy()
+        search.narrow(table, always, layout.TIME, np.full(len(spans), EARLIEST + 1), 1)
+        search.narrow(table, spans, layout.TIME, np.maximum(earliest, EARLIEST + 1), 0)
+        return 2 * firsts, runs.repeat(2, axis=0), np.hstack([always, spans]).reshape(-1, 2)
 
     def _request_chosen(self, table: np.ndarray, chosen: np.ndarray) -> None:
         """Those in long runs lie on pages that nothing has asked for yet."""

@@ -29,9 +29,12 @@ class OwnColumns:
         int32, int64 = np.dtype(np.int32), np.dtype(np.int64)
         self.id_dtype = int32 if meta.max_node_id <= np.iinfo(np.int32).max else int64
         self.eid = {table: Column(table, ("eid",), int64) for table in EVENT_TABLES}
-        self.time = {table: Column(table, ("time",), int64) for table in EVENT_TABLES}
+        self.time = {table: Column(table, ("time",), int64, EARLIEST) for table in EVENT_TABLES}
         if not meta.temporal:
             self.time[EDGES] = _NoTime(EDGES, ("eid",), int64)
+        self.created_at = None
+        if meta.has_created_at:
+            self.created_at = Column(NODES, ("created_at",), int64, EARLIEST)
         self.id = {
             table: Column(table, ("id",), self.id_dtype)
             for table in (NODE_EVENTS, NODE_LABELS, NODES)

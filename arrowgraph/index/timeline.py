@@ -24,7 +24,6 @@ from arrowgraph.index.rows import Reader, StoredColumn
 from arrowgraph.index.sorting import merge_runs, stable_order
 from arrowgraph.index.store import Store
 from arrowgraph.sampling.search import count_earlier
-from arrowgraph.storage.meta import span_of
 from arrowgraph.storage.segments import Segment, deletes_of, segments_of
 
 Keys = tuple[np.ndarray, np.ndarray]  # ascending times and eids
@@ -294,7 +293,8 @@ def _late(segments: Sequence[Segment]) -> list[bool]:
     late: list[bool] = []
     latest = EARLIEST
     for segment in segments:
-        first, last = span_of(segment.files) or (latest, latest)
+        times = [time for file in segment.files if file.rows for time in file.extent]
+        first, last = min(times, default=latest), max(times, default=latest)
         late.append(bool(late) and (first < latest or any(file.replaces for file in segment.files)))
         latest = max(latest, last)
     return late
@@ -307,7 +307,7 @@ def _sorted_runs(segment: Segment) -> list[int]:
     breaks = [
         end
         for end, (file, following) in zip(ends, pairwise(files), strict=False)
-        if (following.min_time or 0) < (file.max_time or 0)
+        if following.extent[0] < file.extent[1]
         or (following.replaces and following.version != file.version)
         or following.replaces != file.replaces
     ]

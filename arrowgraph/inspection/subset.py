@@ -140,6 +140,7 @@ class _Copier:
             for file in self.snapshot.meta.tables[table].files
             if self.span is None
             or table != "edges"
+            or file.timeless
             or file.min_time is None
             or file.max_time is None
             or (file.min_time <= self.span[1] and file.max_time >= self.span[0])

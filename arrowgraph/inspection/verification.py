@@ -15,6 +15,7 @@ from arrowgraph.exceptions import DatasetError, StoreError
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.files import checksum
 from arrowgraph.storage.live_rows import LiveRows
+from arrowgraph.storage.meta import ALWAYS
 from arrowgraph.storage.meta_file import META_NAME, encode
 from arrowgraph.storage.sizes import format_size
 from arrowgraph.storage.snapshot import Snapshot
@@ -108,7 +109,8 @@ def _row_problems(snapshot: Snapshot, table: str) -> Iterator[str]:
                 columns = [column.to_numpy(zero_copy_only=False) for column in batch.columns]
                 ordered &= is_sorted([np.append(*pair) for pair in zip(last, columns, strict=True)])
                 last, rows = [column[-1:] for column in columns], rows + batch.num_rows
-                times += [columns[0].min(), columns[0].max()] if keys[0] == "time" else []
+                if keys[0] == "time" and len(timed := columns[0][columns[0] != ALWAYS]):
+                    times += [timed.min(), timed.max()]
             if rows != file.rows:
                 yield f"{file.path} has {rows:,} rows, and meta.json says {file.rows}"
             if not ordered and table != "rejects":
@@ -142,8 +144,15 @@ def _graph_problems(snapshot: Snapshot, cursor: duckdb.DuckDBPyConnection) -> It
         elif not _has_distinct_eids(snapshot, table):
             yield f"{table}/ does not have {rows:,} distinct eids below {used:,}"
         if meta.temporal:
+            untimed = cursor.sql(f'SELECT count(*) - count("time") FROM {source}').fetchall()[0][0]
+            if table == "edges" and untimed != meta.timeless_edges:
+                yield f"edges/ has {untimed:,} rows without a time, unlike what meta.json says"
             found = cursor.sql(f'SELECT min("time"), max("time") FROM {source}').fetchall()[0]
-            if meta.tables[table].deletes and found != meta.tables[table].time_span:
+            if (
+                meta.tables[table].deletes
+                and untimed < rows
+                and found != meta.tables[table].time_span
+            ):
                 yield f"{table}/ has another time range than meta.json says"
         for end in ("src", "dst") if table == "edges" else ("id",):
             query = f"SELECT e.{end} FROM {source} e ANTI JOIN {nodes} n ON e.{end} = n.id LIMIT 1"

@@ -85,6 +85,8 @@ class TableSpec:
                 continue
             elif item.name in ("names", "null_values"):
                 value = tuple(map(str, _column_list(item.name, value)))
+            elif item.name == "links":
+                value = _links(value)
             elif item.type == "bool | None" and value not in (True, False):
                 raise ArgumentError(f"{item.name} must be True or False, not {value!r}.")
             elif item.name == "deleted":
@@ -125,9 +127,11 @@ class Edges(TableSpec):
 
     A column is a name, a dotted path into a nested column, or a 0-based position. `src`, `dst`,
     `time`, `type`, `weight` and `removed_at` are found by their usual names if left out; False says
-    that there is no such column. `src_type`, `dst_type` and `edge_type` are constant type names,
-    and each node type has its own key space. `node_rows=False` keeps a row whose `dst` is -1 as an
-    edge; beside a type and a weight it is otherwise a node's record, as in DeepGNN.
+    that there is no such column. Beside tables with times, `time=False` gives edges that are always
+    there: in every history, and in no time window or split. `src_type`, `dst_type` and `edge_type`
+    are constant type names, and each node type has its own key space. `node_rows=False` keeps a row
+    whose `dst` is -1 as an edge; beside a type and a weight it is otherwise a node's record, as in
+    DeepGNN.
 
     `row_key` is the column that identifies a row. In a change feed, the highest `sequence` of a key
     wins, and a row that passes the SQL condition `deleted` is a delete.
@@ -151,11 +155,16 @@ class Nodes(TableSpec):
     Only the columns that are named get a role. With `time`, the `features` go to `node_events` and
     the `label` (a column or several) to `node_labels`. Without `time`, `sequence` and `deleted`
     are as for `Edges`.
+
+    A node exists from its `created_at` on. `links` maps each column of foreign keys to the node
+    type that it points to, which gives the relations `f2p_<column>` and `rev_f2p_<column>`.
     """
 
     key: Column
     node_type: str | None = None
     label: Column | Sequence[Column] | None = None
+    created_at: OptionalColumn = None
+    links: Mapping[Column, str] | None = None
 
 
 _TABLES: dict[str, type[Edges] | type[Nodes]] = {"edges": Edges, "nodes": Nodes}
@@ -169,6 +178,17 @@ def _column_list(argument: str, value: Any) -> tuple[Column, ...]:
     if isinstance(value, set | frozenset) or not hasattr(value, "__iter__"):
         raise ArgumentTypeError(f"{argument} must be a list, in order, not {value!r}.")
     return tuple(value)
+
+
+def _links(value: Any) -> dict[Column, str] | None:
+    if not (
+        isinstance(value, Mapping) and all(isinstance(to, str) and to for to in value.values())
+    ):
+        raise ArgumentTypeError(
+            'links must map each column to a node type, like {"buyer": "customer"}, not '
+            f"{value!r}."
+        )
+    return dict(value) or None
 
 
 def read_spec_file(path: Location) -> list[Edges | Nodes]:

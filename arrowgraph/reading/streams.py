@@ -71,7 +71,7 @@ def time_columns(
         role: TimeColumn(
             name, spec, source.decimal, fixed, partial(_times, source, name, role, spec.null_values)
         )
-        for role in ("time", "removed_at")
+        for role in ("time", "removed_at", "created_at")
         if (name := getattr(spec, role, ""))
     }
 

@@ -112,6 +112,7 @@ def _recent_neighbors(meta: Meta) -> str:
             f"WHERE _direction != '{opposite}')",
             direction=side,
             temporal=meta.temporal,
+            timeless=bool(meta.timeless_edges),
             removals=_has_removals(meta),
         )
         for side, opposite in sides.items()
@@ -158,7 +159,8 @@ def _k_hop(meta: Meta) -> str:
 def _snapshot(meta: Meta) -> str:
     alive = [_OF_TYPE]
     if meta.temporal:
-        alive.append('e."time" <= (SELECT _t FROM _given)')
+        timeless = ' OR e."time" IS NULL' * bool(meta.timeless_edges)
+        alive.append(f'(e."time" <= (SELECT _t FROM _given){timeless})')
         if _has_removals(meta):
             alive.append("(e.removed_at IS NULL OR e.removed_at > (SELECT _t FROM _given))")
     return f"""
@@ -197,5 +199,5 @@ def _activity(meta: Meta) -> str:
     SELECT {starts}, edges, weight
     FROM (
         SELECT {start} AS _start, count(*) AS edges, sum(e.weight) AS weight
-        FROM {_EDGES}, _given WHERE {_OF_TYPE} GROUP BY 1)
+        FROM {_EDGES}, _given WHERE {_OF_TYPE} AND e."time" IS NOT NULL GROUP BY 1)
     ORDER BY _start"""

@@ -5,10 +5,13 @@ from __future__ import annotations
 import base64
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import pyarrow as pa
 
+from arrowgraph.storage import graph_schema
+from arrowgraph.storage.graph_schema import NodeSchema, Relation
 from arrowgraph.timedelta import TimeDeltaDG
 
 FORMAT_VERSION = 2
@@ -16,6 +19,9 @@ FORMAT_VERSION = 2
 # Each type costs a file in each binary partition.
 MAX_TYPES = 65_536
 MAX_FEATURE_WIDTH = 1 << 20
+
+# The time of a timeless edge in arrays, where it sorts first. Parquet and SQL have a null.
+ALWAYS = -(2**63)
 
 FeatureKind = Literal["dense", "category", "ragged", "text", "bytes", "sparse", "versioned"]
 
@@ -27,6 +33,7 @@ class DataFile:
     `version` is the commit that brought its rows, so a rewrite without some of them keeps it.
     `replaces` marks an event file whose `eid`s were first given in earlier commits. In format 1,
     it marks a nodes file whose rows take the place of undeclared ones, without tombstones.
+    `timeless` rows have no time, and count for neither `min_time` nor `max_time`.
     """
 
     path: str
@@ -37,6 +44,13 @@ class DataFile:
     min_time: int | None = None
     max_time: int | None = None
     replaces: bool = False
+    timeless: int = 0
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The first and last time in event order, with `ALWAYS` for a row that has none."""
+        first = ALWAYS if self.timeless or self.min_time is None else self.min_time
+        return first, ALWAYS if self.max_time is None else self.max_time
 
 
 @dataclass(frozen=True)
@@ -135,7 +149,7 @@ class TableMeta:
             "labels": [dict(vars(label)) for label in self.labels],
             "widths": dict(self.widths),
             "categories": dict(self.categories),
-            "files": [dict(vars(file)) for file in self.files],
+            "files": list(map(_file_to_json, self.files)),
             **{name: value for name, value in changes.items() if value not in (None, [])},
         }
 
@@ -162,7 +176,8 @@ class Meta:
     `tables` always has `edges` and `nodes`, and may have `node_events`, `node_labels` and
     `rejects`. A type's number is its position in `node_types` or `edge_types`; a type that was
     given as a number is named by that number. `base_version` is the last version that was
-    written whole. `deepgnn` holds DeepGNN's own keys, or None without binaries.
+    written whole. `deepgnn` holds DeepGNN's own keys, or None without binaries. `node_schemas` and
+    `relations` leave out the types that are not on record, such as those of graph records.
     """
 
     dataset_id: str
@@ -184,6 +199,8 @@ class Meta:
     split: Mapping[str, Any] | None = None
     binary_files: tuple[DataFile, ...] = ()
     deepgnn: Mapping[str, Any] | None = None
+    node_schemas: tuple[NodeSchema, ...] = ()
+    relations: tuple[Relation, ...] = ()
 
     @property
     def files(self) -> list[DataFile]:
@@ -196,6 +213,41 @@ class Meta:
         """The first and last time of any live event, both inclusive."""
         times = [time for table in self.tables.values() for time in table.time_span or ()]
         return (min(times), max(times)) if times else None
+
+    @cached_property
+    def timeless_edges(self) -> int:
+        """The live edges of a temporal graph that have no time. They come first in event order."""
+        edges = self.tables["edges"]
+        stored, dead = (sum(f.timeless for f in files) for files in (edges.files, edges.deletes))
+        return stored - dead
+
+    @cached_property
+    def timed_node_types(self) -> frozenset[int]:
+        """Those whose nodes have a `created_at`."""
+        return frozenset(each.type for each in self.node_schemas if each.timed)
+
+    @property
+    def has_created_at(self) -> bool:
+        """Otherwise a column of `nodes` by that name is one of the user's."""
+        return bool(self.timed_node_types)
+
+    @cached_property
+    def knows_relations(self) -> bool:
+        """Whether `relations` covers every edge."""
+        used = {number for number, count in enumerate(self.edge_counts) if count}
+        return used <= {each.type for each in self.relations}
+
+    def node_schema(self, number: int) -> NodeSchema:
+        return next((each for each in self.node_schemas if each.type == number), NodeSchema(number))
+
+    def triple(self, relation: Relation) -> tuple[str, str, str]:
+        """The names of the source type, the relation and the destination type."""
+        src, dst = (self.node_types[end] for end in (relation.src, relation.dst))
+        return src, self.edge_types[relation.type], dst
+
+    def edge_types_named(self, name: str) -> tuple[int, ...]:
+        """There are several where tables have foreign keys of one name."""
+        return tuple(number for number, each in enumerate(self.edge_types) if each == name)
 
     @property
     def is_blank(self) -> bool:
@@ -223,7 +275,9 @@ class Meta:
         ours.update(
             time_unit=asdict(self.time_unit),
             tables={name: table.to_json() for name, table in self.tables.items()},
-            binary_files=[dict(vars(file)) for file in self.binary_files],
+            binary_files=list(map(_file_to_json, self.binary_files)),
+            node_schemas=graph_schema.nodes_to_json(self.node_schemas),
+            relations=graph_schema.relations_to_json(self.relations),
         )
         return {**deepgnn, "arrowgraph": {"format_version": FORMAT_VERSION, **ours}}
 
@@ -237,6 +291,8 @@ class Meta:
             time_unit=TimeDeltaDG(**ours["time_unit"]),
             tables={name: TableMeta.from_json(table) for name, table in ours["tables"].items()},
             binary_files=_files(ours["binary_files"]),
+            node_schemas=graph_schema.nodes_from_json(ours.get("node_schemas", ())),
+            relations=graph_schema.relations_from_json(ours.get("relations", ())),
         )
         return cls(**ours, deepgnn=deepgnn or None)
 
@@ -249,6 +305,13 @@ def span_of(files: Sequence[DataFile]) -> tuple[int, int] | None:
 
 def count_rows(files: Iterable[DataFile]) -> int:
     return sum(file.rows or 0 for file in files)
+
+
+def _file_to_json(file: DataFile) -> dict[str, Any]:
+    stored = dict(vars(file))
+    if not file.timeless:
+        del stored["timeless"]
+    return stored
 
 
 def _files(stored: Iterable[Mapping[str, Any]]) -> tuple[DataFile, ...]:

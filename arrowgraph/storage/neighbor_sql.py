@@ -17,6 +17,7 @@ def candidates_sql(
     *,
     direction: Direction = "both",
     temporal: bool = True,
+    timeless: bool = False,
     removals: bool = False,
     lookback: str | None = None,
 ) -> str:
@@ -25,13 +26,16 @@ def candidates_sql(
     `edges` is a FROM expression with the columns of the `edges` view, and `seeds` one with `seed`
     (any distinct value), `node` and `before`. A seed sees its node's edges that are strictly
     earlier than `before`, at most `lookback` (an SQL expression) earlier, and not removed by then.
-    A static graph shows all. In both directions, a self-loop is listed twice.
+    A static graph shows all, and any seed sees an edge whose time is null, if there are `timeless`
+    ones. In both directions, a self-loop is listed twice.
     """
     visible = []
     if temporal:
         visible.append('e."time" < s.before')
         if lookback is not None:
             visible.append(f'e."time" >= s.before::HUGEINT - ({lookback})')
+        if timeless:
+            visible = [f'(e."time" IS NULL OR {" AND ".join(visible)})']
         if removals:
             visible.append("(e.removed_at IS NULL OR e.removed_at > s.before)")
     return " UNION ALL ".join(
@@ -47,6 +51,6 @@ def recent_neighbors_sql(candidates: str, k: str) -> str:
     It adds the column `recency`, which is 1 for a seed's newest edge.
     """
     return (
-        'SELECT *, row_number() OVER (PARTITION BY seed ORDER BY "time" DESC, eid DESC) AS recency '
-        f"FROM ({candidates}) QUALIFY recency <= ({k})"
+        'SELECT *, row_number() OVER (PARTITION BY seed ORDER BY "time" DESC NULLS LAST, eid DESC)'
+        f" AS recency FROM ({candidates}) QUALIFY recency <= ({k})"
     )

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from arrowgraph.storage.commit import Transaction
 from arrowgraph.storage.files import checksum, start_writeback
-from arrowgraph.storage.meta import DataFile
+from arrowgraph.storage.meta import ALWAYS, DataFile
 
 # A time filter skips whole row groups, and a scan holds one in memory.
 ROW_GROUP_ROWS = 1 << 17
@@ -35,18 +35,23 @@ def write_parquet(
     """
     name = f"{table}/v{work.version:06}-{work.token}-{kind and f'{kind}-'}{number:05}.parquet"
     draft, rows, times = work.scratch / uuid.uuid4().hex, 0, []
+    timeless, is_timed = 0, "time" in schema.names and table != "nodes"
     with pa.OSFile(str(draft), "wb") as sink, _writer(sink, schema) as writer:
         for part in parts:
             if not part.num_rows:
                 continue
+            if is_timed:
+                part = part if table.startswith("node_") else _without_always(part)
+                ends = pc.min_max(part["time"]).as_py().values()
+                times += [end for end in ends if end is not None]
+                timeless += part["time"].null_count
             groups = max(-(-part.num_rows // ROW_GROUP_ROWS), -(-part.nbytes // ROW_GROUP_BYTES))
             writer.write_table(part, row_group_size=-(-part.num_rows // groups))
             rows += part.num_rows
-            if "time" in schema.names and table != "nodes":
-                times += pc.min_max(part["time"]).as_py().values()
     start_writeback(draft)
     span = min(times, default=None), max(times, default=None)
-    file = DataFile(name, draft.stat().st_size, checksum(draft), work.version, rows, *span)
+    size = draft.stat().st_size
+    file = DataFile(name, size, checksum(draft), work.version, rows, *span, timeless=timeless)
     (work.staged / table).mkdir(exist_ok=True)
     os.replace(draft, work.staged / name)
     return file
@@ -59,6 +64,13 @@ def is_writable(column: pa.Field) -> bool:
     except (pa.ArrowException, OSError):
         return False
     return True
+
+
+def _without_always(rows: pa.Table) -> pa.Table:
+    if pc.min(times := rows["time"]).as_py() != ALWAYS:
+        return rows
+    times = pc.if_else(pc.equal(times, ALWAYS), None, times)
+    return rows.set_column(rows.schema.get_field_index("time"), rows.field("time"), times)
 
 
 def _leaves(schema: pa.Schema) -> list[pq.ColumnSchema]:

@@ -44,6 +44,8 @@ def segments_of(meta: Meta, table: str) -> list[Segment]:
     digest, segments, first_row = xxhash.xxh3_128(meta.dataset_id.encode()), [], 0
     for files, rows in groups or [([], 0)]:
         digest.update(repr([(file.rows, file.checksum) for file in files]).encode())
+        if any(file.timeless for file in files):
+            digest.update(b"timeless")  # in a static version, their time was 0
         segments.append(Segment(f"{table}-{digest.hexdigest()}", files, first_row, rows))
         first_row += rows
     return segments

@@ -17,7 +17,7 @@ from arrowgraph.storage.connection import Database, serve_remote_files
 from arrowgraph.storage.files import checksum
 from arrowgraph.storage.history import Version
 from arrowgraph.storage.location import Location, Remote, absolute, locate
-from arrowgraph.storage.meta import DataFile, Meta, TableMeta
+from arrowgraph.storage.meta import ALWAYS, DataFile, Meta, TableMeta
 from arrowgraph.storage.meta_file import Commit, read_newest, read_version_file, root_stamp
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.sql import read_parquet, remote_path, text_list
@@ -235,7 +235,10 @@ class Snapshot:
         return self.read(stored.files if files is None else files, schema)
 
     def read(self, files: Sequence[DataFile], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        """The columns of `schema` in `files`, a row group at a time, checked for damage."""
+        """The columns of `schema` in `files`, a row group at a time, checked for damage.
+
+        A timeless edge, or its tombstone, has the time `ALWAYS`.
+        """
         import pyarrow.parquet as pq  # slow to import, and `info` and `sql` do without it
 
         for file in files:
@@ -248,8 +251,10 @@ class Snapshot:
                     written = set(parquet.schema_arrow.names)
                     present = [name for name in schema.names if name in written]
                     for group in range(parquet.num_row_groups):
-                        rows = parquet.read_row_group(group, present)
-                        yield from conform(rows, schema).combine_chunks().to_batches()
+                        rows = conform(parquet.read_row_group(group, present), schema)
+                        if "time" in schema.names and not file.path.startswith("nodes/"):
+                            rows = with_always(rows)
+                        yield from rows.combine_chunks().to_batches()
             except StoreError:
                 raise
             except (OSError, pa.ArrowInvalid) as error:
@@ -304,6 +309,14 @@ class Snapshot:
 def tombstone_schema(table: TableMeta) -> pa.Schema:
     timed = table.number == "eid" and "time" in table.schema.names
     return pa.schema([(name, pa.int64()) for name in (table.number, *["time"] * timed, "version")])
+
+
+def with_always(rows: pa.Table) -> pa.Table:
+    """`rows` with `ALWAYS` in place of each null `time`."""
+    if not rows["time"].null_count:
+        return rows
+    place = rows.schema.get_field_index("time")
+    return rows.set_column(place, rows.field(place), rows["time"].fill_null(ALWAYS))
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -14,8 +14,9 @@ from arrowgraph.reading.rows.checked import Screen
 from arrowgraph.reading.rows.ticks import column_to_unit
 from arrowgraph.storage.commit import Transaction
 from arrowgraph.storage.features import single_array, take_rows
+from arrowgraph.storage.graph_schema import CREATED_AT
 from arrowgraph.storage.live_rows import among
-from arrowgraph.storage.meta import DataFile
+from arrowgraph.storage.meta import ALWAYS, DataFile
 from arrowgraph.storage.parquet_files import write_parquet
 from arrowgraph.storage.snapshot import conform
 from arrowgraph.storage.spill import Scratch, Spill
@@ -31,13 +32,17 @@ Given = frozenset[str]
 
 @dataclass(frozen=True)
 class PlacedRows:
-    """A staged chunk, with its final column names, type numbers, first `eid` and ids."""
+    """A staged chunk, with its final column names, type numbers, first `eid` and ids.
+
+    `lacks_time`: they are nodes without the `created_at` that their type has.
+    """
 
     staged: StagedRows
     names: Sequence[str]
     types: Sequence[int]
     first_eid: int
     ids: Ids | None
+    lacks_time: bool = False
 
     def discard(self) -> None:
         self.staged.spill.discard()
@@ -103,7 +108,7 @@ class Assembler:
     def _given(self, chunk: PlacedRows) -> Given:
         if self.table != "nodes":
             return frozenset()
-        own = {"weight"} & {*chunk.staged.read()[1].schema.names}
+        own = {"weight", CREATED_AT} & {*chunk.staged.read()[1].schema.names}
         return frozenset({*chunk.names, *own, "declared", *["type"] * chunk.staged.from_records})
 
     def runs(self, tables: Iterator[pa.Table], *, replaces: bool = False) -> list[Run]:
@@ -147,7 +152,9 @@ class Assembler:
         )
         for (id_name, key_name), end_ids, end_keys in zip(ends, ids, keys, strict=True):
             columns |= {id_name: end_ids, key_name: end_keys}
-        for name in {"time", "removed_at"} & {*own.schema.names} & {*self.schema.names}:
+        if self.table == "edges" and "time" in self.schema.names:
+            columns["time"] = np.broadcast_to(np.int64(ALWAYS), staged.count)
+        for name in {"time", "removed_at", CREATED_AT} & {*own.schema.names} & {*self.schema.names}:
             columns[name] = column_to_unit(
                 single_array(own[name]), staged.time_unit, self.time_unit, screen
             )
@@ -162,6 +169,9 @@ class Assembler:
                 keys[0],
             )
             screen.refuse(mapped["repeated"], "an earlier row already declares the node", keys[0])
+            if chunk.lacks_time:
+                reason = "its type has created_at, so that column must come with the new node"
+                screen.refuse(~mapped["known"], reason, keys[0])
             result.rejects += stage_rejects(
                 screen.rejects, staged.unit, self.scratch, self.settings.skip_errors
             )

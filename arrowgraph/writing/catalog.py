@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,9 @@ from arrowgraph.reading.mirror import Mirror
 from arrowgraph.reading.rows.checked import TypeLabel
 from arrowgraph.reading.specs import Edges, Nodes
 from arrowgraph.storage.files import checksum
+from arrowgraph.storage.graph_schema import CREATED_AT
 from arrowgraph.storage.meta import MAX_TYPES, Meta
+from arrowgraph.storage.views import OWN_COLUMNS
 from arrowgraph.timedelta import TimeDeltaDG
 
 Entry = Mapping[str, Any]
@@ -20,7 +22,7 @@ Stored = Mapping[str, Any]
 
 _TYPE_NAMES = ("edge_type", "src_type", "dst_type", "node_type")
 _KEY_COLUMNS = ("src", "dst", "key")
-_CHANGES = ("row_key", "sequence", "deleted")
+_MAY_COME_LATER = ("row_key", "sequence", "deleted", "created_at")
 _DETECTED_DECIMAL = "detected_decimal"
 
 
@@ -36,7 +38,9 @@ class Catalog:
         self.options = dict(base.options if base else options)
         self.tables: list[Stored] = list(self.options.get("tables", ()))
         self.node_types = TypeNames("node", base.node_types if base else ())
-        self.edge_types = TypeNames("edge", base.edge_types if base else ())
+        links = {each.type for each in base.relations if each.link} if base else set()
+        self.edge_types = TypeNames("edge", base.edge_types if base else (), links)
+        self.has_created_at = bool(base and base.has_created_at)
         self.typed_keys = bool(base and base.typed_keys)
         self.from_records: bool = self.options.get("from_records", False)
         self.declared_spaces: set[int] = set(self.options.get("declared_spaces", ()))
@@ -45,6 +49,10 @@ class Catalog:
         self.row_keys = {
             table: list(base.tables[table].row_keys if base else ()) for table in ("edges", "nodes")
         }
+
+    def own_columns(self, table: str) -> tuple[str, ...]:
+        """The names that no column of the user's can keep."""
+        return (*OWN_COLUMNS[table], *[CREATED_AT] * (table == "nodes" and self.has_created_at))
 
     def stored_options(self) -> dict[str, Any]:
         return self.options | {
@@ -55,12 +63,14 @@ class Catalog:
 
 
 class TypeNames:
-    """A type's number is its place in `names`. `kind`, "node" or "edge", names the default type."""
+    """A type's number is its place in `names`. `kind`, "node" or "edge", names the default type.
 
-    def __init__(self, kind: str, names: Iterable[str] = ()) -> None:
-        self.kind = kind
-        self._numbers = {name: number for number, name in enumerate(names)}
-        self.names = list(self._numbers)
+    The types `links` belong to one foreign key each, so their names may repeat and find nothing.
+    """
+
+    def __init__(self, kind: str, names: Iterable[str] = (), links: Collection[int] = ()) -> None:
+        self.kind, self.names, self.links = kind, list(names), set(links)
+        self._numbers = {name: n for n, name in enumerate(self.names) if n not in self.links}
 
     def number(self, label: TypeLabel, origin: str) -> int:
         """A name gets the next free number. A number stays what it is, as DeepGNN needs."""
@@ -79,7 +89,15 @@ class TypeNames:
         """The type of rows that have none."""
         return 0 if self.names else self._add(self.kind, "")
 
+    def add_link(self, name: str) -> int:
+        self.links.add(number := self._append(name, "links"))
+        return number
+
     def _add(self, name: str, origin: str) -> int:
+        self._numbers[name] = self._append(name, origin)
+        return self._numbers[name]
+
+    def _append(self, name: str, origin: str) -> int:
         if "\0" in name:
             raise InputError(f"{origin}: the type {name!r} has a NUL character. Remove it.")
         if len(self.names) == MAX_TYPES:
@@ -87,9 +105,8 @@ class TypeNames:
                 f"{origin}: there are more than {MAX_TYPES:,} {self.kind} types, which is the "
                 "limit. Keep the type column as an ordinary one with --no-type (type=False)."
             )
-        self._numbers[name] = len(self.names)
         self.names.append(name)
-        return self._numbers[name]
+        return len(self.names) - 1
 
 
 def to_stored(spec: Edges | Nodes) -> dict[str, Any]:
@@ -104,12 +121,12 @@ def remember(tables: list[Stored], spec: Edges | Nodes, decimal: str) -> None:
     stored = to_stored(spec)
     if identity(stored) not in map(identity, tables):
         tables.append(stored | ({_DETECTED_DECIMAL: decimal} if decimal == "," else {}))
-    for place, each in enumerate(tables):  # a table may become a change feed later
+    for place, each in enumerate(tables):
         if identity(each) == identity(stored):
-            tables[place] = {
-                **each,
-                **{name: stored[name] for name in _CHANGES if stored.get(name)},
-            }
+            later = {name: stored[name] for name in _MAY_COME_LATER if stored.get(name)}
+            if "links" in stored:
+                later["links"] = each.get("links", {}) | stored["links"]
+            tables[place] = {**each, **later}
 
 
 def usual_decimal(tables: Sequence[Stored], spec: Edges | Nodes) -> str | None:
@@ -160,6 +177,11 @@ def with_stored(spec: Edges | Nodes, tables: Sequence[Stored], *, plain: bool) -
     own = given.keys() | spec._emptied()
     inherited = {name: value for name, value in matching[0].items() if name not in own}
     inherited.pop(_DETECTED_DECIMAL, None)
+    if "links" in given:  # a link stays one
+        named = {str(name).casefold() for name in given["links"]}
+        earlier = matching[0].get("links", {}).items()
+        inherited["links"] = {k: to for k, to in earlier if k.casefold() not in named}
+        inherited["links"] |= given["links"]
     if "edge_type" in given:
         inherited.pop("type", None)
     elif given.get("type", False) is not False:
@@ -175,11 +197,32 @@ def node_types_of(spec: Edges | Nodes) -> list[str | None]:
     return [spec.src_type, spec.dst_type] if isinstance(spec, Edges) else [spec.node_type]
 
 
+def links_of(spec: Edges | Nodes) -> Mapping[Any, str]:
+    return getattr(spec, "links", None) or {}
+
+
+def check_link_targets(specs: Sequence[Edges | Nodes], base: Meta | None) -> None:
+    known = [
+        *(base.node_types if base else ()),
+        *(n for spec in specs for n in node_types_of(spec)),
+    ]
+    for spec in specs:
+        for column, to in links_of(spec).items():
+            if to not in known:
+                raise ArgumentError(
+                    f"links points {column!r} at the node type {to!r}, which no table has. The "
+                    f"types are: {', '.join(map(repr, dict.fromkeys(known)))}. Correct the name, "
+                    "or add that table, even an empty one."
+                )
+
+
 def with_node_types(specs: Sequence[Edges | Nodes], base: Meta | None) -> list[Edges | Nodes]:
     """Either no table names a node type or all do. Where there is only one, it is filled in."""
     if any(len({name is None for name in node_types_of(spec)}) > 1 for spec in specs):
         raise ArgumentError("Give both src_type and dst_type, or neither.")
     named = {name for spec in specs for name in node_types_of(spec) if name is not None}
+    if any(map(links_of, specs)) and not (named or (base and base.typed_keys)):
+        raise ArgumentError("links point at node types, so give each Nodes its node_type.")
     if base is not None:
         if named and not base.typed_keys:
             raise ArgumentError(

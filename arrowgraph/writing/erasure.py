@@ -314,7 +314,14 @@ class _Eraser:
         return replace(key, deleted=self._swapped(key.deleted))
 
     def _swapped(self, files: Sequence[DataFile]) -> tuple[DataFile, ...]:
-        return tuple(replace(self._cleaned.get(f.path, f), replaces=f.replaces) for f in files)
+        swapped = []
+        for file in files:
+            new = replace(self._cleaned.get(file.path, file), replaces=file.replaces)
+            # A file from before the graph had times does not tell that by itself.
+            swapped.append(
+                replace(new, timeless=new.rows or 0) if file.timeless == file.rows else new
+            )
+        return tuple(swapped)
 
 
 def _may_name_a_node(meta: Meta, key: RowKey) -> bool:

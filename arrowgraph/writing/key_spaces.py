@@ -6,7 +6,6 @@ from dataclasses import replace
 from arrowgraph.exceptions import ArgumentError, InputError
 from arrowgraph.reading.rows.checked import Keyed
 from arrowgraph.storage.meta import RowKey
-from arrowgraph.storage.views import OWN_COLUMNS
 from arrowgraph.writing.catalog import Catalog
 from arrowgraph.writing.schema import RENAMED_PREFIX
 from arrowgraph.writing.staging import StagedRows
@@ -45,12 +44,12 @@ def row_key_of(chunk: StagedRows, catalog: Catalog, mode: str) -> int | None:
     return place
 
 
-def check_key_names(chunk: StagedRows, final_names: Sequence[str]) -> None:
+def check_key_names(chunk: StagedRows, final_names: Sequence[str], catalog: Catalog) -> None:
     """A column whose type does not fit is renamed, and a key there would never be found again."""
     roles = (chunk.keyed.key, chunk.keyed.sequence) if chunk.keyed else ()
     for column, final in zip(chunk.columns, final_names, strict=True):
         name = column.field.name
-        if name in roles and final.casefold() != _free_name(name, chunk.table).casefold():
+        if name in roles and final.casefold() != _free_name(name, chunk.table, catalog).casefold():
             raise InputError(
                 f"{chunk.origin}: column {name!r} holds {column.field.type}, which does not go "
                 "with its earlier rows. A row key or sequence needs one type throughout."
@@ -94,6 +93,7 @@ def _earlier_types(keyed: Keyed, column: str, catalog: Catalog) -> tuple[int, ..
         return ()
     others = {table.get("edge_type") for table in tables} - {edge_type}
     claimed = {number for key in catalog.row_keys["edges"] for number in key.types}
+    claimed |= catalog.edge_types.links
     types = tuple(
         number
         for number, name in enumerate(base.edge_types)
@@ -123,10 +123,10 @@ def _check_unclaimed(
 
 
 def _stored_name(name: str, table: str, catalog: Catalog) -> str:
-    name = _free_name(name, table)
+    name = _free_name(name, table, catalog)
     stored = catalog.base.tables[table].schema.names if catalog.base else ()
     return next((each for each in stored if each.casefold() == name.casefold()), name)
 
 
-def _free_name(name: str, table: str) -> str:
-    return RENAMED_PREFIX + name if name.casefold() in OWN_COLUMNS[table] else name
+def _free_name(name: str, table: str, catalog: Catalog) -> str:
+    return RENAMED_PREFIX + name if name.casefold() in catalog.own_columns(table) else name

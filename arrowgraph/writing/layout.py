@@ -10,6 +10,7 @@ from arrowgraph.exceptions import InputError
 from arrowgraph.reading.records import slot_of
 from arrowgraph.storage.feature_types import is_number_list, kind_of
 from arrowgraph.storage.meta import MAX_FEATURE_WIDTH, Feature, TableMeta
+from arrowgraph.writing.catalog import Catalog
 from arrowgraph.writing.schema import Columns
 from arrowgraph.writing.staging import StagedRows
 
@@ -28,10 +29,11 @@ class Layout:
         table: str,
         previous: TableMeta | None,
         earlier_types: Collection[int],
+        catalog: Catalog,
         notify: Callable[[str], None],
     ) -> None:
         self._table, self._notify = table, notify
-        self._columns = Columns(table, previous, notify)
+        self._columns = Columns(table, previous, catalog, notify)
         self._slots: dict[str, Slots] = {"features": defaultdict(set), "labels": defaultdict(set)}
         self._spans: dict[tuple[str, int | None], Span] = defaultdict(lambda: _EMPTY)
         self._settled: dict[tuple[str, int], int] = {}

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.live_rows import LiveRows, among
-from arrowgraph.storage.meta import DataFile, Meta, TableMeta, count_rows, span_of
+from arrowgraph.storage.meta import ALWAYS, DataFile, Meta, TableMeta, count_rows, span_of
 from arrowgraph.storage.parquet_files import write_parquet
-from arrowgraph.storage.snapshot import FILE, VERSION, Snapshot, tombstone_schema
+from arrowgraph.storage.snapshot import FILE, VERSION, Snapshot, tombstone_schema, with_always
 from arrowgraph.writing.job import Job
 
 DELETES = "deletes"  # the folder of tombstones, and of the keys that change feeds have deleted
@@ -57,6 +57,10 @@ class Removal:
         for table in self._old.meta.tables.keys() - {"nodes", "rejects"}:
             self._old.check_contents(table, ends_of(table))
             self.mark(table, " OR ".join(f"{end} IN ({ids})" for end in ends_of(table)))
+
+    def is_marked(self, table: str) -> bool:
+        """Whether the database holds a list of its rows, if only an empty one."""
+        return table in self._marked
 
     def count(self, table: str, condition: str = "true") -> int:
         if table not in self._marked:
@@ -104,12 +108,14 @@ class Removal:
         names = ", ".join(f'"{name}"' for name in schema.names[:-1])
         rows = self._sql(f"SELECT {names}, {VERSION} FROM dead_{table} ORDER BY 1").to_arrow_table()
         tombstones = rows.rename_columns(schema.names)
-        file = write_parquet(self._job.work, DELETES, 0, schema, [tombstones], kind=table)
         span = None
         if "time" in schema.names:
-            numbers, times = rows["eid"].to_numpy(), rows["time"].to_numpy()
+            numbers, times = rows["eid"].to_numpy(), with_always(rows)["time"].to_numpy()
             span = span_without(self._old, table, times, lambda eids: among(eids, numbers))
             span = joined(span, span_of(stored.files[len(before.files) :]))
+            if span is None and span_of(stored.files):  # only timeless edges stay
+                return self._rewritten(table, stored)
+        file = write_parquet(self._job.work, DELETES, 0, schema, [tombstones], kind=table)
         return replace(stored, deletes=(*stored.deletes, file), live_span=span)
 
     def _rewritten(self, table: str, stored: TableMeta) -> TableMeta:
@@ -198,7 +204,8 @@ def span_without(
             if found and sign * own[side] >= min(found):
                 break
             for batch in live.scan(["eid", "time"], [file]):
-                if len(left := batch["time"].to_numpy()[~goes(batch["eid"].to_numpy())]):
+                left = batch["time"].to_numpy()[~goes(batch["eid"].to_numpy())]
+                if len(left := left[left != ALWAYS]):
                     found.append(sign * int(left[-side]))
         if not found:
             return None

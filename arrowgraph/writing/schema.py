@@ -11,7 +11,7 @@ from arrowgraph.reading.records import slot_of
 from arrowgraph.storage.feature_types import is_list, is_number_list, is_text, kind_of
 from arrowgraph.storage.meta import TableMeta
 from arrowgraph.storage.snapshot import Snapshot
-from arrowgraph.storage.views import OWN_COLUMNS
+from arrowgraph.writing.catalog import Catalog
 from arrowgraph.writing.staging import StagedColumn, StagedRows
 
 MAX_CATEGORIES = 100_000  # meta.json lists them, and every query's views do
@@ -22,16 +22,21 @@ class Columns:
     """Columns of one name are one column if their types widen to one without loss.
 
     Otherwise the later gets its type as a suffix. Names are compared as SQL does, without case.
+    Foreign keys share a column only with each other, since theirs may widen from integers to text.
     """
 
     def __init__(
-        self, table: str, previous: TableMeta | None, notify: Callable[[str], None]
+        self,
+        table: str,
+        previous: TableMeta | None,
+        catalog: Catalog,
+        notify: Callable[[str], None],
     ) -> None:
-        self._table, self._notify = table, notify
+        self._table, self._notify, self._own = table, notify, catalog.own_columns(table)
+        relations = catalog.base.relations if catalog.base and table == "nodes" else ()
+        self._links = {each.link for each in relations}
         stored = previous.schema if previous else []
-        self._fields = {
-            each.name.casefold(): each for each in stored if each.name not in OWN_COLUMNS[table]
-        }
+        self._fields = {each.name.casefold(): each for each in stored if each.name not in self._own}
         listed = previous.categories if previous else {}
         self.categories = {name: dict.fromkeys(values) for name, values in listed.items()}
 
@@ -49,7 +54,7 @@ class Columns:
         taken: set[str] = set()
         for column in chunk.columns:
             given = base = column.field.name.replace("\0", "") or "unnamed"
-            if base.casefold() in OWN_COLUMNS[self._table]:
+            if base.casefold() in self._own:
                 base = RENAMED_PREFIX + base
                 while base.casefold() in own_names:
                     base = RENAMED_PREFIX + base
@@ -60,6 +65,8 @@ class Columns:
                 cause = (
                     "the dataset has a column of its own by that name"
                     if name == base
+                    else "its type or use differs from earlier rows'"
+                    if column.is_link or base in self._links
                     else "its type differs from earlier rows'"
                 )
                 self._notify(
@@ -74,9 +81,10 @@ class Columns:
     def _place(self, column: StagedColumn, candidates: Iterator[str]) -> str:
         while (known := self._fields.get((name := next(candidates)).casefold())) is not None:
             same_use = (known.name in self.categories) == (column.categories is not None)
+            same_use &= (known.name in self._links) == column.is_link
             new = _in_zones_of(known.type, column.field.type)
             common = _common_type(known.type, new, slot_of(column.field) is not None)
-            if column.categories is not None and common is None:
+            if (column.categories is not None or column.is_link) and common is None:
                 common = _category_type(known.type, column.field.type)
             if same_use and common is not None:
                 self._fields[name.casefold()] = known.with_type(common)
@@ -88,6 +96,7 @@ class Columns:
                     )
                 return str(known.name)
         self._fields[name.casefold()] = pa.field(name, column.field.type)
+        self._links.update([name] * column.is_link)
         return name
 
     def _add_categories(self, name: str, column: StagedColumn, origin: str) -> None:
@@ -121,9 +130,8 @@ def check_widening(previous: Snapshot, tables: Mapping[str, TableMeta]) -> None:
 
 def _candidates(base: str, column: StagedColumn) -> Iterator[str]:
     yield base
-    typed = (
-        f"{base}_{'category' if column.categories is not None else _type_word(column.field.type)}"
-    )
+    word = "category" if column.categories is not None else _type_word(column.field.type)
+    typed = f"{base}_{'key' if column.is_link else word}"
     yield typed
     yield from (f"{typed}_{number}" for number in itertools.count(2))
 

@@ -38,7 +38,9 @@ from arrowgraph.timedelta import TimeDeltaDG, as_time_delta
 from arrowgraph.writing.catalog import (
     Catalog,
     Ledger,
+    check_link_targets,
     identity,
+    links_of,
     node_types_of,
     remember,
     to_stored,
@@ -50,6 +52,7 @@ from arrowgraph.writing.catalog import (
 from arrowgraph.writing.job import Job
 from arrowgraph.writing.key_spaces import NO_ROW_KEY
 
+_ROLES = (*EDGE_ROLES, "key", "created_at")
 _RECORDS = ["records"]  # the ledger's word for files that are read as graph records
 _AVRO_SCHEMAS = "avro_schemas"
 _RECORD_ARGUMENTS = {"time_unit", "encoding"}
@@ -109,6 +112,7 @@ class Sources:
         given = specs
         specs = [with_stored(spec, catalog.tables, plain=plain) for spec in specs]
         specs = with_node_types(specs, self._base)
+        check_link_targets(specs, self._base)
         catalog.typed_keys = None not in node_types_of(specs[0])
         for own, spec in zip(given, specs, strict=True):
             if isinstance(spec, Edges):
@@ -124,7 +128,7 @@ class Sources:
             if self._upserts and isinstance(resolved, Edges) and not resolved.row_key:
                 raise ArgumentError(NO_ROW_KEY)
             if new := self._new_files(spec, source, use_of(to_stored(resolved))):
-                rules = self._table_rules(resolved, new)
+                rules = replace(self._table_rules(resolved, new), timeless=spec.time is False)
                 stream = table_stream(rules, new, self._request(resolved, new))
                 yield replace(stream, featureless="features" in spec._emptied())
 
@@ -161,10 +165,10 @@ class Sources:
         yield RowStream(self._record_rules(spec), lambda notify: chunks)
 
     def _open(self, spec: Edges | Nodes, **leaving_out: Any) -> Source:
-        roles = [getattr(spec, role, None) for role in (*EDGE_ROLES, "key", "row_key", "sequence")]
+        roles = [getattr(spec, role, None) for role in (*_ROLES, "row_key", "sequence")]
         mentioned = [
             each
-            for each in (*roles, *spec.features)
+            for each in (*roles, *spec.features, *links_of(spec))
             if isinstance(each, str) and not each.isdigit()
         ]
         decimal = usual_decimal(self._catalog.tables, spec)
@@ -179,7 +183,7 @@ class Sources:
         table = self._base.tables.get(own[0])
         columns = {*(table.schema.names if table else ())} - {*OWN_COLUMNS[own[0]]}
         for stored in (each for each in self._base.options["tables"] if identity(each) == own):
-            columns |= {stored[role] for role in (*EDGE_ROLES, "key") if stored.get(role)}
+            columns |= {stored[role] for role in _ROLES if stored.get(role)}
         paths = [each["path"] for each in self._base.sources if each["use"][0] == own[0]]
         schemas = self._base.options.get(_AVRO_SCHEMAS, {}).get(json.dumps(own), ())
         return Earlier(sorted(columns), list(map(self.mirror.restore, paths)), schemas)
@@ -227,9 +231,10 @@ class Sources:
             catalog.declared_spaces.add(spaces[0])
         fixed = self._base.time_unit if self._base and self._base.temporal else None
         times = time_columns(spec, source, fixed)
-        if times and (unit := times["time"].number_unit):
+        time = times.get("time") or times.get("created_at")
+        if time and (unit := time.number_unit):
             self._number_units.add(unit)
-        settled = replace(spec, time_format=times["time"].format) if times else spec
+        settled = replace(spec, time_format=time.format) if time else spec
         remember(catalog.tables, settled, source.decimal)
         self._remember_avro_schemas(settled, source.traits.avro_schemas)
         return TableRules(
@@ -253,8 +258,8 @@ class Sources:
         return spec.edge_type or "edge"
 
     def _request(self, spec: Edges | Nodes, source: Source) -> ColumnRequest:
-        roles = [getattr(spec, role, False) for role in ("src", "dst", "key", "time", "removed_at")]
-        verbatim = {str(name) for name in (*roles, *spec.categorical) if name}
+        roles = [getattr(spec, role, False) for role in _ROLES if role not in ("type", "weight")]
+        verbatim = {str(name) for name in (*roles, *spec.categorical, *links_of(spec)) if name}
         if self._base is not None:
             # Digits in a column that the dataset has as text are text, whatever this file suggests.
             stored = self._base.tables.get(identity(to_stored(spec))[0])
@@ -277,9 +282,14 @@ def _only_what_it_has(spec: Nodes, given: Edges | Nodes, source: Source) -> Node
     changes: dict[str, Any] = {}
     for name in {"features", "categorical", "label"} - given._given().keys():
         changes[name] = tuple(each for each in getattr(spec, name) if has_column(source, each))
-    for name in {"weight", "sequence"} - given._given().keys():
+    for name in {"weight", "sequence", "created_at"} - given._given().keys():
         if not has_column(source, getattr(spec, name)):
             changes[name] = False
+    changes["links"] = {
+        name: to
+        for name, to in links_of(spec).items()
+        if name in links_of(given) or has_column(source, name)
+    }
     if given.deleted is None and spec.deleted:
         words = set(re.findall(r"\w+", spec.deleted.casefold())) - {str(spec.key).casefold()}
         if not any(name.casefold() in words for name in source.schema.names):

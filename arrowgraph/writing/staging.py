@@ -22,6 +22,7 @@ from arrowgraph.reading.rows.values import as_integers, doubt_about_key
 from arrowgraph.reading.streams import Chunks, Notify, RowStream
 from arrowgraph.storage.feature_types import is_number_list, kind_of
 from arrowgraph.storage.features import single_array
+from arrowgraph.storage.graph_schema import CREATED_AT, Named
 from arrowgraph.storage.spill import Scratch, Spill
 from arrowgraph.timedelta import TimeDeltaDG
 from arrowgraph.writing.job import Job
@@ -43,6 +44,7 @@ class StagedColumn:
     field: pa.Field
     lengths: Mapping[int, tuple[int, int]]
     categories: Sequence[str] | None
+    is_link: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class StagedRows:
     `spaces` has the key space of each key column. The keys are all int64, from `key_range[0]` to
     `key_range[1]`, or else all text, and `text_key` is the first that is not an integer.
     `unnumbered` of the rows get no new `eid`, and `Rows.own` then has an `eid` column.
+    `integer_keys` says of each key column whether it has integers alone.
     """
 
     table: str
@@ -73,6 +76,11 @@ class StagedRows:
     keyed: Keyed | None
     is_deletes: bool
     from_records: bool
+    integer_keys: Sequence[bool]
+    has_created_at: bool
+    links: Mapping[str, str]
+    timeless: bool
+    named: Sequence[Named] | None
     featureless: bool = False
     unnumbered: int = 0
 
@@ -203,7 +211,8 @@ def _stage_chunk(
 
 def _stage_rows(rows: Rows, chunk: CheckedChunk, scratch: Scratch) -> StagedRows:
     keys, key_range, text_key = [as_integers(each) for _, each in rows.keys], None, None
-    if all(each is not None for each in keys):
+    integer_keys = [each is not None for each in keys]
+    if all(integer_keys):
         key_range = _range(keys)
     else:
         keys = [each.cast(pa.string()) for _, each in rows.keys]
@@ -234,7 +243,10 @@ def _stage_rows(rows: Rows, chunk: CheckedChunk, scratch: Scratch) -> StagedRows
         timed=_timed(rows, removals),
         has_removals=removals,
         columns=[
-            _describe(each, column, types, len(labels), each.name in categorical)
+            replace(
+                _describe(each, column, types, len(labels), each.name in categorical),
+                is_link=each.name in rows.links,
+            )
             for each, column in zip(rows.values.schema, values, strict=True)
         ],
         features=rows.features,
@@ -242,6 +254,11 @@ def _stage_rows(rows: Rows, chunk: CheckedChunk, scratch: Scratch) -> StagedRows
         keyed=rows.keyed,
         is_deletes=rows.is_deletes,
         from_records=chunk.from_records,
+        integer_keys=integer_keys,
+        has_created_at=CREATED_AT in own.schema.names,
+        links=rows.links,
+        timeless=rows.timeless,
+        named=rows.named,
     )
 
 
@@ -263,8 +280,8 @@ def _first_text(columns: Sequence[pa.Array]) -> str:
 
 def _timed(rows: Rows, has_removals: bool) -> bool | None:
     versioned = any(kind_of(column.type) == "versioned" for column in rows.values.schema)
-    if "time" not in rows.own.schema.names:
-        return False if rows.table == "edges" else None
+    if not {"time", CREATED_AT} & {*rows.own.schema.names}:
+        return False if rows.table == "edges" and not rows.timeless else None
     if rows.time_optional and not (has_removals or versioned or rows.own["time"].to_numpy().any()):
         return None
     return True

@@ -13,6 +13,7 @@ from arrowgraph.exceptions import InputError
 from arrowgraph.reading.rows.checked import REJECTS
 from arrowgraph.reading.rows.ticks import ORDER_ONLY, finest
 from arrowgraph.storage.connection import Database
+from arrowgraph.storage.graph_schema import CREATED_AT
 from arrowgraph.storage.live_rows import LiveRows
 from arrowgraph.storage.meta import DataFile, Meta, TableMeta, span_of
 from arrowgraph.storage.parquet_files import write_parquet
@@ -33,11 +34,13 @@ from arrowgraph.writing.job import Job, groups
 from arrowgraph.writing.key_map import Ids, KeptKeys, KeyMap, mapped_keys
 from arrowgraph.writing.key_spaces import check_key_names
 from arrowgraph.writing.layout import Layout
+from arrowgraph.writing.links import Linker
 from arrowgraph.writing.removal import Removal, joined
 from arrowgraph.writing.row_keys import settle_keys
 from arrowgraph.writing.schema import check_widening
 from arrowgraph.writing.sorting import Run, remove_runs, sorting_cost
 from arrowgraph.writing.staging import Staged, StagedRows
+from arrowgraph.writing.type_schemas import TypeSchemas
 
 _OWN_TYPES = {"type": pa.int32(), "weight": pa.float64(), "declared": pa.bool_()}
 _OWN_BYTES_A_ROW = 24  # what ids and defaults add to a staged row
@@ -48,6 +51,7 @@ def write_version(job: Job, catalog: Catalog, staged: Staged) -> Meta | None:
     if staged.from_records:
         catalog.from_records = True
         catalog.declared_spaces.add(0)
+    _settle_created_at(catalog, staged)
     with job.database() as database:
         previous = job.work.previous if catalog.base and not catalog.base.is_blank else None
         removal = None if previous is None else Removal(job, previous, database)
@@ -72,9 +76,10 @@ class _VersionWriter:
         self.job, self.catalog, self.staged, self.base = job, catalog, staged, base
         self.record_runs: list[Run] = []
         self.next_eid = Counter[str]()
+        self.schemas = TypeSchemas(catalog, base)
         self.earlier: Mapping[str, TableMeta] = base.tables if base else {}
         # Nodes alone do not say whether a graph has times.
-        timed = base if base and (base.temporal or base.tables["edges"].eids_used) else None
+        timed = base if base and (base.temporal or _has_static_edges(base)) else None
         self.temporal = _is_temporal(staged.rows, timed)
         self.time_unit = _time_unit(staged.rows, timed) if self.temporal else ORDER_ONLY
         self.counts = {
@@ -86,6 +91,8 @@ class _VersionWriter:
         job, catalog, base = self.job, self.catalog, self.base
         job.reporter.stage("Mapping keys")
         rule = job.settings.ids or ("if possible" if catalog.from_records else None)
+        if len(catalog.node_types.names) > 1 and any(rows.links for rows in self.staged.rows):
+            rule = rule or "dense"  # the parents may come later, with the same keys
         previous, removal = self.previous, self.removal
         keys = mapped_keys(job, database, self.staged.rows, previous, rule, catalog.typed_keys)
         placed, tables = self._place(keys, keys.write_ids(job.scratch.new_path()))
@@ -95,20 +102,10 @@ class _VersionWriter:
             check_widening(previous, tables)
             if replaced := keys.replaced_ids():
                 removal.mark("nodes", f"id IN ({replaced})")
-            self.withdraws = previous.meta.deepgnn is None or removal.outdates_binaries
             self.outdated = outdates_binaries(previous.meta, tables) or (
                 self.temporal != previous.meta.temporal
             )
-        if not (removal and any(map(removal.count, tables))):
-            removal = self.removal = None
-            database.close()  # sorting needs the memory
-        extends = job.settings.binary and not (self.withdraws or self.outdated)
-        sorter = RecordSorter.of(job, dict(tables), self.temporal)
-        for table, stored in tables.items():
-            has_records = extends and table in ("nodes", "edges")
-            resort = partial(sorter.of_rows, table) if has_records else None
-            done = undeclared if table == "nodes" else Assembled()
-            tables[table] = self._write_table(table, stored, placed[table], done, resort)
+        self._write_tables(database, tables, placed, undeclared)
         if rejects := self._write_rejects():
             tables["rejects"] = rejects
         meta = Meta(
@@ -135,8 +132,52 @@ class _VersionWriter:
             split=catalog.split,
             binary_files=base.binary_files if base else (),
             deepgnn=base.deepgnn if base else None,
+            node_schemas=self.schemas.nodes(),
+            relations=self.schemas.relations(),
         )
-        return removal.applied(meta) if removal else meta
+        meta = removal.applied(meta) if removal else meta
+        return _now_timeless(meta) if base and self.temporal and not base.temporal else meta
+
+    def _write_tables(
+        self,
+        database: Database,
+        tables: dict[str, TableMeta],
+        placed: Mapping[str, Sequence[PlacedRows]],
+        undeclared: Assembled,
+    ) -> None:
+        """Give each of `tables` its files. The nodes go first, since their links add edges."""
+        job, previous, removal = self.job, self.previous, self.removal
+        sorter = RecordSorter.of(job, dict(tables), self.temporal)
+        for table in sorted(tables, key=lambda name: name != "nodes"):
+            linked = self._linked(database, tables) if table == "edges" else Assembled()
+            if previous is not None and removal is not None:
+                self.withdraws = previous.meta.deepgnn is None or removal.outdates_binaries
+            if not (removal and any(map(removal.is_marked, tables))):
+                database.close()  # sorting needs the memory
+            extends = job.settings.binary and not (self.withdraws or self.outdated)
+            has_records = extends and table in ("nodes", "edges")
+            resort = partial(sorter.of_rows, table) if has_records else None
+            done = undeclared if table == "nodes" else Assembled()
+            done = self._assembled(table, tables[table], placed[table], done)
+            done.add(linked)
+            tables[table] = self._write_table(table, tables[table], done, resort)
+
+    def _linked(self, database: Database, tables: Mapping[str, TableMeta]) -> Assembled:
+        if not self.catalog.edge_types.links:
+            return Assembled()
+        linker = Linker(
+            self.job,
+            self.catalog,
+            database,
+            tables["nodes"],
+            self.previous,
+            self.removal,
+            self.next_eid["edges"],
+        )
+        assembler = self._assembler("edges", tables["edges"].schema)
+        linked = linker.edges(self.schemas.relations(), assembler)
+        self.next_eid["edges"] = linker.next_eid
+        return linked
 
     def with_binaries(self, meta: Meta) -> Meta:
         job = self.job
@@ -156,14 +197,14 @@ class _VersionWriter:
         self, keys: KeptKeys | KeyMap, ids: Sequence[Ids | None]
     ) -> tuple[dict[str, list[PlacedRows]], dict[str, TableMeta]]:
         """Settle each table's layout, and each chunk's place in it."""
-        catalog = self.catalog
+        catalog, notify = self.catalog, self.job.reporter.notice
         names = ("edges", "nodes", *self.earlier, *(rows.table for rows in self.staged.rows))
         placed: dict[str, list[PlacedRows]] = {name: [] for name in names if name != "rejects"}
         # Node events and labels have the types of nodes.
         in_use = {kind: set(+counts) for kind, counts in self.counts.items()}
         types = {table: in_use["edges" if table == "edges" else "nodes"] for table in placed}
         layouts = {
-            table: Layout(table, self.earlier.get(table), types[table], self.job.reporter.notice)
+            table: Layout(table, self.earlier.get(table), types[table], catalog, notify)
             for table in placed
         }
         next_eid = Counter({table: stored.eids_used for table, stored in self.earlier.items()})
@@ -175,7 +216,8 @@ class _VersionWriter:
             if merges and not (catalog.typed_keys or rows.from_records):  # they keep their types
                 for number in sorted(in_use["nodes"] - {*numbers}):
                     layouts["nodes"].add(rows, [number], merges=True)
-            check_key_names(rows, columns)
+            check_key_names(rows, columns, catalog)
+            self.schemas.add(rows, numbers, columns)
             placed[rows.table].append(
                 PlacedRows(rows, columns, numbers, next_eid[rows.table], own_ids)
             )
@@ -183,6 +225,13 @@ class _VersionWriter:
             types[rows.table].update(numbers)
             in_use["nodes"].update(rows.spaces if catalog.typed_keys else ())
         self.next_eid = next_eid
+        types["edges"].update(each.type for each in self.schemas.relations() if each.link)
+        placed["nodes"] = [
+            replace(each, lacks_time=not each.staged.has_created_at)
+            if any(map(self.schemas.is_timed, each.types))
+            else each
+            for each in placed["nodes"]
+        ]
         return placed, {
             table: layout.meta(self._own_fields(table, keys), types[table])
             for table, layout in layouts.items()
@@ -198,6 +247,7 @@ class _VersionWriter:
             names += ["time"] * self.temporal + ["removed_at"] * removals
         elif table == "nodes":
             names = ["id", *["key"] * dense, "type", "weight", "declared"]
+            names += [CREATED_AT] * self.catalog.has_created_at
         else:
             names = ["eid", "id", "type", "time"]
         key = pa.type_for_alias(keys.key_type)
@@ -229,14 +279,9 @@ class _VersionWriter:
     def _assembler(self, table: str, schema: pa.Schema) -> Assembler:
         return Assembler(table, schema, self.time_unit, self.job.scratch, self.job.settings)
 
-    def _write_table(
-        self,
-        table: str,
-        stored: TableMeta,
-        chunks: Sequence[PlacedRows],
-        done: Assembled,
-        resort: Callable[[pa.Table], list[Run]] | None,
-    ) -> TableMeta:
+    def _assembled(
+        self, table: str, stored: TableMeta, chunks: Sequence[PlacedRows], done: Assembled
+    ) -> Assembled:
         job = self.job
         grouped = groups(chunks, _cost, job.settings.part_bytes_for(sum(map(_cost, chunks))))
         assembled = job.map(self._assembler(table, stored.schema), grouped)
@@ -245,6 +290,16 @@ class _VersionWriter:
             done.add(more)
             for chunk in group:
                 chunk.discard()
+        return done
+
+    def _write_table(
+        self,
+        table: str,
+        stored: TableMeta,
+        done: Assembled,
+        resort: Callable[[pa.Table], list[Run]] | None,
+    ) -> TableMeta:
+        job = self.job
         self.staged.rejects += done.rejects
         replacing = [run for runs in done.replacing.values() for run in runs]
         if table == "nodes" and replacing:
@@ -307,6 +362,36 @@ def _cost(chunk: PlacedRows) -> int:
     )
 
 
+def _settle_created_at(catalog: Catalog, staged: Staged) -> None:
+    timed = next((rows for rows in staged.rows if rows.has_created_at), None)
+    if timed is None or catalog.has_created_at:
+        return
+    stored = catalog.base.tables["nodes"].schema.names if catalog.base else ()
+    if CREATED_AT in map(str.casefold, stored):
+        raise InputError(
+            f"{timed.origin}: the dataset's nodes have an ordinary column {CREATED_AT!r}, so they "
+            "cannot get that role now. Convert all the tables again with --overwrite."
+        )
+    catalog.has_created_at = True
+
+
+def _has_static_edges(base: Meta) -> bool:
+    """Whether there are edges that nobody has called timeless."""
+    are_timeless = base.knows_relations and all(r.link or r.timeless for r in base.relations)
+    return bool(base.tables["edges"].eids_used) and not are_timeless
+
+
+def _now_timeless(meta: Meta) -> Meta:
+    """The files from before the graph had times lack that column, so they stay as they are."""
+
+    def marked(files: Sequence[DataFile]) -> tuple[DataFile, ...]:
+        return tuple(replace(f, timeless=f.rows or 0) if f.min_time is None else f for f in files)
+
+    edges = meta.tables["edges"]
+    edges = replace(edges, files=marked(edges.files), deletes=marked(edges.deletes))
+    return replace(meta, tables={**meta.tables, "edges": edges})
+
+
 def _is_temporal(rows: Sequence[StagedRows], base: Meta | None) -> bool:
     timed = next((each.origin for each in rows if each.timed), None)
     static = next((each.origin for each in rows if each.timed is False), None)
@@ -314,8 +399,8 @@ def _is_temporal(rows: Sequence[StagedRows], base: Meta | None) -> bool:
         timed, static = ("the dataset", static) if base.temporal else (timed, "the dataset")
     if timed and static:
         raise InputError(
-            f"There are times in {timed} but none in {static}. Either every edge table has a time "
-            "column (a constant will do), or no table has one."
+            f"There are times in {timed} but none in {static}. Name each edge table's time column "
+            "or, for edges that are always there, convert it with time=False."
         )
     return timed is not None
 

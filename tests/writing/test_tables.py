@@ -165,7 +165,7 @@ def test_lists_of_different_lengths_stay_out_of_tensors(tmp_path, capsys):
     ("tables", "options", "message"),
     [
         ([*shop(), ag.Edges(FOLLOWS)], {}, "several node types"),
-        ([ag.Edges(FOLLOWS), ag.Edges(FOLLOWS, time=False)], {}, "times in .* but none in"),
+        ([ag.Edges(FOLLOWS), ag.Edges({"src": [1], "dst": [2]})], {}, "times in .* but none in"),
         ([ag.Edges(FOLLOWS), ag.Edges(FOLLOWS, time_unit="s")], {}, "others are plain numbers"),
         (shop(), {"ids": "keep"}, "two node types have the key 1"),
         (shop(), {"src": "user"}, "Give src to each Edges"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from arrowgraph.exceptions import InputError
 from arrowgraph.storage.features import take_rows
+from arrowgraph.storage.graph_schema import Named
 from arrowgraph.timedelta import TimeDeltaDG
 
 # A type as the source gives it: a name, or the very number that it must keep.
@@ -41,6 +42,10 @@ class Rows:
     keys. `values` has the user's columns; `features`, `labels` and `categorical` name some of them.
     `time_optional` says that all times being 0 means "no times", as in DeepGNN. With
     `is_deletes`, there is only what `keyed` needs.
+
+    Nodes may have `created_at` in `own`, and `links` from some of `values` to node types.
+    `timeless` edges may stand beside timed rows. `named` has the table's columns in order, with
+    an empty `stored` for those of `values`.
     """
 
     table: str
@@ -55,6 +60,9 @@ class Rows:
     categorical: Sequence[str] = ()
     keyed: Keyed | None = None
     is_deletes: bool = False
+    links: Mapping[str, str] = field(default_factory=dict)
+    timeless: bool = False
+    named: Sequence[Named] | None = None
 
     def only(self, chosen: np.ndarray) -> Rows:
         """The rows where `chosen` is true."""

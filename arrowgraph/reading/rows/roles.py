@@ -23,7 +23,7 @@ from arrowgraph.reading.specs import Edges, Nodes, TableSpec
 Spec = TypeVar("Spec", bound=TableSpec)
 
 EDGE_ROLES = ("src", "dst", "time", "type", "weight", "removed_at")
-NODE_ROLES = ("key", "time", "weight")
+NODE_ROLES = ("key", "time", "weight", "created_at")
 
 # Compared in lower case, without punctuation. An endpoint's name may also end in "id" or "node".
 _USUAL_NAMES = {
@@ -70,6 +70,8 @@ def resolve_roles(spec: Spec, source: Source, notify: Callable[[str], None]) -> 
         if spec.src_type and not (spec.edge_type or chosen.get("type")):
             chosen["edge_type"] = f"{spec.src_type}_to_{spec.dst_type}"
         _warn(spec, source, chosen, notify)
+    elif isinstance(spec, Nodes):
+        chosen["links"] = _links(spec, source, chosen)
     chosen = dict.fromkeys(roles, False) | chosen
     if not chosen["time"] and (spec.time_format or spec.time_unit) and isinstance(spec, Edges):
         raise InputError(
@@ -81,6 +83,18 @@ def resolve_roles(spec: Spec, source: Source, notify: Callable[[str], None]) -> 
         if len(set(chosen[name])) < len(chosen[name]):
             raise ArgumentError(f"{name} names a column twice: {', '.join(chosen[name])}.")
     return replace(spec, **chosen, **keyed)
+
+
+def _links(spec: Nodes, source: Source, chosen: dict[str, Any]) -> dict[str, str]:
+    if chosen.get("time") and (spec.links or chosen.get("created_at")):
+        raise ArgumentError(
+            "With time, each row is an event or a label of a node, which takes neither created_at "
+            "nor links. If each row is a node, name its time with created_at instead."
+        )
+    links = {find_column(source, column, "links"): to for column, to in (spec.links or {}).items()}
+    if len(links) < len(spec.links or ()):
+        raise ArgumentError(f"links names a column twice: {spec.links}.")
+    return links
 
 
 def _change_roles(spec: TableSpec, source: Source) -> dict[str, Any]:

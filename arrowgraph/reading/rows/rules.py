@@ -21,7 +21,7 @@ from arrowgraph.reading.rows.changes import (
     split_deletes,
 )
 from arrowgraph.reading.rows.checked import CheckedChunk, Keyed, Rows, Screen, TypeLabel, is_null
-from arrowgraph.reading.rows.roles import read_column
+from arrowgraph.reading.rows.roles import EDGE_ROLES, NODE_ROLES, read_column
 from arrowgraph.reading.rows.ticks import (
     TimeColumn,
     column_to_unit,
@@ -32,6 +32,7 @@ from arrowgraph.reading.rows.ticks import (
 from arrowgraph.reading.rows.values import (
     as_categories,
     as_feature,
+    as_foreign_keys,
     check_storable,
     clean_keys,
     plain,
@@ -42,7 +43,11 @@ from arrowgraph.reading.rows.values import (
 from arrowgraph.reading.source import Chunk
 from arrowgraph.reading.specs import Edges, Nodes
 from arrowgraph.storage.feature_types import is_text
+from arrowgraph.storage.graph_schema import CREATED_AT, Named
 from arrowgraph.timedelta import TimeDeltaDG
+
+# Where the views have a role's column, if not under the role's own name.
+_SHOWN_AS = {"src": "src_key", "dst": "dst_key", "type": "type_name"}
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class TableRules:
 
     `spec` has its roles resolved. `spaces` has the key space of the source and the destination,
     or of the key. `type_label` is the type of a row that has no type column. The `ignored`
-    columns are not stored.
+    columns are not stored. `timeless`: the user said that these edges have no time.
     """
 
     spec: Edges | Nodes
@@ -59,6 +64,7 @@ class TableRules:
     type_label: TypeLabel
     times: Mapping[str, TimeColumn]
     ignored: Sequence[str] = ()
+    timeless: bool = False
 
     def __call__(self, chunk: Chunk) -> CheckedChunk:
         if nulls := self.spec.null_values:  # a text file's reader has done so, to find its types
@@ -85,6 +91,24 @@ class TableRules:
         assert isinstance(spec, Edges)
         source = (spec.edge_type, spec.src_type, spec.dst_type)
         return Keyed(source, str(spec.row_key), sequence) if spec.row_key else None
+
+    @property
+    def _links(self) -> dict[str, str]:
+        return {str(name): to for name, to in (getattr(self.spec, "links", None) or {}).items()}
+
+    def _named(self, chunk: Chunk, values: pa.Table, roles: Sequence[str]) -> list[Named]:
+        """The columns in the source's order. A nested one that has a role comes after them."""
+        named = {each.name: Named(each.name, "", str(each.type)) for each in values.schema}
+        given = {each.name.casefold(): each.type for each in chunk.table.schema}
+        for role in roles:
+            if name := str(getattr(self.spec, role) or ""):
+                kind = given.get(name.casefold(), pa.null())
+                own = self.times[role].given_type(kind) if role in self.times else str(kind)
+                if role in ("key", "src", "dst") or name not in named:
+                    twice = role == "dst" and name == self.spec.src  # type: ignore[attr-defined]
+                    named[role if twice else name] = Named(name, _SHOWN_AS.get(role, role), own)
+        places = {name: place for place, name in enumerate(given)}
+        return sorted(named.values(), key=lambda each: places.get(each.name.casefold(), len(given)))
 
     def _keyed_columns(
         self, read: Callable[[str], pa.Array], screen: Screen
@@ -150,6 +174,8 @@ class TableRules:
             features=_names(spec.features),
             categorical=_names(spec.categorical),
             keyed=self._keyed,
+            timeless=self.timeless,
+            named=self._named(chunk, values, EDGE_ROLES),
         )
         if not is_node.any():
             return [edges.only(screen.good)]
@@ -158,14 +184,14 @@ class TableRules:
         nodes = replace(
             edges, table="nodes", own=pa.table(own), keys=keys[:1], values=values, time_unit=None
         )
-        nodes = replace(nodes, keyed=None)
+        nodes = replace(nodes, keyed=None, named=None)
         return [nodes.only(screen.good & is_node), edges.only(screen.good & ~is_node)]
 
     def _nodes(self, spec: Nodes, chunk: Chunk, own: dict, screen: Screen) -> list[Rows]:
         keys = self._keys(chunk, [spec.key], screen)
         times, unit = self._times(chunk, screen, np.ones(len(chunk.rows), bool))
         features, labels = _names(spec.features), _names(spec.label)
-        roles = [spec.key, spec.time, False if spec.time else spec.weight]
+        roles = [spec.key, spec.time, spec.created_at, False if spec.time else spec.weight]
         values = self._values(chunk, screen, roles, [*features, *labels], labels)
         classes = [name for name in labels if is_text(values[name].type)]
         categorical = list(dict.fromkeys([*_names(spec.categorical), *classes]))
@@ -182,6 +208,7 @@ class TableRules:
             keyed=self._keyed,
         )
         if not spec.time:
+            rows = replace(rows, links=self._links, named=self._named(chunk, values, NODE_ROLES))
             return [rows.only(screen.good)]
         events = replace(rows, table="node_events", labels=())
         labelled = replace(rows, table="node_labels", features=labels, labels=())
@@ -208,11 +235,12 @@ class TableRules:
     def _times(
         self, chunk: Chunk, screen: Screen, timed: np.ndarray
     ) -> tuple[dict[str, pa.Array], TimeDeltaDG | None]:
-        """`time` and `removed_at`, for the rows where `timed` is true, and their common unit."""
+        """Each time role's ticks, for the rows where `timed` is true, and their common unit."""
         read = {}
         for role, reader in self.times.items():
-            column = union_as_text(read_column(chunk, reader.name, required=role == "time"))
-            if role == "time":
+            is_needed = role in ("time", CREATED_AT)
+            column = union_as_text(read_column(chunk, reader.name, required=is_needed))
+            if is_needed:
                 screen.refuse(is_null(column) & timed, f"the time column {reader.name!r} is empty")
             else:
                 column = never_as_null(column)
@@ -232,14 +260,17 @@ class TableRules:
         features: Iterable[object],
         labels: Sequence[str] = (),
     ) -> pa.Table:
-        """The columns that have no role, and those that are features, row key or sequence too."""
+        """The columns that have no role, and the features, links, row key and sequence too."""
         chosen = [*map(str, features), *_names(self.spec.categorical)]
         keyed = self._keyed_columns(partial(read_column, chunk), screen)
         stored = {name: None for name in chunk.table.schema.names if name not in self.ignored}
         key = self.spec.key if isinstance(self.spec, Nodes) else next(iter(keyed), "")
         if self.spec.deleted and str(key).startswith(AFTER):  # it is the row that this one replaces
             stored.pop(BEFORE.rstrip("."), None)
-        spelled = {name.casefold(): name for name in (*chosen, *keyed) if name not in stored}
+        links = self._links
+        spelled = {
+            each.casefold(): each for each in (*chosen, *keyed, *links) if each not in stored
+        }
         taken = {str(name).casefold() for name in roles if name and name not in stored}
         names = [
             spelled.get(name.casefold(), name)
@@ -249,6 +280,8 @@ class TableRules:
         categorical, is_label = set(self.spec.categorical), set(labels).__contains__
         columns = {name: read_column(chunk, name, required=False) for name in (*names, *chosen)}
         columns |= keyed
+        for name in links:
+            columns[name] = as_foreign_keys(read_column(chunk, name), name, screen)
         for name, column in columns.items():
             check_storable(pa.field(name, column.type), chunk.origin)
         for name in dict.fromkeys(chosen):

@@ -15,6 +15,7 @@ from arrowgraph.reading.specs import TableSpec
 from arrowgraph.reading.times.parser import TimeParser
 from arrowgraph.reading.times.units import finest_unit, rescale
 from arrowgraph.storage.feature_types import is_number, is_text
+from arrowgraph.storage.graph_schema import ticks_type
 from arrowgraph.timedelta import TimeDeltaDG, as_time_delta
 
 ORDER_ONLY = TimeDeltaDG("r")
@@ -50,6 +51,12 @@ class TimeColumn:
         self.number_unit = None  # the unit that was asked for, if the column has plain numbers
         if first is not None and not pa.types.is_temporal(first.type):
             self.number_unit = None if self._text_parser.is_calendar else self._asked
+
+    def given_type(self, kind: pa.DataType) -> str:
+        """What a column of this `kind` is to its user: a date, a moment, or a number of ticks."""
+        if self.number_unit is not None and self.number_unit.is_time_ordered:
+            return ticks_type(self.number_unit.nanoseconds)
+        return str(kind) if pa.types.is_date(kind) else "timestamp"
 
     def read(self, column: pa.Array, screen: Screen) -> tuple[pa.Array, TimeDeltaDG | None]:
         """The ticks, null where `column` is, and their unit; no unit if there are none."""

@@ -95,6 +95,23 @@ def clean_keys(column: pa.Array, name: str, screen: Screen) -> pa.Array:
     return text
 
 
+def as_foreign_keys(column: pa.Array, name: str, screen: Screen) -> pa.Array:
+    """`column` as `clean_keys` and `as_integers` give it, but null where a row points nowhere."""
+    column = union_as_text(column)
+    missing = np.asarray(column.is_null(nan_is_null=True))
+    if is_text(column.type):
+        missing = missing | np.asarray(pc.equal(column, "").fill_null(True))
+    present = np.flatnonzero(~missing)
+    if not len(present):
+        return pa.nulls(len(column), pa.int64())
+    own = Screen(screen.origin, screen.unit, screen.places[present])
+    keys = clean_keys(column.take(present), name, own)
+    screen.refuse_each(present[~own.good], own.rejects.sort_by("row")["reason"].to_pylist())
+    integers = as_integers(keys)
+    keys = keys if integers is None else integers
+    return keys.take(pa.array(np.cumsum(~missing) - 1, mask=missing)) if missing.any() else keys
+
+
 def as_integers(keys: pa.Array) -> pa.Array | None:
     """The keys as int64 if each is an integer's one plain spelling: `7`, but not `007` or `+7`."""
     if keys.type == pa.int64():
