@@ -67,6 +67,7 @@ if TYPE_CHECKING:
         merge,
     )
     from arrowgraph.core import DGBatch, DGraph
+    from arrowgraph.core.layout import FeatureLayout
     from arrowgraph.core.neighbors import Neighbors
     from arrowgraph.data.stream import BatchStream
     from arrowgraph.dataset import Dataset, convert, open
@@ -100,6 +101,7 @@ __all__ = [
     "EmptyBatchError",
     "EmptyGraphError",
     "EventOrderedConversionError",
+    "FeatureLayout",
     "FormatVersionError",
     "Graph",
     "GraphBatch",
@@ -158,6 +160,7 @@ __getattr__, __dir__ = lazy_exports(
         ),
         "arrowgraph.data.stream": ("BatchStream",),
         "arrowgraph.core": ("DGBatch", "DGraph"),
+        "arrowgraph.core.layout": ("FeatureLayout",),
         "arrowgraph.core.neighbors": ("Neighbors",),
         "arrowgraph.dataset": ("Dataset", "convert", "open"),
         "arrowgraph.reading.specs": ("Edges", "Nodes"),

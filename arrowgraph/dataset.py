@@ -250,17 +250,24 @@ class Dataset:
 
     def graph(
         self,
-        features: str | Sequence[str] | None = None,
+        features: str | Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
         label: str | Sequence[str] | None = None,
         columns: str | Sequence[str] = (),
         engine: Literal["index", "sql"] = "index",
         *,
         reads: Literal["auto", "mapped", "planned"] = "auto",
+        node_features: str | Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
+        missing: float = 0.0,
     ) -> DGraph:
         """A lazy view of all events.
 
         `features` are the columns of `edge_x` (left out: those given to `convert`), `label` those
         of `edge_y`, and `columns` any more for the batch. `engine="sql"` builds no index.
+
+        `node_features` are columns of `nodes` or `node_events`; loaders give the latter as of each
+        seed's time. Either may be a dict by type, in which a type that is left out keeps its own.
+        A feature may be an SQL expression over one row, such as "ln(amount) AS size". `missing`
+        stands for a missing number in all of them: pass NaN to tell it from 0.
 
         `reads` is how loaders read the index: "mapped" suits one that fits in memory, "planned"
         one that does not, and "auto" chooses by the memory that is available. The batches are the
@@ -269,6 +276,7 @@ class Dataset:
         from arrowgraph.core.opening import open_graph
 
         chosen: dict[str, Any] = {"features": features, "label": label, "columns": columns}
+        chosen |= {"node_features": node_features, "missing": missing}
         return open_graph(self._open.current(), **chosen, engine=engine, reads=reads)
 
     def batches(

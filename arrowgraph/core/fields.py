@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import torch
@@ -13,7 +15,7 @@ from torch import Tensor
 from arrowgraph.core.batch import DGBatch
 from arrowgraph.core.cuts import Cut
 from arrowgraph.core.engine import Engine
-from arrowgraph.exceptions import ArgumentError
+from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.index.arrays import Cache
 from arrowgraph.index.columns import (
     EDGES,
@@ -25,13 +27,14 @@ from arrowgraph.index.columns import (
     OwnColumns,
 )
 from arrowgraph.inspection.wording import is_untyped
+from arrowgraph.storage import chosen
+from arrowgraph.storage.chosen import Choice, Names
 from arrowgraph.storage.columns import (
     as_names,
-    inputs_and_labels,
     label_column,
-    matrix_column,
     value_column,
 )
+from arrowgraph.storage.computed import feature_column
 from arrowgraph.storage.meta import Meta
 
 _ALWAYS = ("edge_src", "edge_dst", "edge_time")
@@ -51,23 +54,36 @@ class Fields:
     node_x: Column | Tensor | None = None
     node_type: Column | Tensor | None = None
     node_label: Column | None = None
+    choice: Mapping[str, Any] = field(default_factory=dict)  # the arguments of `choose_fields`
     cache: Cache[tuple[str, torch.device], Tensor] = field(default_factory=Cache, init=False)
+
+    def chosen_again(self, meta: Meta, **changes: Any) -> Fields:
+        """For another version of the dataset, or with other arguments."""
+        return choose_fields(meta, **{**self.choice, **changes})
 
 
 def choose_fields(
     meta: Meta,
-    features: str | Sequence[str] | None = None,
-    label: str | Sequence[str] | None = None,
-    columns: str | Sequence[str] = (),
+    features: Choice | None = None,
+    label: Names | None = None,
+    columns: Names = (),
+    node_features: Choice | None = None,
+    missing: float = 0.0,
 ) -> Fields:
     """The stored features and labels, unless others are named. A label is never a feature."""
-    own, edges, nodes = OwnColumns(meta), meta.tables[EDGES], meta.tables[NODES]
-    inputs, labels = inputs_and_labels(edges, features, label)
+    choice = deepcopy({name: value for name, value in locals().items() if name != "meta"})
+    if not isinstance(missing, Real):
+        raise ArgumentTypeError(f"missing must be a number, such as float('nan'), not {missing!r}.")
+    own, nodes, missing = OwnColumns(meta), meta.tables[NODES], float(missing)
+    inputs, labels = chosen.inputs_and_labels(meta, features, label)
+    by_table = {name: table.features for name, table in meta.tables.items()}
+    if node_features is not None:
+        by_table |= chosen.node_features(meta, node_features)
     events = {
         "edge_src": own.src,
         "edge_dst": own.dst,
         "edge_time": own.time[EDGES],
-        "edge_x": matrix_column(meta, EDGES, inputs),
+        "edge_x": feature_column(meta, EDGES, inputs, missing),
         "edge_type": None if is_untyped(meta.edge_types) else own.type[EDGES],
         "eid": own.eid[EDGES],
         "edge_y": label_column(meta, EDGES, labels),
@@ -75,7 +91,8 @@ def choose_fields(
     for table, name in ((NODE_EVENTS, "node_x"), (NODE_LABELS, "node_y")):
         if table in meta.tables:
             events[f"{name}_time"], events[f"{name}_nids"] = own.time[table], own.id[table]
-            events[name] = matrix_column(meta, table, meta.tables[table].features)
+            null = missing if table == NODE_EVENTS else 0
+            events[name] = feature_column(meta, table, by_table[table], null)
     # Every batch has these already, under the same names.
     extra = tuple(name for name in as_names(columns) if name not in ("eid", "src", "dst", "time"))
     for name in extra:
@@ -88,9 +105,10 @@ def choose_fields(
     return Fields(
         {name: column for name, column in events.items() if column is not None},
         extra,
-        matrix_column(meta, NODES, nodes.features),
+        feature_column(meta, NODES, by_table[NODES], missing),
         None if is_untyped(meta.node_types) else own.type[NODES],
         label_column(meta, NODES, nodes.labels),
+        choice,
     )
 
 

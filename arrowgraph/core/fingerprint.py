@@ -9,20 +9,26 @@ import xxhash
 
 from arrowgraph.core.context import through
 from arrowgraph.core.graph import DGraph
-from arrowgraph.index.columns import EVENT_TABLES
+from arrowgraph.index.columns import EVENT_TABLES, Column
 from arrowgraph.index.store import MemoryStore
+from arrowgraph.storage.computed import Computed, described
 
 _digests: WeakKeyDictionary[MemoryStore, str] = WeakKeyDictionary()
 
 
 def source_settings(dg: DGraph) -> dict[str, Any]:
     """Equal for all slices of a graph. One in memory has no lasting id, so it is hashed, once."""
-    store = dg._engine.store
+    store, columns = dg._engine.store, dict(dg._fields.events)
+    is_chosen = dg._fields.choice.get("node_features") is not None
+    if isinstance(static := dg._fields.node_x, Column) and (
+        is_chosen or isinstance(static, Computed)
+    ):
+        columns["static_node_x"] = static
     return {
         "dataset": _digest(store) if isinstance(store, MemoryStore) else store.meta.dataset_id,
         "dataset_version": store.meta.version,
         "where": dg._engine.predicate,
-        "columns": {name: list(column.sources) for name, column in dg._fields.events.items()},
+        "columns": {name: described(column) for name, column in columns.items()},
     }
 
 

@@ -12,11 +12,12 @@ from arrowgraph.core.arguments import as_int64
 from arrowgraph.core.context import visible_node_events
 from arrowgraph.core.view import EventView
 from arrowgraph.exceptions import ArgumentError
-from arrowgraph.index.columns import LATEST, Column
+from arrowgraph.index.columns import LATEST, NODES, Column
 from arrowgraph.index.nodes import check_found
 from arrowgraph.index.rows import Reader
 from arrowgraph.sampling import buffers
-from arrowgraph.storage.features import feature_width
+from arrowgraph.sampling.sorted_rows import distinct
+from arrowgraph.storage.computed import Computed
 
 NodeFeatures = bool | Literal["as_of"]
 
@@ -46,12 +47,16 @@ def node_reader(
     if times is None or column is None or not timed_width:
         return static
     before = np.minimum(times, LATEST - 1) + 1 if inclusive else np.array(times, np.int64)
-    _, timed = dg._engine.latest_events(column, ids, before, visible_node_events(dg))
+    found, timed = dg._engine.latest_events(column, ids, before, visible_node_events(dg))
 
     def read(start: int, stop: int) -> np.ndarray:
         values = buffers.empty((stop - start, width + timed_width), column.dtype)
         values[:, :width] = static(start, stop)
         values[:, width:] = timed(start, stop)[:, :timed_width]
+        if isinstance(column, Computed) and column.null != 0:
+            own = ids[start:stop]
+            if len(absent := np.flatnonzero(~found[start:stop] & (own != -1))):
+                values[absent, width:] = _blanks(dg, column, own[absent], type)[..., :timed_width]
         return values
 
     return read
@@ -79,14 +84,27 @@ def checked_choice(node_features: Any) -> NodeFeatures:
 
 
 def is_as_of(dg: EventView, choice: NodeFeatures) -> bool:
-    """Whether a loader or hook with this `node_features` reads node events."""
-    return choice == "as_of" and "node_x" in dg._fields.events
+    """Whether a loader or hook with this `node_features` reads node events.
+
+    Programs from before it could do so keep their shapes. They never chose a graph's node features.
+    """
+    is_asked = choice == "as_of" or (choice and dg._fields.choice.get("node_features") is not None)
+    return bool(is_asked) and "node_x" in dg._fields.events
 
 
 def _width(source: Column | Tensor | None, type: int | None) -> int:
     if not isinstance(source, Column):
         return 0 if source is None else source.shape[1]
-    return source.row_shape[0] if type is None else feature_width(source.features or (), type)
+    return source.width_of(type)
+
+
+def _blanks(dg: EventView, column: Computed, ids: np.ndarray, type: int | None) -> np.ndarray:
+    """For nodes without an event: rows in which all is missing."""
+    if type is not None:
+        return column.blank(type)
+    types = dg._engine.node_values(dg._engine.own.type[NODES], ids)
+    present = distinct(types)
+    return np.stack(list(map(column.blank, present.tolist())))[present.searchsorted(types)]
 
 
 def _static_reader(

@@ -14,6 +14,7 @@ from arrowgraph.exceptions import ArgumentError
 from arrowgraph.index.columns import Column
 from arrowgraph.index.reads import Mode
 from arrowgraph.index.store import DiskStore
+from arrowgraph.storage.chosen import Choice
 from arrowgraph.storage.snapshot import Snapshot
 
 _ENGINES: dict[str, type[Engine]] = {"index": IndexEngine, "sql": SqlEngine}
@@ -22,9 +23,11 @@ _ENGINES: dict[str, type[Engine]] = {"index": IndexEngine, "sql": SqlEngine}
 def open_graph(
     snapshot: Snapshot,
     *,
-    features: str | Sequence[str] | None = None,
+    features: Choice | None = None,
     label: str | Sequence[str] | None = None,
     columns: str | Sequence[str] = (),
+    node_features: Choice | None = None,
+    missing: float = 0.0,
     engine: str = "index",
     reads: Mode = "auto",
     progress: bool | None = None,
@@ -33,7 +36,7 @@ def open_graph(
     if engine not in _ENGINES:
         raise ArgumentError(f"engine must be 'index' or 'sql', not {engine!r}.")
     snapshot.check_current()
-    fields = choose_fields(snapshot.meta, features, label, columns)
+    fields = choose_fields(snapshot.meta, features, label, columns, node_features, missing)
     return DGraph._of(_ENGINES[engine](DiskStore(snapshot, reads, progress)), fields)
 
 

@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 
 from arrowgraph.core.arguments import as_int64, as_ticks, type_number
+from arrowgraph.core.layout import FeatureLayout, layout_of
 from arrowgraph.core.node_features import node_tensor
 from arrowgraph.core.view import EventView
 from arrowgraph.exceptions import ArgumentError, UsageError
 from arrowgraph.index.columns import NODES, Column
 from arrowgraph.index.nodes import check_found
+from arrowgraph.storage.columns import matrix_column
+from arrowgraph.storage.meta import Feature
 
 _MOST_PADDING = 4 << 30  # bytes
 
@@ -56,8 +59,8 @@ class NodeView(EventView):
         """float32 `[*ids.shape, D]`: the static features of just these nodes; zeros for id -1.
 
         Given `times`, one for each id or one for all, the features of each node's last event
-        strictly before its time follow: zeros if it has none. Events past the view's end are not
-        seen, and those before its start are.
+        strictly before its time follow: zeros if it has none, or what `missing=` says.
+        Events past the view's end are not seen, and those before its start are.
 
         With `type`, all must be of that type and D is its width. Otherwise both parts are as wide
         as the widest type's, and narrower ones end in zeros.
@@ -79,6 +82,27 @@ class NodeView(EventView):
         elif isinstance(source, Tensor):  # which keeps its dtype and its gradient
             return self._node_values(source, wanted, 0).to(self._device)
         return node_tensor(self, wanted, number, times).to(self._device)
+
+    def feature_layout(
+        self, type: str | int | None = None, *, as_of: bool = False, edges: bool = False
+    ) -> FeatureLayout:
+        """The names and vocabularies of one node type's features, and `split` for integer codes.
+
+        `as_of` is for rows that go on with the values as of a time. With `edges`, it is the layout
+        of `edge_x` for an edge type. `type` may be left out where all types have the same.
+        """
+        fields, meta = self._fields, self._engine.store.meta
+        if edges:
+            sources = [fields.events.get("edge_x")]
+            number = None if type is None else type_number(type, meta.edge_types, "edge")
+        else:
+            static = fields.node_x
+            if isinstance(static, Tensor):
+                features = (Feature("static_node_x", 0, "dense", static.shape[1]),)
+                static = matrix_column(meta, NODES, features)
+            sources = [static, fields.events.get("node_x") if as_of else None]
+            number = None if type is None else self._node_type_number(type)
+        return layout_of([each for each in sources if each is not None], number)
 
     def node_labels(self, ids: Any) -> Tensor | None:
         """The static labels of these nodes; None if the graph has none.

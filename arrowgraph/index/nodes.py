@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -19,7 +18,6 @@ from arrowgraph.index.sorting import Columns, sort_chunks
 from arrowgraph.index.timeline import Timeline
 from arrowgraph.sampling.rows import take_matrix
 from arrowgraph.sampling.sorted_rows import distinct
-from arrowgraph.storage.features import features_by_type
 
 
 class Expected(NamedTuple):
@@ -164,13 +162,8 @@ class NodeIndex:
     ) -> tuple[StoredColumn, Sequence[Array]] | None:
         """One type's features at its own width, and their rows among all nodes."""
         if (column.name, number) not in self._cache:
-            by_type = features_by_type(column.features or ())
-            features = tuple(
-                replace(each, types=None) for each in by_type.get(number, by_type[None])
-            )
-            sources = tuple(dict.fromkeys(["type", *(each.column for each in features)]))
-            own, matrix = replace(column, sources=sources, features=features), None
-            if features:
+            matrix = None
+            if (own := column.of_type(number)) is not None:
                 build = partial(self._build_matrix, own, number)
                 parts = self._timeline.parts(f"{own.name}-{number}", "node features", build)
                 stored = self._timeline.stored([part.arrays["values"] for part in parts])
@@ -184,8 +177,9 @@ class NodeIndex:
         rows = draft.writer("rows", np.int64)
         for nodes in self._timeline.store.scan(NODES, column.sources, segment.files):
             chosen = np.flatnonzero(nodes["type"].to_numpy() == type)
-            values.append(column.extract(nodes.take(chosen)))
-            rows.append(segment.first_row + done + chosen)
+            if len(chosen):
+                values.append(column.extract(nodes.take(chosen)))
+                rows.append(segment.first_row + done + chosen)
             done += nodes.num_rows
             draft.progress(done / max(segment.rows, 1))
 

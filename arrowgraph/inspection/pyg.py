@@ -13,9 +13,10 @@ from arrowgraph._optional import require
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.inspection.interop import load
 from arrowgraph.inspection.queries import Selection
-from arrowgraph.storage.columns import inputs_and_labels, label_column
+from arrowgraph.storage.chosen import inputs_and_labels
+from arrowgraph.storage.columns import label_column
+from arrowgraph.storage.computed import feature_column, sources_of
 from arrowgraph.storage.features import (
-    feature_matrix,
     feature_width,
     features_by_type,
 )
@@ -52,9 +53,8 @@ class _Rows:
 
     def arrays(self, features_name: str, labels_name: str) -> Arrays:
         found = {}
-        if feature_width(self.features):
-            categories = self.meta.tables[self.name].categories
-            found[features_name] = feature_matrix(self.table, self.features, categories)
+        if (matrix := feature_column(self.meta, self.name, self.features)) is not None:
+            found[features_name] = matrix.extract(self.table)
         if feature_width(self.labels):
             found[labels_name] = self._label_array()
         return found
@@ -129,10 +129,10 @@ def _load(
     label: str | None,
 ) -> tuple[_Rows, _Rows]:
     meta, nodes = snapshot.meta, snapshot.meta.tables["nodes"]
-    chosen, labels = inputs_and_labels(meta.tables["edges"], features, label)
+    chosen, labels = inputs_and_labels(meta, features, label)
 
     def names(*features: Feature) -> list[str]:
-        return [feature.column for feature in features if feature.width]
+        return [name for feature in features if feature.width for name in sources_of(feature)]
 
     times = ["time"] * meta.temporal
     edge_table, node_table = load(

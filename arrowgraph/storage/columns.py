@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-from arrowgraph.exceptions import ArgumentError
 from arrowgraph.storage.features import (
     category_codes,
     feature_matrix,
     feature_width,
+    features_by_type,
     features_named,
     single_array,
 )
-from arrowgraph.storage.meta import Feature, Meta, TableMeta
+from arrowgraph.storage.meta import Feature, Meta
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,29 @@ class Column:
     def row_shape(self) -> tuple[int, ...]:
         return () if self.features is None else (feature_width(self.features),)
 
+    @cached_property
+    def _by_type(self) -> dict[int | None, tuple[tuple[Feature, ...], int]]:
+        return {
+            number: (tuple(replace(each, types=None) for each in own), sum(f.width for f in own))
+            for number, own in features_by_type(self.features or ()).items()
+        }
+
+    def features_of(self, type: int | None) -> tuple[Feature, ...]:
+        """One type's, in order and as if they were for all; with None, those that all share."""
+        return self._by_type.get(type, self._by_type[None])[0]
+
+    def width_of(self, type: int | None) -> int:
+        """The numbers in a row of one type or, with None, of the widest."""
+        if type is None:
+            return self.row_shape[0]
+        return self._by_type.get(type, self._by_type[None])[1]
+
+    def of_type(self, type: int | None) -> Column | None:
+        """The matrix for the rows of one type, at its own width; None if it has no features."""
+        features = self.features_of(type)
+        sources = tuple(dict.fromkeys(["type", *(each.column for each in features)]))
+        return replace(self, sources=sources, features=features) if features else None
+
     def empty(self) -> np.ndarray:
         return np.empty((0, *self.row_shape), self.dtype)
 
@@ -57,27 +80,6 @@ class Column:
             values = category_codes(values, self.categories[self.sources[0]])
         values = values.cast(pa.from_numpy_dtype(self.dtype), safe=self.dtype.kind != "f")
         return (values.fill_null(self.missing) if values.null_count else values).to_numpy()
-
-
-def inputs_and_labels(
-    table: TableMeta, features: str | Sequence[str] | None, label: str | Sequence[str] | None
-) -> tuple[tuple[Feature, ...], tuple[Feature, ...]]:
-    """The stored features and labels, unless others are named. A label is never a feature."""
-    labels = table.labels if label is None else features_named(table, as_names(label))
-    label_names = {each.column for each in labels}
-    if features is None:
-        inputs = tuple(each for each in table.features if each.column not in label_names)
-    else:
-        inputs = features_named(table, as_names(features))
-        if label is None:
-            named = set(as_names(features))
-            labels = tuple(each for each in labels if each.column not in named)
-        elif leaked := label_names.intersection(as_names(features)):
-            raise ArgumentError(
-                f"{min(leaked)!r} is both the label and a feature, so a model would be shown its "
-                "answer. Take it out of features=."
-            )
-    return inputs, labels
 
 
 def matrix_column(meta: Meta, table: str, features: Sequence[Feature]) -> Column | None:

@@ -65,11 +65,12 @@ def feature_matrix(
     table: pa.Table | pa.RecordBatch,
     features: Sequence[Feature],
     categories: Mapping[str, Sequence[str]],
+    missing: float = 0.0,
 ) -> np.ndarray:
     """A new float32 `[rows, feature_width(features)]` array, each row padded with zeros.
 
-    A missing number is 0 and a missing category -1. `table` needs its `type` column only if some
-    feature is not for all types.
+    A missing number is `missing` and a missing category -1. `table` needs its `type` column only
+    if some feature is not for all types.
     """
     matrix = np.zeros((table.num_rows, feature_width(features)), np.float32)
     layouts: dict[tuple[Feature, ...], list[int | None]] = {}
@@ -89,7 +90,7 @@ def feature_matrix(
                 column = column.take(rows)
             if feature.kind == "category":
                 column = category_codes(column, categories[feature.column])
-            matrix[rows, start : start + feature.width] = _block(column, feature.width)
+            matrix[rows, start : start + feature.width] = _block(column, feature.width, missing)
             start += feature.width
     return matrix
 
@@ -124,18 +125,19 @@ def take_rows(table: pa.Table, rows: np.ndarray) -> pa.Table:
     return pa.Table.from_arrays([take(each, rows) for each in table.columns], schema=table.schema)
 
 
-def _block(column: pa.Array, width: int) -> np.ndarray:
+def _block(column: pa.Array, width: int, missing: float) -> np.ndarray:
     if not is_list(column.type):
-        return _floats(column)[:, None]
+        return _floats(column, missing)[:, None]
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-    values = _floats(column.flatten())
+    values = _floats(column.flatten(), missing)
     if (lengths == width).all():
         return values.reshape(len(column), width)
     block = np.zeros((len(column), width), np.float32)
+    block[lengths == 0] = missing
     block[np.arange(width) < lengths[:, None]] = values
     return block
 
 
-def _floats(numbers: pa.Array) -> np.ndarray:
+def _floats(numbers: pa.Array, missing: float) -> np.ndarray:
     floats = numbers.cast(pa.float32(), safe=False)
-    return (floats.fill_null(0) if floats.null_count else floats).to_numpy()
+    return (floats.fill_null(missing) if floats.null_count else floats).to_numpy()

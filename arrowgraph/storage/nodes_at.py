@@ -14,7 +14,7 @@ _EVENTS = "node_events"
 
 
 def nodes_at_statement(snapshot: Snapshot, *, temporary: bool = False) -> str:
-    """The columns of `nodes`, then the time and values of each node's last event before `t`."""
+    """The nodes created before `t`, with the time and values of their last event before it."""
     meta, columns, joined = snapshot.meta, ["n.*"], ""
     if _EVENTS in meta.tables:
         source = snapshot.table_sql(_EVENTS)
@@ -24,6 +24,9 @@ def nodes_at_statement(snapshot: Snapshot, *, temporary: bool = False) -> str:
                 SELECT arg_max(s.eid, (s."time", s.eid)) FROM {source} s
                 WHERE s."time" <= (SELECT _last FROM _given) GROUP BY s.id)
             ) e ON e.id = n.id"""
+    conditions = ["coalesce(n.type = (SELECT _node_type FROM _given), true)"]
+    if meta.has_created_at:
+        conditions.append("coalesce(n.created_at <= (SELECT _last FROM _given), true)")
     return f"""
     CREATE OR REPLACE {"TEMPORARY " * temporary}MACRO
         {NAME}(t, node_type := NULL, inclusive := false) AS TABLE
@@ -33,7 +36,7 @@ def nodes_at_statement(snapshot: Snapshot, *, temporary: bool = False) -> str:
                 ELSE arrowgraph_ticks(t, true)::HUGEINT - 1 END AS _last,
             {arguments.named_node_type(meta)} AS _node_type)
     SELECT {", ".join(columns)} FROM nodes n {joined}
-    WHERE coalesce(n.type = (SELECT _node_type FROM _given), true)"""
+    WHERE {" AND ".join(conditions)}"""
 
 
 def _names(meta: Meta) -> list[tuple[str, str]]:
