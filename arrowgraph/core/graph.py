@@ -118,6 +118,7 @@ class DGraph(NodeView):
         seed: int | None = None,
         replace: bool = False,
         decay: float = 0.0,
+        return_types: bool = False,
     ) -> Neighbors:
         """What a neighbour hook would give these nodes: edges strictly before their `times`.
 
@@ -134,6 +135,7 @@ class DGraph(NodeView):
             features,
             replace=replace,
             decay=decay,
+            return_types=return_types,
         )
         key = 0 if strategy == "recent" else default_seed() if seed is None else seed
         hidden = hidden_edges([self]) if self._context else None

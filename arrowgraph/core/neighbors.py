@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import pairwise
 from numbers import Integral, Real
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 import torch
@@ -42,7 +42,8 @@ class Neighbors(TensorHolder):
     For S seeds and k neighbours each: `seed_nids` and `seed_times` are `[S]`; `nbr_nids`,
     `nbr_edge_time` and `nbr_eids` are `[S, k]`, padded with -1, 0 and -1; `nbr_edge_x` is float32
     `[S, k, D]`, padded with zeros. A timeless edge is given the tick before its seed's time, and
-    the next hop goes on from the seed's time itself.
+    the next hop goes on from the seed's time itself. `nbr_edge_type` is int64 `[S, k]`, padded with
+    -1; None without `return_types`.
     """
 
     seed_nids: list[Tensor]
@@ -51,6 +52,7 @@ class Neighbors(TensorHolder):
     nbr_edge_time: list[Tensor]
     nbr_edge_x: list[Tensor]
     nbr_eids: list[Tensor]
+    nbr_edge_type = cast(list[Tensor] | None, None)  # no field, so a batch has it only if asked
 
 
 class NeighborSampler:
@@ -68,6 +70,7 @@ class NeighborSampler:
         *,
         replace: bool = False,
         decay: float = 0.0,
+        return_types: bool = False,
     ) -> None:
         counts = _as_list(num_nbrs)
         if not counts or not all(isinstance(k, Integral) and int(k) > 0 for k in counts):
@@ -86,7 +89,7 @@ class NeighborSampler:
         self._plain = Sampling(strategy, bool(directed), None, None, bool(replace), float(decay))
         self._edge_types = None if edge_types is None else _as_list(edge_types)
         self._lookback = lookback
-        self._features = features
+        self._features, self.return_types = features, bool(return_types)
         self._num_nodes = num_nodes
 
     def sample(
@@ -163,11 +166,33 @@ class NeighborSampler:
             span.times += [[times[start:stop] for start, stop in pairwise(bounds)]] * len(sampled)
         found = [(hop.nodes, hop.times, hop.eids, features) for hop, features in hops]
         batches_found = _divided(ids, times, found, bounds, graph._engine.own.id_dtype)
+        if self.return_types:
+            batches_found = _with_types(batches_found, [hop.rows for hop, _ in hops])
         if graph._engine.store.meta.timeless_edges:
             batches_found = map(_strictly_earlier, batches_found)
         if graph._device == CPU:
             return batches_found
         return (each.to(graph._device) for each in batches_found)
+
+    def is_cut_off_by_ties(self, graph: NodeView, end: int, found: Neighbors, depth: int) -> bool:
+        """Whether the hop `depth` misses other edges of the very time that led to its seeds."""
+        engine, first = graph._engine, graph._engine.timeless()
+        if not engine.store.meta.temporal or end <= first:
+            return False
+        earliest, last, latest = (
+            engine.key(EDGES, row)[0] for row in (first, end - 1, engine.count(EDGES) - 1)
+        )
+        if earliest == last < latest:  # a pass has only just begun
+            return False
+        nodes, times = (
+            as_int64(each[depth], "seeds") for each in (found.seed_nids, found.seed_times)
+        )
+        one = np.zeros(len(nodes), np.int64), np.zeros(1, np.int64), np.array([end])
+        sampling = replace(self._sampling(graph), strategy="recent", replace=False, decay=0.0)
+        hop = engine.sample(sampling, Seeds(nodes, np.minimum(times, LATEST - 1) + 1, *one), 3)
+        came_from = found.seed_nids[depth - 1].numpy(force=True).repeat(self.num_nbrs[depth - 1])
+        leads_on = (hop.eids >= 0) & (hop.nodes != came_from[:, None])
+        return bool((leads_on & (hop.times == times[:, None])).any())
 
     def earliest_alike(self, graph: NodeView, end_edge: int, times: np.ndarray) -> np.ndarray:
         """`times`, with one time for all that lie after every visible edge, and so see the same."""
@@ -196,9 +221,11 @@ class NeighborSampler:
         else:
             hop = _sample_around(hidden, engine, sampling, seeds, k)
         column = graph._fields.events.get("edge_x") if self._features else None
-        if column is None:
-            return hop, lambda start, stop: np.empty((stop - start, k, 0), np.float32)
-        return hop, engine.edge_features(column, hop.rows)
+        features = None if column is None else engine.edge_features(column, hop.rows)
+        if self.return_types:  # they take the place of the rows, which have served their purpose
+            types = engine.edge_features(engine.own.type[EDGES], hop.rows)(0, len(hop.rows))
+            hop = hop._replace(rows=np.where(hop.eids < 0, np.int64(-1), types))
+        return hop, features or (lambda start, stop: np.empty((stop - start, k, 0), np.float32))
 
     def _sampling(self, graph: NodeView) -> Sampling:
         if self._edge_types is None and self._lookback is None:
@@ -292,6 +319,16 @@ def _divided(
             seed_ids, seed_times = nodes, edge_times
             start, stop = start * nodes.shape[1], stop * nodes.shape[1]
         yield result
+
+
+def _with_types(batches: Iterator[Neighbors], hops: Sequence[np.ndarray]) -> Iterator[Neighbors]:
+    starts = [0] * len(hops)
+    for found in batches:
+        stops = [start + len(seeds) for start, seeds in zip(starts, found.seed_nids, strict=True)]
+        ranges = zip(hops, starts, stops, strict=True)
+        found.nbr_edge_type = [torch.from_numpy(types[a:b].copy()) for types, a, b in ranges]
+        starts = stops
+        yield found
 
 
 def _strictly_earlier(found: Neighbors) -> Neighbors:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from itertools import pairwise
@@ -32,6 +33,8 @@ from arrowgraph.util.settings import default_seed
 
 Unique = bool | Literal["history"]
 
+_MOST_CHECKS = 32  # of an empty hop, for equal times
+
 
 class NeighborHook(SeedingHook):
     """Finds the seeds on a batch, and puts their neighbours on it."""
@@ -60,6 +63,10 @@ class NeighborHook(SeedingHook):
         self._id = id
         if unique:
             self._produces.add("seed_inverse")
+        if sampler.return_types:
+            self._produces.add("nbr_edge_type")
+        # For each later hop that has been empty so far, the checks that are left.
+        self.__unproven = dict.fromkeys(range(1, len(sampler.num_nbrs)), _MOST_CHECKS)
 
     @property
     def num_nbrs(self) -> list[int]:
@@ -116,6 +123,8 @@ class NeighborHook(SeedingHook):
         rows: dict[str, tuple[int, int]],
         inverse: np.ndarray | None,
     ) -> DGBatch:
+        if self.__unproven:
+            self.__check_hops(dg, found)
         # In TGM, a batch without seeds has flat empty tensors. A rank's share keeps its shape.
         flat = not found.seed_nids[0].numel() and not is_shared(dg)
         for name, hops in vars(found).items():
@@ -130,6 +139,25 @@ class NeighborHook(SeedingHook):
         self.add_batch_attribute(batch, "seed_node_nbr_mask", mask)
         return batch
 
+    def __check_hops(self, dg: DGraph, found: Neighbors) -> None:
+        """Warn once if equal times leave a whole hop empty. One that has had an edge is let be."""
+        for depth, left in list(self.__unproven.items()):
+            if not left or depth >= len(found.nbr_eids) or (found.nbr_eids[depth] >= 0).any():
+                self.__unproven.pop(depth, None)
+            elif (found.nbr_eids[depth - 1] >= 0).any():
+                self.__unproven[depth] = left - 1
+                end = visible_edges(dg, self._include_batch)
+                if self._sampler.is_cut_off_by_ties(history_of(dg), end, found, depth):
+                    self.__unproven.clear()
+                    warnings.warn(
+                        f"Hop {depth + 1} of {type(self).__name__} is empty: it takes only edges "
+                        "strictly earlier than the one that led there, and these have the same "
+                        "time, as a row's foreign keys do. SubgraphSamplerHook and arrowgraph.pyg "
+                        "compare every hop with the seed's time instead.",
+                        stacklevel=2,
+                    )
+                    return
+
 
 @hook
 class RecencyNeighborHook(NeighborHook, StatefulHook):
@@ -140,7 +168,8 @@ class RecencyNeighborHook(NeighborHook, StatefulHook):
 
     `directed` keeps only outgoing edges, `edge_types` only those types (names or numbers),
     and `lookback` only edges at most that much earlier (ticks or a timedelta). Without
-    `features`, `nbr_edge_x` has width 0. `num_nodes` only bounds the seeds' ids.
+    `features`, `nbr_edge_x` has width 0. `return_types` adds `nbr_edge_type`. `num_nodes` only
+    bounds the seeds' ids.
 
     The seeds are the batch attributes in `seed_nodes_keys`, at the times in `seed_times_keys`;
     left out, source, destination and any negatives. The output is described in `Neighbors`, and
@@ -168,12 +197,20 @@ class RecencyNeighborHook(NeighborHook, StatefulHook):
         lookback: int | timedelta | TimeDeltaDG | None = None,
         features: bool = True,
         unique: Unique = False,
+        return_types: bool = False,
     ) -> None:
-        self._arguments = as_settings(locals(), unique=False)
+        self._arguments = as_settings(locals(), unique=False, return_types=False)
         if isinstance(num_nodes, Sequence):
             raise ArgumentError(f"The first argument is num_nodes. Write num_nbrs={num_nodes}.")
         sampler = NeighborSampler(
-            num_nbrs, "recent", directed, edge_types, lookback, features, num_nodes
+            num_nbrs,
+            "recent",
+            directed,
+            edge_types,
+            lookback,
+            features,
+            num_nodes,
+            return_types=return_types,
         )
         super().__init__(sampler, seed_nodes_keys, seed_times_keys, include_batch, unique, id)
         self._graphs = VisitedGraphs()
@@ -237,8 +274,11 @@ class NeighborSamplerHook(NeighborHook, StatelessHook):
         unique: Unique = False,
         replace: bool = False,
         decay: float = 0.0,
+        return_types: bool = False,
     ) -> None:
-        self._arguments = as_settings(locals(), unique=False, replace=False, decay=0)
+        self._arguments = as_settings(
+            locals(), unique=False, replace=False, decay=0, return_types=False
+        )
         strategy: Strategy = "weighted" if weighted else "uniform"
         sampler = NeighborSampler(
             num_nbrs,
@@ -249,6 +289,7 @@ class NeighborSamplerHook(NeighborHook, StatelessHook):
             features,
             replace=replace,
             decay=decay,
+            return_types=return_types,
         )
         super().__init__(sampler, seed_nodes_keys, seed_times_keys, include_batch, unique, id)
         self.seed = default_seed() if seed is None else seed
