@@ -68,7 +68,8 @@ def command(
     """Run QUERY on DATASET. Without one, read standard input or start DuckDB's shell.
 
     \b
-    Views:   edges, nodes, degrees (and node_events, node_labels, rejects, if any)
+    Views:   edges, nodes, degrees (and node_events, node_labels, rejects, if any);
+             node.TYPE and edge.RELATION, with your own columns
     Macros:  neighbors(node), recent_neighbors(node, before, k), k_hop(node, hops),
              snapshot(t), nodes_at(t), activity(width)
     """
@@ -180,7 +181,10 @@ def _print(results: Iterator[DuckDBPyRelation], write: Writer | None, max_rows: 
 
 def script(statements: Sequence[str]) -> str:
     """The statements for any DuckDB client."""
-    return "".join(f"{with_plain_uris(statement)};\n" for statement in statements)
+    from arrowgraph.storage.typed_views import UNBOUND
+
+    plain = (with_plain_uris(each).replace(f'"{UNBOUND} AS ', '" AS ') for each in statements)
+    return "".join(f"{statement};\n" for statement in plain)
 
 
 def run_shell(statements: Sequence[str], memory_limit: str | None) -> int:

@@ -28,9 +28,10 @@ from arrowgraph.inspection.queries import (
     type_sql,
     user_columns,
 )
+from arrowgraph.storage.graph_schema import CREATED_AT
 from arrowgraph.storage.location import locate
 from arrowgraph.storage.macros import tables_read
-from arrowgraph.storage.meta import Meta
+from arrowgraph.storage.meta import ALWAYS, Meta
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.spill import Scratch
 from arrowgraph.storage.sql import quote_name
@@ -172,13 +173,17 @@ def _flat_rows(
                 stacklevel=2,
             )
     own = [f"r.{quote_name(name)}" for name in chosen]
+    if timestamps and table == "nodes" and meta.has_created_at and CREATED_AT in chosen:
+        moment = timestamp_sql(f"r.{CREATED_AT}", meta.time_unit)
+        own[chosen.index(CREATED_AT)] = f"{moment} AS {CREATED_AT}"
     stored = meta.tables[table].schema.names
     times = [
         f"{timestamp_sql(f'r.{name}', meta.time_unit) if timestamps else f'r.{name}'} AS {name}"
         for name in ("time", "removed_at")
         if name in stored and table != "nodes" and (name == "time" or table == "edges")
     ]
-    order = ["r.id"] if table == "nodes" else ['r."time"'] * meta.temporal + ["r.eid"]
+    time = f'coalesce(r."time", {ALWAYS})::BIGINT'
+    order = ["r.id"] if table == "nodes" else [time] * meta.temporal + ["r.eid"]
     if table == "edges":
         first, source = _edges(connection, meta, selection)
         edges = meta.tables["edges"]

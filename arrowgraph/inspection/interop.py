@@ -10,11 +10,12 @@ import pyarrow as pa
 from arrowgraph._machine import total_memory
 from arrowgraph._optional import require
 from arrowgraph.exceptions import ArgumentError
-from arrowgraph.inspection.queries import Selection, connected, type_sql, user_columns
+from arrowgraph.inspection.queries import EVENT_ORDER, Selection, connected, type_sql, user_columns
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.live_rows import LiveRows
 from arrowgraph.storage.macros import tables_read
 from arrowgraph.storage.meta import DataFile
+from arrowgraph.storage.parquet_files import without_always
 from arrowgraph.storage.sizes import format_size
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.sql import quote_name
@@ -43,8 +44,9 @@ def load(
         _check_room(
             connection.sql("SELECT count(*) FROM chosen_edges").fetchall()[0][0], bytes_an_edge
         )
+        chosen = selection.edges_filter()
         edges = connection.sql(
-            f'SELECT {edge_names} FROM edges WHERE {selection.edges_filter()} ORDER BY "time", eid'
+            f"SELECT {edge_names} FROM edges WHERE {chosen} ORDER BY {EVENT_ORDER}"
         )
         nodes = connection.sql(f"SELECT {node_names} FROM chosen_nodes ORDER BY id")
         return edges.to_arrow_table(), nodes.to_arrow_table()
@@ -139,7 +141,8 @@ class _EdgeReader:
         batches = LiveRows(self.snapshot, "edges").scan(files=[file] if file else [])
         with Database() as database:
             cursor = database.cursor()
-            cursor.register("stored", pa.Table.from_batches(batches, meta.tables["edges"].schema))
+            stored = pa.Table.from_batches(batches, meta.tables["edges"].schema)
+            cursor.register("stored", without_always(stored) if meta.timeless_edges else stored)
             rows = cursor.sql(view_query(meta, "edges", "stored")).to_arrow_table()
         return (rows if columns is None else rows.select(columns)).to_pandas(
             types_mapper=lambda kind: (

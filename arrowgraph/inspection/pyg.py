@@ -20,8 +20,9 @@ from arrowgraph.storage.features import (
     feature_width,
     features_by_type,
 )
-from arrowgraph.storage.meta import Feature, Meta
-from arrowgraph.storage.snapshot import Snapshot
+from arrowgraph.storage.graph_schema import CREATED_AT
+from arrowgraph.storage.meta import ALWAYS, Feature, Meta
+from arrowgraph.storage.snapshot import Snapshot, with_always
 
 _KINDS = {"data": "Data", "hetero": "HeteroData", "heterodata": "HeteroData"}
 _KINDS |= {"temporal": "TemporalData", "temporaldata": "TemporalData"}
@@ -59,6 +60,12 @@ class _Rows:
             found[labels_name] = self._label_array()
         return found
 
+    def created_at(self, name: str) -> Arrays:
+        """Of nodes, if any of them has one."""
+        if not self.meta.has_created_at or self.table[CREATED_AT].null_count == len(self.table):
+            return {}
+        return {name: self.table[CREATED_AT].fill_null(ALWAYS).to_numpy()}
+
     def _label_array(self) -> np.ndarray:
         column = label_column(self.meta, self.name, self.labels)
         assert column is not None
@@ -90,14 +97,20 @@ def to_pyg(
     meta = snapshot.meta
     name = _class_name(meta, kind)
     data = getattr(require("torch_geometric.data", "to_pyg", "torch_geometric"), name)()
-    edges, nodes = _load(snapshot, Selection(where, limit), features, label)
+    selection = Selection(where, limit)
+    edges, nodes = _load(snapshot, selection, features, label)
+    if name == "TemporalData" and meta.timeless_edges and (edges["time"] == ALWAYS).any():
+        raise ArgumentError(
+            "TemporalData has no room for timeless edges. Leave them out with "
+            "where='time IS NOT NULL', or use kind='hetero'."
+        )
     if name == "HeteroData":
         _fill_hetero(data, meta, edges, nodes)
         return data
     node_arrays = {"node_id": nodes["id"], **nodes.arrays("x", "y" if name == "Data" else "node_y")}
     if len(meta.node_types) > 1:
         node_arrays["node_type"] = nodes["type"].astype(np.int64)
-    node_arrays = _with_gaps(node_arrays)
+    node_arrays = _with_gaps(node_arrays | nodes.created_at("node_time"))
     src, dst = (np.searchsorted(node_arrays["node_id"], edges[end]) for end in ("src", "dst"))
     if name == "Data":
         data.num_nodes = len(node_arrays["node_id"])
@@ -113,7 +126,8 @@ def to_pyg(
 
 def _class_name(meta: Meta, kind: str | type | None) -> str:
     if kind is None:
-        kind = "hetero" if len(meta.node_types) > 1 else "temporal" if meta.temporal else "data"
+        kind = "temporal" if meta.temporal else "data"
+        kind = "hetero" if len(meta.node_types) > 1 or meta.timeless_edges else kind
     name = _KINDS.get(str(getattr(kind, "__name__", kind)).lower())
     if name is None:
         raise ArgumentError(f"kind must be 'data', 'hetero' or 'temporal', not {kind!r}.")
@@ -139,10 +153,10 @@ def _load(
         snapshot,
         selection,
         ["eid", "src", "dst", "type", "weight", *times, *names(*chosen, *labels)],
-        ["id", "type", *names(*nodes.features, *nodes.labels)],
+        ["id", "type", *[CREATED_AT] * meta.has_created_at, *names(*nodes.features, *nodes.labels)],
         bytes_an_edge=_BYTES_AN_EDGE + _BYTES_A_VALUE * feature_width(chosen),
     )
-    edges = _Rows(edge_table, meta, "edges", chosen, labels)
+    edges = _Rows(with_always(edge_table) if times else edge_table, meta, "edges", chosen, labels)
     return edges, _Rows(node_table, meta, "nodes", nodes.features, nodes.labels)
 
 
@@ -171,18 +185,22 @@ def _edge_arrays(edges: _Rows, src: np.ndarray, dst: np.ndarray) -> Arrays:
 
 
 def _fill_hetero(data: Any, meta: Meta, edges: _Rows, nodes: _Rows) -> None:
-    node_types = nodes["type"]
+    node_types, links = nodes["type"], {each.type for each in meta.relations if each.link}
     type_names = {-1: "unknown", **dict(enumerate(meta.node_types))}
     numbers = np.empty(len(node_types), np.int64)  # each node's, within its type
     for (number,), positions in _groups(node_types):
         own = nodes.of_type(number, positions)
         numbers[positions] = np.arange(len(positions))
         data[type_names[number]].num_nodes = len(positions)
-        _assign(data[type_names[number]], {"node_id": own["id"], **own.arrays("x", "y")})
+        arrays = {"node_id": own["id"], **own.arrays("x", "y"), **own.created_at("time")}
+        _assign(data[type_names[number]], arrays)
     src, dst = (np.searchsorted(nodes["id"], edges[end]) for end in ("src", "dst"))
     for (start, number, end), positions in _groups(node_types[src], edges["type"], node_types[dst]):
         own = edges.of_type(number, positions)
         arrays = _edge_arrays(own, numbers[src[positions]], numbers[dst[positions]])
+        # PyG takes times on nodes or on edges, and a link's time is that of its ends.
+        if number in links or (meta.timeless_edges and (arrays["time"] == ALWAYS).all()):
+            arrays.pop("time", None)
         _assign(data[type_names[start], meta.edge_types[number], type_names[end]], arrays)
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import duckdb
 
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, ArrowGraphError, QueryError
-from arrowgraph.inspection.wording import counted, is_untyped
+from arrowgraph.inspection.wording import counted, is_untyped, shortened
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.macros import all_statements
 from arrowgraph.storage.meta import Meta
@@ -19,6 +19,7 @@ from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.views import OWN_COLUMNS, timestamp_sql
 
 Connection = duckdb.DuckDBPyConnection
+EVENT_ORDER = '"time" NULLS FIRST, eid'
 # The column of a view that a source's column with each role becomes.
 _ROLE_COLUMNS = {
     "src": "src_key",
@@ -50,10 +51,16 @@ def connected(
         raise QueryError(str(error) + _hint(str(error), snapshot.meta)) from error
 
 
+def _typed_views(meta: Meta) -> str:
+    names = [f"node.{name}" for name in meta.node_types]
+    names += [f"edge.{name}" for name in dict.fromkeys(meta.edge_types)]
+    return f" By type: {shortened(names, 24)}." if len(names) > 2 else ""
+
+
 def _hint(message: str, meta: Meta) -> str:
     """What DuckDB's message cannot know: how the views differ from the source."""
     if re.search(r"Table with name .* does not exist", message):
-        return f"\nThe views are: {', '.join([*meta.tables, 'degrees'])}."
+        return f"\nThe views are: {', '.join([*meta.tables, 'degrees'])}.{_typed_views(meta)}"
     if missing := re.search(r'Referenced column "(.*)" (?:was )?not found', message):
         for table in meta.options.get("tables", ()):
             for role, column in _ROLE_COLUMNS.items():
@@ -95,7 +102,7 @@ class Selection:
         """A query for the rows of the `edges` view, in no particular order."""
         # The line break ends a comment in the predicate.
         where = "" if self.where is None else f" WHERE ({self.where}\n)"
-        first = "" if self.limit is None else f' ORDER BY "time", eid LIMIT {self.limit:d}'
+        first = "" if self.limit is None else f" ORDER BY {EVENT_ORDER} LIMIT {self.limit:d}"
         return f"SELECT * FROM edges{where}{first}"
 
     def fix(self, connection: Connection) -> None:
@@ -170,7 +177,8 @@ class Selection:
             return f""""time" IN (SELECT "time" FROM (
                 SELECT edge.* REPLACE ({moved})
                 FROM (SELECT DISTINCT "time" FROM {rows}) other, edges edge
-                WHERE eid = (SELECT arg_{side}(eid, ("time", eid)) FROM chosen_edges)
+                WHERE eid = (
+                    SELECT arg_{side}(eid, ("time", eid)) FROM chosen_edges WHERE "time" NOT NULL)
             ) edges {where})"""
         return "true"
 

@@ -24,9 +24,12 @@ from arrowgraph.storage.sizes import format_size
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.views import view_schema
 
-_ROLES = ("key", "src", "dst", "time", "type", "weight", "removed_at", "row_key", "sequence")
+_ROLES = (
+    *("key", "src", "dst", "time", "created_at", "type", "weight", "removed_at"),
+    *("row_key", "sequence"),
+)
 _ROLE_LISTS = ("features", "categorical", "label")
-_SETTINGS = ("node_type", "src_type", "dst_type", "edge_type", "time_format", "deleted")
+_SETTINGS = ("node_type", "src_type", "dst_type", "edge_type", "links", "time_format", "deleted")
 _MOST_SOURCES = 6
 _MOST_COLUMNS = 24
 _MOST_SLOTS = 24
@@ -78,8 +81,10 @@ def summarize(snapshot: Snapshot) -> Summary:
         num_edges=meta.tables["edges"].rows,
         num_nodes=meta.tables["nodes"].rows,
         num_rejects=meta.tables["rejects"].rows if "rejects" in meta.tables else 0,
-        edge_types=dict(zip(meta.edge_types, meta.edge_counts, strict=False)),
+        edge_types=_by_name(meta.edge_types, meta.edge_counts),
         node_types=dict(zip(meta.node_types, meta.node_counts, strict=False)),
+        relations=[list(meta.triple(each)) for each in meta.relations],
+        timeless_edges=meta.timeless_edges,
         time=_time(meta),
         ids=meta.ids,
         key_type=meta.key_type,
@@ -91,6 +96,14 @@ def summarize(snapshot: Snapshot) -> Summary:
         binary_partitions=len(meta.deepgnn["partitions"]) if meta.deepgnn else 0,
         bytes={"parquet": parquet, "binary": binary, "total": parquet + binary},
     )
+
+
+def _by_name(names: Sequence[str], counts: Sequence[int]) -> dict[str, int]:
+    """The links of several tables may share a name."""
+    totals = dict.fromkeys(names, 0)
+    for name, count in zip(names, counts, strict=False):
+        totals[name] += count
+    return totals
 
 
 def _time(meta: Meta) -> dict[str, Any] | None:
@@ -143,7 +156,11 @@ def _dataset_lines(summary: Summary) -> Iterator[tuple[str, str]]:
             yield name.replace("_", " "), f"{tables[name]['rows']:,}"
     if rejects := summary["num_rejects"]:
         yield "rejected", f"{counted(rejects, 'row')}; SELECT * FROM rejects gives the reasons"
-    yield "time", _time_text(summary["time"])
+    always = summary["timeless_edges"]
+    yield (
+        "time",
+        _time_text(summary["time"]) + f"; {counted(always, 'timeless edge')}" * bool(always),
+    )
     yield "ids", _ids_text(summary)
     if summary["decoder"]:
         yield "decoder", str(summary["decoder"])

@@ -14,6 +14,7 @@ from arrowgraph.storage.meta import Meta, span_of
 from arrowgraph.storage.neighbor_sql import Direction, candidates_sql, recent_neighbors_sql
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.sql import text_list
+from arrowgraph.storage.typed_views import SCHEMAS
 from arrowgraph.storage.views import timestamp_sql
 
 _OPTIONS = "type := NULL, direction := 'both', node_type := NULL"
@@ -62,6 +63,7 @@ def tables_read(meta: Meta, *queries: str | None) -> list[str]:
     macros = re.findall(r"REPLACE (?:VIEW|MACRO) (\w+)", " ".join(macro_statements(meta)))
     if words.intersection(macros):
         words |= {"edges", "nodes"}
+    words |= {table for schema, table in SCHEMAS.items() if schema in words}
     if nodes_at.NAME in words:
         words |= {"nodes", "node_events"}
     return [table for table in meta.tables if table in words]

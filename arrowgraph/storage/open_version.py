@@ -13,6 +13,7 @@ from arrowgraph.storage.connection import Database, register_remote_files
 from arrowgraph.storage.macros import all_statements, tables_read
 from arrowgraph.storage.small_files import statements_for_many_queries, with_plain_views
 from arrowgraph.storage.snapshot import Snapshot
+from arrowgraph.storage.typed_views import attach_typed_views
 
 if TYPE_CHECKING:
     from arrowgraph.storage.key_index import KeyIndex
@@ -64,6 +65,7 @@ class OpenVersion:
             register_remote_files(connection)
         for statement in statements:
             connection.execute(statement)
+        attach_typed_views(connection, self.snapshot.meta)
         return connection
 
     @cached_property

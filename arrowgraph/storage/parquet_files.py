@@ -41,7 +41,7 @@ def write_parquet(
             if not part.num_rows:
                 continue
             if is_timed:
-                part = part if table.startswith("node_") else _without_always(part)
+                part = part if table.startswith("node_") else without_always(part)
                 ends = pc.min_max(part["time"]).as_py().values()
                 times += [end for end in ends if end is not None]
                 timeless += part["time"].null_count
@@ -66,7 +66,8 @@ def is_writable(column: pa.Field) -> bool:
     return True
 
 
-def _without_always(rows: pa.Table) -> pa.Table:
+def without_always(rows: pa.Table) -> pa.Table:
+    """`rows` with a null in place of each `time` that is `ALWAYS`."""
     if pc.min(times := rows["time"]).as_py() != ALWAYS:
         return rows
     times = pc.if_else(pc.equal(times, ALWAYS), None, times)

@@ -21,6 +21,7 @@ from arrowgraph.storage.meta import ALWAYS, DataFile, Meta, TableMeta
 from arrowgraph.storage.meta_file import Commit, read_newest, read_version_file, root_stamp
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.sql import read_parquet, remote_path, text_list
+from arrowgraph.storage.typed_views import typed_view_statements
 from arrowgraph.storage.views import view_statements
 
 INDEX_FOLDER = ".index"
@@ -209,7 +210,8 @@ class Snapshot:
     def view_statements(self, *, temporary: bool = False) -> list[str]:
         self.check_files([file for table in self.meta.tables.values() for file in table.all_files])
         sources = {table: self.table_sql(table) for table in self.meta.tables}
-        return view_statements(self.meta, sources, temporary=temporary)
+        typed = [] if temporary else typed_view_statements(self.meta)  # no schema is temporary
+        return [*view_statements(self.meta, sources, temporary=temporary), *typed]
 
     def connect(
         self, memory_limit: int | str | None = None, spill_folder: Path | None = None

@@ -29,6 +29,8 @@ from arrowgraph.writing.staging import NEW, OUTDATED, StagedRows, stage_rejects
 
 Given = frozenset[str]
 
+_ENDS = {"edges": [("src", "src_key"), ("dst", "dst_key")], "nodes": [("id", "key")]}
+
 
 @dataclass(frozen=True)
 class PlacedRows:
@@ -147,9 +149,7 @@ class Assembler:
             columns["eid"] = np.where(
                 eids == NEW, chunk.first_eid + np.cumsum(eids == NEW) - 1, eids
             )
-        ends = (
-            [("src", "src_key"), ("dst", "dst_key")] if self.table == "edges" else [("id", "key")]
-        )
+        ends = _ENDS.get(self.table, [("id", "id_key")])
         for (id_name, key_name), end_ids, end_keys in zip(ends, ids, keys, strict=True):
             columns |= {id_name: end_ids, key_name: end_keys}
         if self.table == "edges" and "time" in self.schema.names:

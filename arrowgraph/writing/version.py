@@ -249,7 +249,9 @@ class _VersionWriter:
             names = ["id", *["key"] * dense, "type", "weight", "declared"]
             names += [CREATED_AT] * self.catalog.has_created_at
         else:
-            names = ["eid", "id", "type", "time"]
+            earlier = self.earlier.get(table)
+            keyed = dense and (earlier is None or "id_key" in earlier.schema.names)
+            names = ["eid", "id", *["id_key"] * keyed, "type", "time"]
         key = pa.type_for_alias(keys.key_type)
         return [
             pa.field(name, key if "key" in name else _OWN_TYPES.get(name, pa.int64()))

@@ -134,7 +134,11 @@ def test_a_smaller_dataset_keeps_its_nodes_features_and_events(tmp_path):
         (1, "c", 3.0),
         (2, "d", None),
     ]
-    assert trial.sql("FROM node_events").fetchall() == [(2, 5, 4.0), (1, 6, 1.0), (1, 9, 3.0)]
+    assert trial.sql("SELECT #1, #2, #3 FROM node_events").fetchall() == [
+        (2, 5, 4.0),
+        (1, 6, 1.0),
+        (1, 9, 3.0),
+    ]
     ds.export(tmp_path / "events.csv", table="node_events", where="time >= 5")
     assert read(tmp_path / "events.csv") == [
         {"key": "d", "time": 5, "mood": 4},

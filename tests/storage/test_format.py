@@ -68,8 +68,8 @@ def test_format_1_opens_whole(format_1):
         (2, "bob", "user", True, "free", None),
         (3, "ink", "item", False, None, None),
     ]
-    assert rows(dataset, "FROM node_events") == [(0, 15, 0.25)]
-    assert rows(dataset, "FROM node_labels") == [(0, 15, 1)]
+    assert rows(dataset, "SELECT #1, #2, #3 FROM node_events") == [(0, 15, 0.25)]
+    assert rows(dataset, "SELECT #1, #2, #3 FROM node_labels") == [(0, 15, 1)]
     assert rows(dataset, "SELECT row FROM rejects") == [(2,)]
     batch = dataset.graph().materialize()
     assert (batch.eid.tolist(), batch.edge_x.tolist()) == ([1, 2, 0], [[2.5], [3.5], [1.5]])

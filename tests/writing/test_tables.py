@@ -132,8 +132,12 @@ def test_node_events_and_labels(tmp_path):
         ag.Nodes(events, key="who", time="at", features=["x"], label="y"),
     ]
     dataset = convert(tables, tmp_path / "d")
-    assert rows(dataset, "FROM node_events") == [(2, 2, 2.0), (0, 2, 3.0), (1, 9, 1.0)]
-    assert rows(dataset, "FROM node_labels") == [(2, 2, 1), (0, 2, 0)]
+    assert rows(dataset, "SELECT #1, #2, #3 FROM node_events") == [
+        (2, 2, 2.0),
+        (0, 2, 3.0),
+        (1, 9, 1.0),
+    ]
+    assert rows(dataset, "SELECT #1, #2, #3 FROM node_labels") == [(2, 2, 1), (0, 2, 0)]
     assert rows(dataset, "SELECT key, declared FROM nodes") == [(key, True) for key in "abz"]
     dataset.verify()
 
