@@ -53,6 +53,12 @@ class History:
     versions: tuple[Version, ...]
     tags: Mapping[str, int] = field(default_factory=dict)
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether every version of this dataset is still kept."""
+        kept, are_known = len(self.versions), self.versions[0].time is not None
+        return are_known and kept == self.versions[-1].version - self.first + 1
+
     def get(self, number: int) -> Version | None:
         return next((each for each in reversed(self.versions) if each.version == number), None)
 

@@ -74,6 +74,8 @@ def restore(snapshot: Snapshot, version: int | str) -> Snapshot:
         old = Snapshot.of_version(snapshot.path, chosen, with_binaries=True)
         meta = _with_binaries_in_place(old.meta.restored(newest.meta), newest.meta)
         old.check_files(meta.files)
+        if old.meta.is_blank and not newest.meta.is_blank:
+            meta = _emptied(work, newest.meta, meta)
         tables = {**meta.tables, **_emptied_tables(work, newest.meta, meta)}
         restored = work.commit(replace(meta, tables=tables), operation="restore")
     if meta.deepgnn is None and meta.options.get("binary"):
@@ -127,6 +129,29 @@ def with_published_binaries(snapshot: Snapshot) -> Snapshot:
     if (current.dataset_id, current.version) == (meta.dataset_id, meta.version):
         meta = replace(meta, binary_files=current.binary_files, deepgnn=current.deepgnn)
     return replace(snapshot, meta=_with_binaries_in_place(meta, current))
+
+
+def _emptied(work: Transaction, newest: Meta, blank: Meta) -> Meta:
+    """`blank`, which settled no ids, keys or times, with those that `newest` has settled."""
+    tables = dict(blank.tables)
+    for name in ("edges", "nodes"):
+        table = newest.tables[name]
+        tables[name] = replace(
+            table,
+            files=(write_parquet(work, name, 0, table.schema, []),),
+            deletes=(),
+            live_span=None,
+            row_keys=blank.tables[name].row_keys,
+            next_eid=blank.tables[name].next_eid,
+        )
+    return replace(
+        newest.without_binaries(),
+        version=blank.version,
+        tables=tables,
+        sources=blank.sources,
+        node_counts=(0,) * len(newest.node_counts),
+        edge_counts=(0,) * len(newest.edge_counts),
+    )
 
 
 def _emptied_tables(work: Transaction, newest: Meta, old: Meta) -> dict[str, TableMeta]:

@@ -17,6 +17,7 @@ from arrowgraph.storage.key_lookup import as_keys, as_numpy, key_space
 from arrowgraph.storage.live_rows import LiveRows, among
 from arrowgraph.storage.location import Location
 from arrowgraph.storage.meta import DataFile, Meta, RowKey, TableMeta
+from arrowgraph.storage.publication import remove_index
 from arrowgraph.storage.snapshot import Snapshot, conform, tombstone_schema
 from arrowgraph.writing.assembly import count_types
 from arrowgraph.writing.binaries import withdrawn
@@ -66,6 +67,8 @@ def erase(
         cleaned = eraser.cleaned()
         # A node that was deleted and vacuumed may have left its categories behind.
         if len(unknown) == len(given) and not eraser.blanks_categories:
+            if job.work.history is not None and not job.work.history.is_complete:
+                remove_index(old.path, old.meta.dataset_id)  # it may be of a vacuumed version
             raise UnknownKeyError(
                 f"No version of the dataset has the key {unknown[0]!r}"
                 f"{' or any of the others' if unknown[1:] else ''}, so nothing was erased."

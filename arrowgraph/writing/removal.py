@@ -52,15 +52,22 @@ class Removal:
         )
         self._marked.add(table)
 
-    def mark_with_nodes(self, ids: str) -> None:
+    def mark_with_nodes(self, ids: str, *, but: str = "") -> None:
         """Mark the edges, events and labels of the nodes that the query `ids` gives."""
-        for table in self._old.meta.tables.keys() - {"nodes", "rejects"}:
+        for table in self._old.meta.tables.keys() - {"nodes", "rejects", but}:
             self._old.check_contents(table, ends_of(table))
             self.mark(table, " OR ".join(f"{end} IN ({ids})" for end in ends_of(table)))
 
     def is_marked(self, table: str) -> bool:
         """Whether the database holds a list of its rows, if only an empty one."""
         return table in self._marked
+
+    def rows_left(self, table: str) -> str:
+        """A FROM expression for the live rows that are not marked."""
+        rows, number = self._old.table_sql(table), self._old.meta.tables[table].number
+        if table not in self._marked:
+            return rows
+        return f"(FROM {rows} ANTI JOIN dead_{table} USING ({number}))"
 
     def count(self, table: str, condition: str = "true") -> int:
         if table not in self._marked:

@@ -23,6 +23,7 @@ from arrowgraph.storage.parquet_files import write_parquet
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.sql import quote_name, read_parquet
 from arrowgraph.writing.catalog import Catalog
+from arrowgraph.writing.deleted_nodes import DeletedNodes
 from arrowgraph.writing.job import Job
 from arrowgraph.writing.key_map import FILE_BITS, bucketed
 from arrowgraph.writing.key_spaces import row_key_of
@@ -45,7 +46,7 @@ class _Feed:
 
 def settle_keys(
     job: Job, catalog: Catalog, staged: Staged, database: Database, removal: Removal | None
-) -> None:
+) -> DeletedNodes | None:
     """Leave in `staged` the rows to write, mark those that go, and update the catalog's keys."""
     feeds: dict[tuple[str, int], _Feed] = {}
     for chunk in (*staged.rows, *staged.deletes):
@@ -55,7 +56,7 @@ def settle_keys(
             feed.key = key
             feed.chunks.append(chunk)
     if not feeds and not any(key.deleted for key in catalog.row_keys["nodes"]):
-        return
+        return None
     job.reporter.stage("Matching row keys")
     matcher = _Matcher(job, catalog, staged, database.cursor(), removal)
     for table in ("nodes", "edges"):  # a deleted node decides about its edges
@@ -67,6 +68,12 @@ def settle_keys(
     staged.rows = list(matcher.rows_left())
     matcher.remember_deletes()
     matcher.report()
+    if lingering := matcher.deleted.settle(staged.rows):
+        job.reporter.notice(
+            f"{counted(lingering, 'deleted node')} kept without columns, for edges whose sequence "
+            "is higher than the delete's. ds.delete(..., table='nodes') removes both."
+        )
+    return matcher.deleted
 
 
 class _Matcher:
@@ -85,11 +92,7 @@ class _Matcher:
         self._settled: dict[int, StagedRows | None] = {}
         self._deletes: dict[tuple[str, int], list[str]] = {}  # queries for `key` and `sequence`
         self._counts = Counter[str]()
-        self._any_gone = False
-        cursor.execute("""
-            CREATE TABLE gone_keys (space INTEGER, key VARCHAR);
-            CREATE TABLE fed_keys (space INTEGER, key VARCHAR);
-            CREATE TABLE gone_ids (id BIGINT)""")
+        self.deleted = DeletedNodes(cursor, catalog, self._old, removal)
 
     def settle(self, feed: _Feed, place: int) -> None:
         chunks, scratch = feed.chunks, self._job.scratch
@@ -141,39 +144,15 @@ class _Matcher:
             mentioned.unlink()
 
     def follow_deleted_nodes(self) -> None:
-        """A node that a feed has deleted takes its rows with it, and those that arrive later."""
-        old, cursor = self._old, self._cursor
-        if self._appends:
-            return
-        for key in self._catalog.row_keys["nodes"] if old else ():
-            if old is not None and key.deleted:
-                space, column = self._space(key), "key" if old.meta.ids == "dense" else "id"
-                cursor.execute(f"""
-                    INSERT INTO gone_keys SELECT {space}, key FROM {old.files_sql(key.deleted)}
-                    WHERE key NOT IN (SELECT key FROM fed_keys WHERE space = {space})
-                    AND key NOT IN (
-                        SELECT {column}::VARCHAR FROM {old.table_sql("nodes")}
-                        WHERE {self._of_types("nodes", key)})""")
-        self._any_gone = bool(cursor.sql("FROM gone_keys LIMIT 1").fetchall())
-        if not (old and self._removal and cursor.sql("FROM gone_ids LIMIT 1").fetchall()):
-            return
-        self._removal.mark_with_nodes("FROM gone_ids")
-        stored = old.meta.tables["edges"].schema.names
-        for place, key in enumerate(self._catalog.row_keys["edges"]):
-            if key.column in stored and key.sequence in stored:
-                sequence = quote_name(str(key.sequence))
-                self._deletes.setdefault(("edges", place), []).append(f"""
-                    SELECT {quote_name(str(key.column))}::VARCHAR AS key, {sequence} AS sequence
-                    FROM {old.table_sql("edges")}
-                    WHERE {self._of_types("edges", key)} AND {sequence} IS NOT NULL
-                    AND (src IN (FROM gone_ids) OR dst IN (FROM gone_ids))""")
+        for place, query in () if self._appends else self.deleted.follow():
+            self._deletes.setdefault(("edges", place), []).append(query)
 
     def rows_left(self) -> Iterator[StagedRows]:
         for chunk in self._staged.rows:
             if id(chunk) in self._settled:
                 left = self._settled[id(chunk)]
             else:
-                left = chunk.only(~self._orphans(chunk, count=True), self._job.scratch)
+                left = chunk.only(~self._orphans(chunk), self._job.scratch)
             if left is not None:
                 yield left
 
@@ -202,7 +181,7 @@ class _Matcher:
 
     def _all_are_new(self, feed: _Feed) -> bool:
         """A first load's integer keys are told apart far faster by a sort than by a hash table."""
-        if self._key_column(feed) or feed.key.deleted or self._any_gone or feed.table == "nodes":
+        if self._key_column(feed) or feed.key.deleted or self.deleted or feed.table == "nodes":
             return False
         too_many = 16 * sum(each.count for each in feed.chunks) > self._job.settings.database_bytes
         if too_many or any(each.is_deletes for each in feed.chunks):
@@ -221,16 +200,9 @@ class _Matcher:
             sequence = pa.repeat(0, chunk.count)
         return pa.table({"key": key, "sequence": sequence, "deletes": deletes})
 
-    def _orphans(self, chunk: StagedRows, *, count: bool = False) -> np.ndarray:
-        found = np.zeros(chunk.count, bool)
-        if self._any_gone and chunk.table != "nodes" and not chunk.is_deletes:
-            for space, keys in zip(chunk.spaces, chunk.read()[0], strict=True):
-                self._cursor.register("ends", pa.table([keys, np.arange(len(keys))], ["key", "n"]))
-                rows = self._cursor.sql(f"""
-                    SELECT n FROM ends
-                    WHERE key::VARCHAR IN (SELECT key FROM gone_keys WHERE space = {space})""")
-                found[rows.to_arrow_table()["n"].to_numpy()] = True
-        self._counts["orphans"] += int(found.sum()) * count
+    def _orphans(self, chunk: StagedRows) -> np.ndarray:
+        found = self.deleted.orphans(chunk)
+        self._counts["orphans"] += int(found.sum())
         return found
 
     def _judge(self, feed: _Feed, place: int, bucket: str, key_type: str, sequenced: bool) -> None:
@@ -239,17 +211,21 @@ class _Matcher:
         # Twice the place, and 1 for a delete.
         best = "2 * place + deletes::INTEGER"
         best = f"arg_max({best}, (sequence, deletes, place))" if sequenced else f"min({best})"
+        # A node's delete takes edges even if it loses, so it is remembered then too.
+        outlasts = table == "nodes" and sequenced
+        last_delete = "max(sequence) FILTER (deletes)" if outlasts else "NULL::BIGINT"
         # With nothing stored, a key that comes once is simply new.
         matters = self._key_column(feed) or feed.key.deleted or table == "nodes"
         cursor.execute(f"""
             CREATE OR REPLACE TABLE best AS
-            SELECT key, best // 2 AS place, best % 2 = 1 AS deletes, sequence, mentions FROM (
-                SELECT key, {best} AS best, max(sequence) AS sequence, count(*) AS mentions
+            SELECT * EXCLUDE (best), best // 2 AS place, best % 2 = 1 AS deletes FROM (
+                SELECT key, {best} AS best, max(sequence) AS sequence, count(*) AS mentions,
+                    {last_delete} AS last_delete
                 FROM {bucket} GROUP BY key
             ) WHERE {"true" if matters else "mentions > 1 OR best % 2 = 1"}""")
         found = self._find_stored(feed, key_type, sequenced)
         number = "id" if table == "nodes" else "eid"
-        source, wins = "best", ["true"]
+        source, wins, is_news = "best", ["true"], "true"
         if found:
             source += f""" LEFT JOIN (
                 SELECT key, min({number}) AS number, max(sequence) AS stored FROM found GROUP BY key
@@ -267,10 +243,16 @@ class _Matcher:
                 WHERE key IN (SELECT key::VARCHAR FROM best) GROUP BY key
             ) ON text = key::VARCHAR"""
             wins.append("coalesce(sequence > deleted, true)")
+            is_news = "coalesce(last_delete > deleted, true)"
+        won = " AND ".join(wins)
+        new_delete = f"CASE WHEN {won} AND deletes AND {sequenced} THEN sequence END"
+        if outlasts:
+            new_delete = f"CASE WHEN {is_news} THEN last_delete END"
         cursor.execute(f"""
             CREATE OR REPLACE TABLE verdicts AS
             SELECT best.*, {"number" if found else "NULL::BIGINT"} AS number,
-                {" AND ".join(wins)} AS wins
+                {"stored" if found else "sequence"} AS stored, {won} AS wins,
+                {new_delete} AS new_delete
             FROM {source}; DROP TABLE best""")
         self._act(feed, place, found, sequenced)
 
@@ -284,19 +266,14 @@ class _Matcher:
                 f"""SELECT * EXCLUDE (key, sequence) FROM found
                 WHERE key IN (SELECT key FROM verdicts WHERE {going})""",
             )
-        if table == "nodes":
-            keys = f"SELECT {self._space(feed.key)}, key::VARCHAR FROM verdicts WHERE wins"
-            cursor.execute(f"""
-                INSERT INTO gone_keys {keys} AND deletes;
-                INSERT INTO fed_keys {keys} AND NOT deletes;
-                INSERT INTO gone_ids
-                    SELECT number FROM verdicts WHERE wins AND deletes AND number IS NOT NULL""")
-        if sequenced and cursor.sql("FROM verdicts WHERE wins AND deletes LIMIT 1").fetchall():
+        if table == "nodes" and not self._appends:
+            self.deleted.note(place, sequenced)
+        if cursor.sql("FROM verdicts WHERE new_delete IS NOT NULL LIMIT 1").fetchall():
             queries = self._deletes.setdefault((table, place), [])
             name = f"deleted_{table}_{place}_{len(queries)}"
             cursor.execute(f"""
-                CREATE TABLE {name} AS
-                SELECT key::VARCHAR AS key, sequence FROM verdicts WHERE wins AND deletes""")
+                CREATE TABLE {name} AS SELECT key::VARCHAR AS key, new_delete AS sequence
+                FROM verdicts WHERE new_delete IS NOT NULL""")
             queries.append(f"FROM {name}")
         query = "SELECT coalesce(sum(mentions), 0) FROM verdicts WHERE NOT wins"
         self._counts["known"] += cursor.sql(query).fetchall()[0][0]
@@ -322,7 +299,7 @@ class _Matcher:
         """The place and fate of each row that is not simply new."""
         # An outdated edge still brings its nodes, as it would have if it had come in time.
         brings_nodes = feed.table == "edges" and sequenced and not self._appends
-        loses = f"if(row.deletes, {_DROPPED}, {OUTDATED if brings_nodes else _DROPPED})"
+        loses = OUTDATED if brings_nodes else _DROPPED
         return self._cursor.sql(f"""
             SELECT row.place, (CASE
                 WHEN row.place != best.place THEN {loses if sequenced else _REPEATED}
@@ -342,7 +319,6 @@ class _Matcher:
                 screen.rejects, chunk.unit, job.scratch, job.settings.skip_errors
             )
         if not chunk.is_deletes:
-            self._orphans(chunk, count=True)
             self._settled[id(chunk)] = chunk.only(fates >= OUTDATED, job.scratch, fates)
 
     def _key_column(self, feed: _Feed) -> str | None:
@@ -353,9 +329,6 @@ class _Matcher:
             return "key" if self._old.meta.ids == "dense" else "id"
         names = self._old.meta.tables["edges"].schema.names
         return feed.key.column if feed.key.column in names else None
-
-    def _space(self, key: RowKey) -> int:
-        return key.types[0] if self._catalog.typed_keys else 0
 
     def _of_types(self, table: str, key: RowKey) -> str:
         if table == "nodes" and not self._catalog.typed_keys:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,7 @@ from arrowgraph.writing.assembly import (
 )
 from arrowgraph.writing.binaries import RecordSorter, outdates_binaries, with_binaries, withdrawn
 from arrowgraph.writing.catalog import Catalog
+from arrowgraph.writing.deleted_nodes import DeletedNodes
 from arrowgraph.writing.job import Job, groups
 from arrowgraph.writing.key_map import Ids, KeptKeys, KeyMap, mapped_keys
 from arrowgraph.writing.key_spaces import check_key_names
@@ -56,7 +58,7 @@ def write_version(job: Job, catalog: Catalog, staged: Staged) -> Meta | None:
         previous = job.work.previous if catalog.base and not catalog.base.is_blank else None
         removal = None if previous is None else Removal(job, previous, database)
         writer = _VersionWriter(job, catalog, staged, previous, removal)
-        settle_keys(job, catalog, staged, database, removal)
+        writer.deleted = settle_keys(job, catalog, staged, database, removal)
         meta = writer.write(database)
     return None if _is_same(meta, catalog.base) else writer.with_binaries(meta)
 
@@ -73,6 +75,7 @@ class _VersionWriter:
         base = previous.meta if previous else None
         self.previous, self.removal = previous, removal
         self.withdraws = self.outdated = False
+        self.deleted: DeletedNodes | None = None
         self.job, self.catalog, self.staged, self.base = job, catalog, staged, base
         self.record_runs: list[Run] = []
         self.next_eid = Counter[str]()
@@ -262,14 +265,16 @@ class _VersionWriter:
         catalog, result = self.catalog, Assembled()
 
         def tables() -> Iterator[pa.Table]:
-            for batch in keys.undeclared(max(1024, self.job.settings.chunk_bytes // 64)):
+            new = keys.undeclared(max(1024, self.job.settings.chunk_bytes // 64))
+            bare = self.deleted.bare_nodes(new) if self.deleted else zip(new, repeat(False))
+            for batch, is_deleted in bare:
                 spaces = batch["space"].to_numpy()
                 types = spaces
                 if not catalog.typed_keys:
                     number = -1 if catalog.from_records else catalog.node_types.default()
                     types = np.full(len(spaces), number, np.int32)
                 result.counts += count_types(types)
-                declared = ~np.isin(spaces, list(catalog.declared_spaces))
+                declared = ~np.isin(spaces, list(catalog.declared_spaces)) & (not is_deleted)
                 yield pa.table(
                     [batch["id"], batch["key"], types, np.ones(len(types)), declared],
                     ["id", "key", "type", "weight", "declared"],

@@ -246,3 +246,15 @@ def test_the_commands(tmp_path):
     (tmp_path / "keys").write_bytes(b"2\r\n")
     run("erase", 1, "--keys-from", tmp_path / "keys")
     assert column(ag.open(tmp_path / "g"), "SELECT src_key FROM edges") == [3]
+
+
+def test_an_erasure_that_finds_nothing_still_removes_the_index_of_vacuumed_versions(tmp_path):
+    dataset = convert({"src": ["a", "b"], "dst": ["b", "c"], "x": [4321.5, 1.0]}, tmp_path)
+    dataset.graph(features=["x"]).materialize()
+    with pytest.raises(ag.UnknownKeyError):
+        dataset.erase(["nobody"], progress=False)
+    assert holders(4321.5, tmp_path / ".index")
+    dataset = dataset.delete("key = 'a'", "nodes", progress=False).vacuum(datetime.timedelta(0))
+    with pytest.raises(ag.UnknownKeyError):
+        dataset.erase(["a"], progress=False)
+    assert not holders(4321.5, tmp_path)

@@ -11,7 +11,7 @@ import arrowgraph as ag
 from arrowgraph.cli import main
 from arrowgraph.storage.snapshot import Snapshot
 from tests.datasets import column, convert, files_of, rows
-from tests.support import ROOT
+from tests.support import ROOT, fuzz_seeds
 from tests.writing.model import FEED_OPTIONS, Model, delete_of, edges_of, feed_table
 
 EDGES = 'SELECT eid, id, src_key, dst_key, "time" FROM edges ORDER BY eid'
@@ -161,6 +161,84 @@ def test_a_node_that_a_feed_deletes_takes_its_edges_whenever_they_come(tmp_path,
     assert sorted(edges_of(dataset)) == [2, 3]
     assert rows(dataset, "SELECT key, seq FROM nodes ORDER BY key") == [("b", 2), ("c", 3)]
     dataset.verify()
+
+
+def node_feed(changes, **options):
+    names = {"key": "string", "age": "float32", "seq": "int64", "op": "string"}
+    table = pa.Table.from_pylist(
+        [dict(zip(names, c, strict=True)) for c in changes], pa.schema(names)
+    )
+    return ag.Nodes(table, key="key", sequence="seq", deleted="op = 'd'", **options)
+
+
+def outcome_of(node_changes, edge_changes):
+    """The nodes' ages and the edges' ends, from the changes as a set."""
+    deleted = {
+        key: seq for key, _, seq, op in sorted(node_changes, key=lambda c: c[2]) if op == "d"
+    }
+    nodes = {key: (age, op) for key, age, _, op in sorted(node_changes, key=lambda c: c[2])}
+    last = {change[0]: change for change in sorted(edge_changes, key=lambda c: c[5])}
+    edges = {
+        key: (src, dst)
+        for key, src, dst, *_, seq, op in last.values()
+        if op != "d" and seq > max(deleted.get(src, -1), deleted.get(dst, -1))
+    }
+    named = {end for change in edge_changes for end in change[1:3] if end} - nodes.keys()
+    bare = dict.fromkeys(named.union(*edges.values()))
+    return bare | {key: age for key, (age, op) in nodes.items() if op != "d"}, edges
+
+
+@pytest.mark.parametrize("seed", fuzz_seeds(2))
+def test_fuzz_feeds_of_nodes_and_edges_give_one_dataset_in_any_order(tmp_path, seed):
+    rng, keys, changes = random.Random(seed), [f"n{n}" for n in range(60)], []
+    for seq in range(330):
+        if rng.random() < 0.4:
+            changes.append((rng.choice(keys[:50]), float(seq), seq, rng.choice("ud")))
+        elif rng.random() < 0.2:
+            changes.append(delete_of(rng.randrange(90), seq))
+        else:
+            changes.append((rng.randrange(90), *rng.sample(keys, 2), 1, 1.0, seq, "u"))
+    rng.shuffle(changes)
+    types = {"src_type": "t", "dst_type": "t"} if seed % 2 else {}
+
+    def upsert(some):
+        nodes, edges = ([each for each in some if len(each) == size] for size in (4, 7))
+        tables = [node_feed(nodes, node_type=types.get("src_type"))] * bool(nodes)
+        tables += [ag.Edges(feed_table(edges), **FEED_OPTIONS, **types)] * bool(edges)
+        return convert(tables, tmp_path, mode="upsert")
+
+    for stop in range(55, 331, 55):
+        dataset = upsert(changes[stop - 55 : stop])
+        nodes, edges = outcome_of(*([c for c in changes[:stop] if len(c) == n] for n in (4, 7)))
+        assert sorted(rows(dataset, "SELECT key, age FROM nodes")) == sorted(nodes.items())
+        joined = "edges e JOIN nodes s ON e.src = s.id JOIN nodes d ON e.dst = d.id"
+        found = rows(dataset, f"SELECT e.id, s.key, d.key FROM {joined}")
+        assert {key: tuple(ends) for key, *ends in found} == edges
+        assert (dataset.num_nodes, dataset.num_edges) == (len(nodes), len(edges))
+    assert upsert(changes).version == dataset.version
+    dataset.verify()
+    dataset.compact(progress=False).verify()
+
+
+def test_a_nodes_delete_takes_the_rows_whose_sequence_cannot_be_compared(tmp_path, capsys):
+    changed = [np.array(["2024-01-01"] * 2, "datetime64[us]")]
+    edges = pa.table({"id": [1, 2], "src": ["a", "b"], "dst": ["b", "b"]})
+    edges = ag.Edges(edges.append_column("changed", changed), row_key="id", sequence="changed")
+    for step in (edges, node_feed([("a", None, 5, "d")]), edges):
+        dataset = convert(step, tmp_path, mode="upsert")
+    assert "they name a node that a change feed has deleted" in capsys.readouterr().err
+    assert (column(dataset, "SELECT id FROM edges"), dataset.num_nodes) == ([2], 1)
+
+
+def test_a_restore_to_a_version_without_nodes_reuses_no_id(tmp_path):
+    convert(feed_table([delete_of(9, 5)]), tmp_path, mode="upsert", **FEED_OPTIONS)
+    full = convert(feed_table([(1, "a", "b", 1, 1.0, 1, "c")]), tmp_path, mode="upsert")
+    empty = full.restore(1)
+    assert (empty.num_nodes, empty.num_edges, rows(empty, "FROM edges")) == (0, 0, [])
+    more = [(2, "c", "a", 1, 1.0, 1, "c"), (9, "c", "a", 1, 1.0, 1, "c")]
+    dataset = convert(feed_table(more), tmp_path, mode="upsert")
+    assert rows(dataset, "SELECT eid, id, src, dst FROM edges") == [(1, 2, 2, 3)]
+    dataset.compact(progress=False).verify()
 
 
 def test_a_dataset_of_the_first_release_takes_an_upsert_of_nodes(tmp_path):
