@@ -73,7 +73,10 @@ class GraphMeta:
             changed = read_graph_meta(self.path) != self
         else:
             self.snapshot.check_same_dataset()
-            changed = not {*self.snapshot.meta.binary_files} <= {*read_meta(self.path).binary_files}
+            now = read_meta(self.path)
+            changed = not {*self.snapshot.meta.binary_files} <= {*now.binary_files}
+            if now.deepgnn is None and not changed:  # a write of the first release was cut short
+                raise _no_binaries(self.path)
         if changed:
             raise StaleDatasetError(
                 f"The binaries of {self.path} were compacted, withdrawn or otherwise changed after "
@@ -90,11 +93,7 @@ def read_graph_meta(folder: str | os.PathLike[str]) -> GraphMeta:
             return _parse(folder, keys, None)
         ours = read_meta(folder)
         if ours.deepgnn is None:
-            raise DatasetError(
-                f"{path} offers no DeepGNN binaries. If a change has withdrawn them or was "
-                f"interrupted, `arrowgraph compact {folder}` brings them back. If the dataset was "
-                "converted with binary=False, convert it again with binary=True."
-            )
+            raise _no_binaries(folder)
         return _parse(folder, ours.deepgnn, Snapshot(folder, ours))
     except (FileNotFoundError, NotADirectoryError):
         raise NotFoundError(f"No DeepGNN graph here: {path} does not exist.") from None
@@ -140,3 +139,11 @@ def _whole(name: str, value: object) -> int:
     if not isinstance(value, int) or value < 0:
         raise ValueError(f"{name!r} holds {value!r:.40} where a count belongs")
     return value
+
+
+def _no_binaries(folder: Path) -> DatasetError:
+    return DatasetError(
+        f"{folder / META_NAME} offers no DeepGNN binaries. If a change has withdrawn them or was "
+        f"interrupted, `arrowgraph compact {folder}` brings them back. If the dataset was "
+        "converted with binary=False, convert it again with binary=True."
+    )

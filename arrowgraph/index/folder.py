@@ -20,6 +20,7 @@ from arrowgraph.index import workspace
 from arrowgraph.index.arrays import Array, ArrayWriter
 from arrowgraph.index.parts import Draft, Part, Recipe, open_part, seal
 from arrowgraph.index.workspace import Workspace
+from arrowgraph.storage import bundles
 from arrowgraph.storage.segments import Segment, segment_names
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.util.progress import Reporter
@@ -118,6 +119,9 @@ class IndexFolder(Parts):
         """Remove all that no other process is building or reading, where that is allowed."""
         for index in self.sizes():
             _remove_all_but(index, set(), None)
+            for bundle in index.glob(bundles.PATTERN):
+                with suppress(OSError):
+                    bundle.unlink()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_workspace": None}

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import duckdb
 import filelock
+import pyarrow as pa
 
 from arrowgraph.exceptions import (
     ArrowGraphError,
@@ -29,6 +30,7 @@ from arrowgraph.exceptions import (
     WriteError,
 )
 from arrowgraph.storage import publication
+from arrowgraph.storage.bundles import renew_bundles
 from arrowgraph.storage.history import History, Version, now
 from arrowgraph.storage.location import Location, Remote
 from arrowgraph.storage.meta import Meta
@@ -187,7 +189,11 @@ class Transaction:
                 self.store.delete_tree(staging_of(self._number, self.token))
             raise _overtaken(self.folder)
         self._publish(commit, must_finish=cleaned is not None or meta.version < self.version)
-        return Snapshot(self.folder, meta, history.versions[-1].erasures)
+        snapshot = Snapshot(self.folder, meta, history.versions[-1].erasures)
+        if self.store.is_locked:
+            with suppress(OSError, pa.ArrowException):  # they only save time
+                renew_bundles(snapshot)
+        return snapshot
 
     def _migrate(self) -> None:
         """Format 2 begins when meta.json says so, which also keeps out writers of format 1."""

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import uuid
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import duckdb
@@ -25,7 +25,7 @@ _serving_remote_files = False
 
 
 class Database:
-    """An in-memory DuckDB database that is opened, and given `statements`, on first use.
+    """An in-memory DuckDB database that on first use is opened, given `statements`, and `prepare`d.
 
     A forked child opens its own. It never touches its parent's: using, closing or dropping an
     inherited connection hangs or crashes.
@@ -39,11 +39,12 @@ class Database:
         self,
         statements: Sequence[str] = (),
         *,
+        prepare: Callable[[duckdb.DuckDBPyConnection], None] | None = None,
         memory_limit: int | str | None = None,
         spill_folder: Path | None = None,
         threads: int | None = None,
     ) -> None:
-        self._statements = statements
+        self._statements, self._prepare = statements, prepare
         self._memory_limit = None if memory_limit is None else parse_size(memory_limit)
         self._spill_folder, self._threads = spill_folder, threads
         self._reset()
@@ -96,6 +97,8 @@ class Database:
         register_remote_files(connection)
         for statement in self._statements:
             connection.execute(statement)
+        if self._prepare is not None:
+            self._prepare(connection)
         return connection
 
     def _abandon(self) -> None:

@@ -53,6 +53,9 @@ class DataFile:
         return first, ALWAYS if self.max_time is None else self.max_time
 
 
+_FILE_KEYS = {item.name for item in fields(DataFile)}
+
+
 @dataclass(frozen=True)
 class Feature:
     """A column that fills binary slot `slot` for the rows of `types` (None: of every type).
@@ -315,7 +318,15 @@ def _file_to_json(file: DataFile) -> dict[str, Any]:
 
 
 def _files(stored: Iterable[Mapping[str, Any]]) -> tuple[DataFile, ...]:
-    return tuple(DataFile(**_known(DataFile, file)) for file in stored)
+    return tuple(map(_file, stored))
+
+
+def _file(stored: Mapping[str, Any]) -> DataFile:
+    if stored.keys() != _FILE_KEYS:
+        return DataFile(**_known(DataFile, stored))
+    file = object.__new__(DataFile)  # there may be thousands, and a frozen `__init__` is slow
+    object.__setattr__(file, "__dict__", stored)
+    return file
 
 
 def _known(cls: Any, stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -268,7 +268,7 @@ def _check(meta: Meta) -> None:
 
 def _check_inside(path: str) -> None:
     # A writer deletes listed files, so none may lie elsewhere.
-    if path.startswith("/") or ".." in path.split("/"):
+    if path.startswith("/") or (".." in path and ".." in path.split("/")):
         raise ValueError(f"it lists {path!r}, which is outside the dataset")
 
 

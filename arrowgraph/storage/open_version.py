@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import duckdb
 from arrowgraph.exceptions import StaleDatasetError
 from arrowgraph.storage.connection import Database, register_remote_files
 from arrowgraph.storage.macros import all_statements, tables_read
-from arrowgraph.storage.small_files import statements_for_many_queries, with_plain_views
+from arrowgraph.storage.small_files import define_for_many_queries, with_plain_views
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.typed_views import attach_typed_views
 
@@ -76,5 +76,5 @@ class OpenVersion:
 
     @cached_property
     def _database(self) -> Database:
-        statements = statements_for_many_queries(self.snapshot)
-        return Database(statements, memory_limit=self.memory_limit)
+        define = partial(define_for_many_queries, self.snapshot)
+        return Database(prepare=define, memory_limit=self.memory_limit)

@@ -12,7 +12,9 @@ from pathlib import Path
 
 from arrowgraph._machine import user_cache
 from arrowgraph.exceptions import DatasetError, NotFoundError, StoreError
+from arrowgraph.storage.bundles import PATTERN
 from arrowgraph.storage.files import checksum
+from arrowgraph.storage.location import Location
 from arrowgraph.storage.meta import DataFile
 from arrowgraph.storage.meta_file import (
     META_NAME,
@@ -131,6 +133,15 @@ def clear_up(store: Store, newest: Commit | None) -> set[str]:
     return undecided
 
 
+def remove_index(folder: Location, dataset_id: str) -> None:
+    """Remove all that is derived from the dataset, in its folder and in this user's cache."""
+    for index in (folder / INDEX_FOLDER, user_cache() / Path(dataset_id).name):
+        if isinstance(index, Path):
+            shutil.rmtree(index, ignore_errors=True)  # a reader may be adding to it
+            if any(path.is_file() for path in (*index.glob("*/*/*"), *index.glob(PATTERN))):
+                shutil.rmtree(index)
+
+
 def _finish(store: Store, journal: Journal) -> None:
     if journal.dropped:
         # A later commit may have given a binary's name to a new file.
@@ -144,11 +155,7 @@ def _finish(store: Store, journal: Journal) -> None:
         # Without a lock the name must stay taken, or a slow writer could commit there again.
         store.each(lambda number: _retire(store, number), journal.retired)
     if journal.unindexed is not None:
-        for index in (store.folder / INDEX_FOLDER, user_cache() / Path(journal.unindexed).name):
-            if isinstance(index, Path):
-                shutil.rmtree(index, ignore_errors=True)  # a reader may be adding to it
-                if any(path.is_file() for path in index.glob("*/*/*")):
-                    shutil.rmtree(index)
+        remove_index(store.folder, journal.unindexed)
 
 
 def _retire(store: Store, number: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
@@ -55,12 +56,15 @@ class Snapshot:
     ) -> Snapshot:
         """The version with this number or tag, or the newest."""
         folder = locate(path)
+        stamp = root_stamp(folder) if isinstance(folder, Path) else None
         newest = read_newest(folder)
         if version is not None:
             chosen = newest.history.find(version, folder)
             if chosen != newest.history.versions[-1]:
                 return cls.of_version(absolute(folder), chosen)
-        return cls.of_newest(absolute(folder), newest)
+        snapshot = cls.of_newest(absolute(folder), newest)
+        object.__setattr__(snapshot, "_stamp", stamp)  # or the first query would read it all again
+        return snapshot
 
     @classmethod
     def of_newest(cls, folder: Location, newest: Commit) -> Snapshot:
@@ -170,8 +174,7 @@ class Snapshot:
         """What each file really measures; None if it is missing."""
         if isinstance(self.path, Remote):
             return self.path.sizes_of([file.path for file in files])
-        paths = [self.path / file.path for file in files]
-        return [path.stat().st_size if path.is_file() else None for path in paths]
+        return [_size(f"{self.path}/{file.path}") for file in files]
 
     def table_sql(self, table: str, *, located: bool = False) -> str:
         """A FROM expression for the raw columns of the live rows; `located` as in `stored_sql`."""
@@ -306,6 +309,14 @@ class Snapshot:
             f"{self.path / file.path} {cause}. Run `arrowgraph verify {self.path}` to see all "
             "that is damaged, then restore it or convert the source again."
         )
+
+
+def _size(path: str) -> int | None:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
 def tombstone_schema(table: TableMeta) -> pa.Schema:

@@ -16,6 +16,7 @@ from arrowgraph.storage import meta_file
 from arrowgraph.storage.commit import transaction
 from tests.datasets import assert_tidy, column, convert, files_of, random_edges, rows
 from tests.faults import strike
+from tests.writing.model import holders
 
 EDGES = "FROM edges ORDER BY eid"
 NOW = timedelta(0)
@@ -286,15 +287,33 @@ def test_small_files_read_once_give_the_rows_of_the_plain_views(tmp_path, monkey
         loaded = len(rows(opened, "FROM duckdb_tables()"))
         return loaded, tables, [batch.eid.tolist() for batch in stream]
 
-    monkeypatch.setattr("arrowgraph.storage.small_files._FILE_BYTES", file_bytes)
-    convert(random_edges(900), tmp_path, binary=False)
-    for number in range(4):
-        row = {"src": [70 + number], "dst": [1], "time": [number], "x": [0.1], f"c{number}": ["a"]}
-        convert(row, tmp_path, mode="append")
-    for order in ("", "ORDER BY 1"):  # leaving out deleted rows is a join, which has no order
-        plain = seen(order)
+    def bundles():
+        return list(tmp_path.glob(".index/bundle-*"))
+
+    def check(order):
         with monkeypatch.context() as patch:
-            patch.setattr("arrowgraph.storage.small_files._FEWEST_FILES", 3)
-            loaded = seen(order)
-        assert (plain[0], loaded[0]) == (0, 2) and loaded[1:] == plain[1:]
-        ag.open(tmp_path).delete("time IN (1, 500, 501)", progress=False)
+            patch.setattr("arrowgraph.storage.bundles._FEWEST_FILES", 99)
+            plain = seen(order)
+        loaded = seen(order)
+        assert plain[0] == 0 < loaded[0] and loaded[1:] == plain[1:]
+
+    monkeypatch.setattr("arrowgraph.storage.bundles._FILE_BYTES", file_bytes)
+    monkeypatch.setattr("arrowgraph.storage.bundles._TABLE_BYTES", 4 * file_bytes)
+    monkeypatch.setattr("arrowgraph.storage.bundles._FEWEST_FILES", 3)
+    convert(random_edges(900), tmp_path, binary=False)
+    for number in range(7):
+        row = {"src": [70 + number], "dst": [1], "time": [number], "x": [0.1]}
+        convert(row | {f"c{number % 3}": [f"only {number}"]}, tmp_path, mode="append")
+    assert len(bundles()) == 2
+    check("")
+    for time in (1, 2, 3):
+        ag.open(tmp_path).delete(f"time IN ({time}, 500, 501)", progress=False)
+    assert len(bundles()) == 3 and holders("only 4", tmp_path / ".index")
+    ag.open(tmp_path).erase([74], progress=False)
+    assert not holders("only 4", tmp_path)
+    check("ORDER BY 1")  # leaving out deleted rows is a join, which has no order
+    for path in bundles():
+        path.write_bytes(path.read_bytes().replace(b"only", b"ONLY"))
+    check("ORDER BY 1")
+    ag.open(tmp_path).compact(progress=False)
+    assert not bundles()
