@@ -1,12 +1,15 @@
 """A real S3 server on loopback: SeaweedFS, from $WEED or the PATH."""
 
+import asyncio
 import json
 import os
 import shutil
 import socket
 import subprocess
+import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from unittest.mock import patch
 
 from tests.support import missing, peer
 
@@ -68,7 +71,7 @@ class S3Server:
         ]
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
-        for _ in range(240):
+        for _ in range(1200):
             assert self.process.poll() is None, (self.folder / "log").read_text()[-2000:]
             with suppress(Exception):
                 socket.create_connection(("127.0.0.1", self.ports["s3.port"]), 1).close()
@@ -76,8 +79,44 @@ class S3Server:
                     self.files().mkdir("bucket")
                 self.files().pipe_file("bucket/ready", bytes(2000))
                 return
-            time.sleep(0.5)
+            time.sleep(0.1)
         raise TimeoutError((self.folder / "log").read_text()[-2000:])
+
+    @contextmanager
+    def relayed(self):
+        """In the block, clients reach the server through a relay. Gives what cuts that off.
+
+        To them it is a server that dies, but starting one again takes many seconds.
+        """
+        loop, writers = asyncio.new_event_loop(), []
+
+        async def pump(reader, writer):
+            with suppress(OSError), closing(writer):
+                while data := await reader.read(1 << 16):
+                    writer.write(data)
+
+        async def relay(reader, writer):
+            answers, requests = await asyncio.open_connection("127.0.0.1", self.ports["s3.port"])
+            writers.extend([writer, requests])
+            await asyncio.gather(pump(reader, requests), pump(answers, writer))
+
+        async def cut_off():
+            listener.close()
+            for writer in writers:
+                writer.transport.abort()
+            await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+
+        listener = loop.run_until_complete(asyncio.start_server(relay, "127.0.0.1", 0))
+        threading.Thread(target=loop.run_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+        forget_clients = peer("s3fs").S3FileSystem.clear_instance_cache
+        try:
+            with patch.dict(os.environ, AWS_ENDPOINT_URL=address):
+                forget_clients()
+                yield lambda: asyncio.run_coroutine_threadsafe(cut_off(), loop).result()
+        finally:
+            forget_clients()
+            loop.call_soon_threadsafe(loop.stop)
 
     def stop(self):
         if self.process is not None:

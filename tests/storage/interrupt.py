@@ -1,7 +1,7 @@
-"""Interrupts writes at each of their steps, and checks the folder afterwards.
+"""Interrupts every kind of write at each of its steps, and checks the folder afterwards.
 
-Run as a program, so that no fork touches the test runner: `interrupt.py FOLDER FAULT WRITE...`.
-A step is a change to the file system. Prints what each interruption left behind.
+A step is a change to the file system. Run as a program, `interrupt.py FOLDER`, since an audit hook
+cannot be removed. Prints what each interruption left behind.
 """
 
 import itertools
@@ -11,8 +11,7 @@ import resource
 import shutil
 import sys
 from collections import defaultdict
-from contextlib import redirect_stderr
-from functools import partial
+from contextlib import contextmanager, redirect_stderr, suppress
 from io import StringIO
 from pathlib import Path
 
@@ -20,97 +19,153 @@ import arrowgraph as ag
 from arrowgraph.storage.commit import transaction
 from arrowgraph.storage.meta_file import read_meta
 from tests.datasets import assert_tidy
-from tests.faults import interrupted, strike
+from tests.faults import strike
 from tests.storage.writes import WRITES, prepare, visible
+from tests.support import skip_syncs
 
 CHANGES = {"os.rename", "os.mkdir", "os.remove", "os.rmdir", "open"}
 BINARIES = (".map", ".index", ".data", ".timestamp", ".alias")
 
+listeners = []
 
-def arm(dest, fault, struck, step):
-    if fault == "quota":  # real writes fail, Arrow's and DuckDB's too
-        resource.setrlimit(resource.RLIMIT_FSIZE, (step * step * 200,) * 2)
-        return
-    changes, alike = itertools.count(), defaultdict(itertools.count)
 
-    def on_event(event, arguments):
-        if event not in CHANGES or (event == "open" and not arguments[2] & os.O_CREAT):
-            return
-        path = str(arguments[1] if event == "os.rename" else arguments[0])
+def on_event(event, arguments):
+    if listeners and event in CHANGES and (event != "open" or arguments[2] & os.O_CREAT):
+        listeners[0](event, str(arguments[1] if event == "os.rename" else arguments[0]))
+
+
+@contextmanager
+def before_each_step(dest, act, *, removals):
+    alike = defaultdict(itertools.count)
+
+    def listen(event, path):
         if os.path.isabs(path) and not path.startswith(str(dest)):
             return
         if path.endswith(("/draft", "-lock")) or (event == "os.mkdir" and os.path.isdir(path)):
             return  # it leaves the same as the next step
-        if fault == "full" and event in ("os.remove", "os.rmdir"):
+        if event in ("os.remove", "os.rmdir") and not removals:
             return
         # Steps on staged files, and on binaries, are many and alike, so a sample of them will do.
         staged = not os.path.isabs(path) or "/scratch/" in path or "/files/" in path
         every = 48 if staged else 8 if path.endswith(BINARIES) else 1
-        if next(alike[every]) % every or next(changes) < step:
-            return
-        struck.append(step)
-        strike(fault)
+        if not next(alike[every]) % every:
+            act()
 
-    sys.addaudithook(on_event)
-
-
-def truthfully(write, dest, struck, old, new):
-    """What the writer says of a failure must be what a reader then finds."""
+    listeners.append(listen)
     try:
-        with redirect_stderr(StringIO()) as notes:
-            write(dest)
-    except ag.WriteError as error:
-        assert visible(dest) == (new if "is committed" in str(error) else old), error
-        raise
-    if struck or "is committed" in notes.getvalue():
-        assert visible(dest) == new
-        raise ag.WriteError("It was cut short after the commit.")
+        yield
+    finally:
+        listeners.clear()
 
 
-def outcomes_of(kind, fault, root):
-    start, dest, write = root / "start", root / "dest", WRITES[kind]
+def link_tree(source, target):
+    """A copy that shares the files, which a dataset never changes, but not the lock."""
+    for folder, _, names in os.walk(source):
+        there = f"{target}{folder.removeprefix(str(source))}"
+        os.mkdir(there)
+        for name in names:
+            with suppress(FileNotFoundError):  # another thread of the writer has moved it
+                copy = shutil.copyfile if name.endswith("-lock") else os.link
+                copy(f"{folder}/{name}", f"{there}/{name}")
 
-    def reset():
-        shutil.rmtree(dest, ignore_errors=True)
-        if start.exists():
-            shutil.copytree(start, dest)
 
-    prepare(kind, start)
-    reset()
-    old = visible(dest)
-    write(dest)
-    new, offers_binaries = visible(dest), read_meta(dest).deepgnn is not None
-    assert new != old
-    for step in itertools.count():
-        reset()
-        struck = []
-        work = partial(truthfully, write, dest, struck, old, new)
-        if not interrupted(work, fault, partial(arm, dest, fault, struck), step):
-            break
-        found = visible(dest)
-        assert found in (old, new), (kind, step)
-        yield "old" if found == old else "new"
-        with transaction(dest, may_exist=True):  # any later writer finishes it, or undoes it
-            pass
-        assert visible(dest) == found, (kind, step)
-        if found == old and step % 4:
-            if old is None:
+class Trial:
+    """One kind of write. Each fault gives the folders that it leaves, step by step."""
+
+    def __init__(self, kind, root):
+        self.write, self.root, self.numbers = WRITES[kind], root, itertools.count()
+        root.mkdir()
+        prepare(kind, root / "start")
+        dest = self.copy()
+        self.old = visible(dest)
+        self.write(dest)
+        self.new, self.offers_binaries = visible(dest), read_meta(dest).deepgnn is not None
+        assert self.new != self.old
+        ag.open(dest).verify()
+
+    def copy(self, source=None):
+        link_tree(source or self.root / "start", dest := self.root / f"{next(self.numbers)}.d")
+        return dest
+
+    def kill(self):
+        """A kill leaves the folder as it is at that moment, so one write shows all its steps."""
+        dest, left = self.copy(), []
+        with before_each_step(dest, lambda: left.append(self.copy(dest)), removals=True):
+            self.write(dest)
+        return left
+
+    def full(self):
+        for step in itertools.count():
+            dest, steps, struck = self.copy(), itertools.count(), []
+
+            def fail(step=step, steps=steps, struck=struck):
+                if next(steps) >= step:
+                    struck.append(step)
+                    strike("full")
+
+            self.truthfully(dest, before_each_step(dest, fail, removals=False))
+            if not struck:
+                return
+            yield dest
+
+    def quota(self):
+        """Real writes fail, Arrow's and DuckDB's too."""
+        for size in (0, *(200 << step for step in range(20))):
+            if self.truthfully(dest := self.copy(), file_size_limit(size)):
+                return
+            yield dest
+
+    def truthfully(self, dest, fault):
+        """Whether the write succeeded. What it says must be what a reader then finds."""
+        try:
+            with fault:
+                self.write(dest)
+        except ag.WriteError as error:
+            assert visible(dest) == (self.new if "is committed" in str(error) else self.old), error
+            return False
+        assert visible(dest) == self.new
+        return True
+
+    def outcomes(self, fault):
+        for step, dest in enumerate(getattr(self, fault)()):
+            found = visible(dest)
+            assert found in (self.old, self.new), step
+            yield "old" if found == self.old else "new"
+            with transaction(dest, may_exist=True):  # any later writer finishes it, or undoes it
+                pass
+            assert visible(dest) == found, step
+            if found is None:
                 assert not list(dest.glob("*")), step
-            else:
+            elif found == self.old:
                 assert_tidy(dest)
-            continue
-        if found == old:
-            write(dest)
-            assert visible(dest) == new, (kind, step)
-        assert (read_meta(dest).version, read_meta(dest).deepgnn is not None) == (
-            max(new),
-            offers_binaries,
-        )
-        assert_tidy(dest)
-    assert visible(dest) == new
-    ag.open(dest).verify()
+            if found == self.old and step % 4 == 3:
+                self.write(dest)
+                found = visible(dest)
+                assert found == self.new, step
+            if found == self.new:
+                root = read_meta(dest)
+                assert root.version == max(self.new), step
+                assert (root.deepgnn is not None) == self.offers_binaries, step
+                assert_tidy(dest)
+
+
+@contextmanager
+def file_size_limit(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 if __name__ == "__main__":
-    folder, fault, *kinds = sys.argv[1:]
-    print(json.dumps({kind: list(outcomes_of(kind, fault, Path(folder, kind))) for kind in kinds}))
+    skip_syncs()
+    sys.addaudithook(on_event)
+    found = {}
+    for kind in WRITES:
+        print(kind, file=sys.stderr)
+        with redirect_stderr(StringIO()):
+            trial = Trial(kind, Path(sys.argv[1], kind))
+            found[kind] = {name: list(trial.outcomes(name)) for name in ("kill", "full", "quota")}
+    print(json.dumps(found))

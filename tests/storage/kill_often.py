@@ -21,6 +21,7 @@ from pathlib import Path
 import arrowgraph as ag
 from tests.datasets import assert_tidy, convert, random_edges
 from tests.storage.writes import visible
+from tests.support import skip_syncs
 
 KILLS_A_WRITE = 8
 
@@ -99,6 +100,7 @@ def main(root, kills, rng):
 
 
 if __name__ == "__main__":
+    skip_syncs()
     given = list(map(int, sys.argv[1:]))
     with tempfile.TemporaryDirectory() as scratch:
         main(

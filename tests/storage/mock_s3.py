@@ -19,6 +19,7 @@ ENVIRONMENT = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
 }
 CHANGES = ("PutObject", "CopyObject", "DeleteObject")
+_PAGE = 1000
 _CODES = {
     400: "ExpiredToken",
     404: "NoSuchKey",
@@ -42,6 +43,7 @@ class Request:
         self.is_commit = self.is_conditional and "/_versions/" in self.key
         if "Body" in arguments and not isinstance(arguments["Body"], bytes):
             arguments["Body"] = arguments["Body"].read()
+        self.body = arguments.get("Body")
         if operation == "CopyObject":  # a copy that has begun no longer needs its source
             source = arguments["CopySource"]
             key = source.partition("/")[2] if isinstance(source, str) else source["Key"]
@@ -52,8 +54,12 @@ class Request:
         objects, key, arguments = self._objects, self.key, self._arguments
         if self.operation == "ListObjectsV2":
             names = sorted(name for name in objects if name.startswith(arguments.get("Prefix", "")))
-            listed = [{"Key": name, "Size": len(objects[name])} for name in names]
-            return {"Contents": listed, "KeyCount": len(listed)}
+            start = int(arguments.get("ContinuationToken", 0))
+            listed = [{"Key": n, "Size": len(objects[n])} for n in names[start : start + _PAGE]]
+            page = {"Contents": listed, "KeyCount": len(listed)}
+            if names[start + _PAGE :]:
+                page |= {"IsTruncated": True, "NextContinuationToken": str(start + _PAGE)}
+            return page
         if self.operation == "PutObject":
             if "IfNoneMatch" in arguments and key in objects:
                 raise error(412)
@@ -88,7 +94,7 @@ class MockS3:
 
     @contextmanager
     def answering(self, answer):
-        """In the block, `answer(request)` replies, on a thread from which it may use the store."""
+        """In the block, `answer(request)` replies. For a change, it may use the store itself."""
         self._answer = answer
         try:
             yield
@@ -97,7 +103,9 @@ class MockS3:
 
     async def call(self, operation, arguments):
         request = Request(self.objects, operation, arguments)
-        return await asyncio.to_thread(self._answer, request) if self._answer else request.land()
+        if self._answer and operation in CHANGES:
+            return await asyncio.to_thread(self._answer, request)
+        return (self._answer or Request.land)(request)
 
 
 @contextmanager

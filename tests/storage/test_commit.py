@@ -11,21 +11,25 @@ from tests.storage.writes import WRITES, prepare, visible
 from tests.support import ROOT
 
 
-@pytest.mark.parametrize("fault", ["kill", "full", "quota"])
-def test_an_interrupted_write_leaves_one_whole_state(tmp_path, fault):
-    # The steps of an overwrite and of a delete are among an erasure's and a compaction's.
-    kinds = {
-        "kill": WRITES,
-        "full": [kind for kind in WRITES if kind not in ("overwrite", "delete")],
-        "quota": ("create", "compact", "migrate"),
-    }[fault]
-    command = [sys.executable, "-m", "tests.storage.interrupt", tmp_path, fault, *kinds]
+def run(module, *arguments):
+    command = [sys.executable, "-m", f"tests.storage.{module}", *arguments]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    for kind, outcomes in json.loads(done.stdout).items():
-        assert outcomes.count("old") >= 3, kind
-        assert outcomes == sorted(outcomes, reverse=True), kind  # one step commits
-        assert fault != "kill" or "new" in outcomes, kind
+    return done.stdout
+
+
+def test_an_interrupted_write_leaves_one_whole_state(tmp_path):
+    found = json.loads(run("interrupt", tmp_path))
+    assert found.keys() == WRITES.keys()
+    for kind, by_fault in found.items():
+        for fault, outcomes in by_fault.items():
+            assert outcomes.count("old") >= 3, (kind, fault)
+            assert outcomes == sorted(outcomes, reverse=True), (kind, fault)  # one step commits
+        assert "new" in by_fault["kill"], kind
+
+
+def test_a_dataset_survives_real_kills():
+    assert "It survived" in run("kill_often", "20")
 
 
 @pytest.mark.parametrize("kind", WRITES)

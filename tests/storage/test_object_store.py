@@ -125,20 +125,6 @@ def test_a_time_filter_fetches_little(uri, monkeypatch):
     assert 0 < narrow < sum(fetched) / 3
 
 
-def test_more_than_a_thousand_files(server, uri):
-    prefix = uri.removesuffix(" [d]")
-    files = {
-        f"{prefix}/in/part={n}/e.csv": f"src,dst,type\n{n},0,{n}\n".encode() for n in range(1050)
-    }
-    server.files().pipe(files, batch_size=16)
-    dataset = convert(f"{prefix}/in", uri)  # each type has an alias file
-    assert len(Snapshot.open(uri).meta.files) > 1050
-    assert rows(dataset, "SELECT src, part FROM edges") == [(n, n) for n in range(1050)]
-    assert_tidy(uri)
-    assert convert({"src": [0], "dst": [1]}, uri, mode="overwrite").num_edges == 1
-    assert_tidy(uri)
-
-
 def test_sources_in_s3_go_by_their_uris(server, uri, tmp_path):
     folder = uri.removesuffix(" [d]")
     put(server, f"{folder}/1.parquet", random_edges(5))
@@ -172,10 +158,10 @@ def test_of_two_writers_only_one_wins(uri, monkeypatch, mode):
         convert(random_edges(10), uri)
     commit = Transaction.commit
 
-    def overtaken(self, meta):
+    def overtaken(self, meta, **more):
         monkeypatch.undo()
         convert(random_edges(7, seed=1), uri, mode=mode)
-        return commit(self, meta)
+        return commit(self, meta, **more)
 
     monkeypatch.setattr(Transaction, "commit", overtaken)
     with pytest.raises(ag.ConcurrentWriteError):
@@ -191,10 +177,10 @@ def test_a_server_that_goes_away_in_mid_write(server, uri, monkeypatch, capsys, 
     original = getattr(ObjectStore, step)
 
     def fatal(*arguments):
-        server.stop()
+        cut_off()
         original(*arguments)
 
-    with monkeypatch.context() as patch:
+    with monkeypatch.context() as patch, server.relayed() as cut_off:
         patch.setattr(ObjectStore, step, fatal)
         patch.setattr(peer("s3fs").S3FileSystem, "retries", 1)
         with pytest.raises(ag.WriteError) if edges == 10 else nullcontext() as raised:
@@ -202,7 +188,6 @@ def test_a_server_that_goes_away_in_mid_write(server, uri, monkeypatch, capsys, 
     said = str(raised.value) if raised else capsys.readouterr().err
     assert "Cannot reach s3://bucket" in said and SECRET not in said
     assert ("is committed, as version 2" if edges == 15 else "Nothing was committed") in said
-    server.start()
     assert len(rows(ag.open(uri), EDGES)) == edges
     ag.open(uri).verify()
     assert convert(random_edges(1), uri, mode="append").num_edges == edges + 1

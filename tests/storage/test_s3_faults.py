@@ -3,21 +3,24 @@
 import itertools
 import json
 import re
+import shutil
+from dataclasses import replace
 from datetime import timedelta
+from functools import partial
+from unittest.mock import patch
 
 import pytest
 
 import arrowgraph as ag
 from arrowgraph.data import DGDataLoader
-from arrowgraph.storage.commit import transaction
+from arrowgraph.storage.commit import Transaction, transaction
 from arrowgraph.storage.location import Remote
-from tests.datasets import assert_tidy, convert, files_of, random_edges
-from tests.storage.mock_s3 import CHANGES, error, mock_s3
-from tests.storage.writes import WRITES, prepare, visible
+from tests.datasets import assert_tidy, convert, rows
+from tests.storage.mock_s3 import CHANGES, Request, error, mock_s3
+from tests.storage.writes import WRITES, calls, first_files, visible
 
 URI = "s3://bucket/d"
-# The steps of an overwrite and of a delete are among an erasure's and a compaction's.
-KINDS = [kind for kind in WRITES if kind not in ("overwrite", "delete")]
+WITHDRAWING = ("upsert nodes", "upsert edges", "delete", "expire", "erase")
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +36,7 @@ def s3(module_store):
 
 
 def append(count):
-    return convert(random_edges(count, seed=count), URI, mode="append")
+    return convert(calls(1000 * count, count), URI, mode="append")
 
 
 def offered(s3):
@@ -63,23 +66,57 @@ class AtStep:
         return self.act(request)
 
 
-def starts(s3, kind, tmp_path):
-    """The states before and after the write, and a step number for each fresh start."""
-    prepare(kind, tmp_path / "d")
-    start = {f"d/{name}": data for name, data in files_of(tmp_path / "d").items()}
-    s3.objects.update(start)
-    old = visible(URI)
-    WRITES[kind](URI)
-    new = visible(URI)
-    for step in itertools.count():
-        s3.objects.clear()
-        s3.objects.update(start)
-        yield step, old, new
+class Rehearsed:
+    """A write's states before and after, and its commit, which can be played again and again.
+
+    Only the commit changes the store, and it takes a fraction of the time. `retry` is another
+    writer's attempt at the same change.
+    """
+
+    def __init__(self, s3, kind, folder):
+        self._s3, self._commits = s3, []
+        self._start = {f"d/{name}": data for name, data in first_files(kind).items()}
+        commit = Transaction._commit
+
+        def recorded(work, *arguments, **more):
+            kept = shutil.copytree(work.staging, folder / work.token)
+            self._commits.append(partial(commit, replace(work, staging=kept), *arguments, **more))
+            return commit(work, *arguments, **more)
+
+        with patch.object(Transaction, "_commit", recorded):
+            for _ in range(2):
+                self.reset()
+                self.old = visible(URI)
+                WRITES[kind](URI)
+        self.new = visible(URI)
+
+    def reset(self):
+        self._s3.objects.clear()
+        self._s3.objects.update(self._start)
+
+    def steps(self):
+        for step in itertools.count():
+            self.reset()
+            yield step
+
+    def commit(self):
+        self._commits[0]()
+
+    def retry(self):
+        with transaction(Remote(URI), may_exist=True):
+            self._commits[1]()
+
+
+@pytest.fixture(scope="module", params=WRITES)
+def write(request, module_store, tmp_path_factory):
+    rehearsed = Rehearsed(module_store, request.param, tmp_path_factory.mktemp("staged"))
+    rehearsed.kind = request.param
+    return rehearsed
 
 
 def failure_of(write):
     try:
-        write(URI)
+        write()
     except ag.WriteError as failure:
         return failure
     return None
@@ -90,6 +127,9 @@ def refuse(status):
         raise error(status)
 
     return act
+
+
+gone = refuse(500)
 
 
 def lose_reply(request):
@@ -103,13 +143,34 @@ def repeat(request):
     return request.land()
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_store_that_goes_away_at_any_step(s3, tmp_path, kind):
-    outcomes = []
-    for step, old, new in starts(s3, kind, tmp_path):
-        fault = AtStep(step, refuse(500))
-        with s3.answering(lambda request, f=fault: (f.act if f.reached else f)(request)):
-            failure = failure_of(WRITES[kind])
+def test_a_store_that_goes_away_as_the_commit_lands(s3, write):
+    new, landed = write.new, []
+    write.reset()
+
+    def answer(request):
+        if request.is_commit and not landed:
+            landed.append(request.land())
+        return (gone if landed else Request.land)(request)
+
+    with s3.answering(answer), pytest.raises(ag.UnknownOutcomeError):
+        write.commit()
+    assert visible(URI) == new
+    ag.open(URI).vacuum()
+    assert visible(URI) == new
+    assert_tidy(URI)
+
+
+def test_a_store_that_goes_away_at_any_step(s3, write):
+    old, new, outcomes = write.old, write.new, []
+    for step in write.steps():
+
+        def last(request, step=step):
+            """Conditional writes that land have tests of their own. Every second other one does."""
+            return (gone if request.is_conditional or step % 2 else lose_reply)(request)
+
+        fault = AtStep(step, last)
+        with s3.answering(lambda request, f=fault: (gone if f.reached else f)(request)):
+            failure = failure_of(write.commit)
         if not fault.reached:
             break
         found, said = visible(URI), str(failure or "is committed")
@@ -121,39 +182,44 @@ def test_a_store_that_goes_away_at_any_step(s3, tmp_path, kind):
         else:
             assert found == old, step
             assert isinstance(failure, ag.UnknownOutcomeError) or "Nothing was committed" in said
-            WRITES[kind](URI)
+            write.retry()
         assert visible(URI) == new, step
         assert_tidy(URI)
     assert outcomes == sorted(outcomes, reverse=True) and {*outcomes} == {"old", "new"}
 
 
-@pytest.mark.parametrize("act", [refuse(409), refuse(500), lose_reply, repeat])
-@pytest.mark.parametrize("kind", ["compact", "migrate"])
-def test_one_spoilt_conditional_write_is_made_good(s3, tmp_path, capsys, kind, act):
-    for step, _, new in starts(s3, kind, tmp_path):
-        with s3.answering(fault := AtStep(step, act, only_conditional=True)):
-            WRITES[kind](URI)
-        if not fault.reached:
-            break
-        assert visible(URI) == new
-        assert offered(s3) == ag.open(URI).num_edges
+def test_spoilt_conditional_writes_are_made_good(s3, capsys, write):
+    for act in (refuse(409), refuse(500), lose_reply, repeat):
+        write.reset()
+        spoilt = set()
+
+        def first_tries(request, act=act, spoilt=spoilt):
+            is_first = request.is_conditional and (request.key, request.body) not in spoilt
+            if not is_first or request.key.endswith("probe"):
+                return request.land()
+            spoilt.add((request.key, request.body))
+            return act(request)
+
+        with s3.answering(first_tries):
+            write.commit()
+        assert len(spoilt) >= 2 and "failed" not in capsys.readouterr().err
+        assert visible(URI) == write.new
+        assert offered(s3) == (None if write.kind in WITHDRAWING else ag.open(URI).num_edges)
         assert_tidy(URI)
-    assert step >= 2 and "failed" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_second_writer_at_any_step(s3, tmp_path, kind):
-    lost = []
-    for step, _, new in starts(s3, kind, tmp_path):
+def test_a_second_writer_at_any_step(s3, write):
+    new, lost = write.new, []
+    for step in write.steps():
         rivals = []
 
         def overtake(request, rivals=rivals):
-            WRITES["migrate"](URI) if kind == "migrate" else append(7)
+            WRITES["migrate"](URI) if write.kind == "migrate" else append(7)
             rivals.append(visible(URI))
             return request.land()
 
         with s3.answering(fault := AtStep(step, overtake)):
-            failure = failure_of(WRITES[kind])
+            failure = failure_of(write.commit)
         if not fault.reached:
             break
         found = visible(URI)  # which shows the offered binaries to be whole
@@ -183,11 +249,21 @@ def test_after_409s_our_own_first_try_may_still_land(s3):
     with s3.answering(busy), pytest.raises(ag.UnknownOutcomeError, match="arrowgraph versions"):
         append(5)
     assert (ag.open(URI).num_edges, deleted) == (20, [])
-    ag.open(URI).vacuum()  # another writer, who has nothing to commit
+    with transaction(Remote(URI), may_exist=True):  # another writer, who has nothing to commit
+        pass
+    undecided = dict(s3.objects)
     held[0].land()
     assert ag.open(URI).num_edges == 25
     ag.open(URI).verify()
     assert offered(s3) == 25
+
+    s3.objects.clear()
+    s3.objects.update(undecided)
+    ag.open(URI).vacuum()  # before it deletes the uploads, it takes their commit's number
+    with pytest.raises(type(error(412)), match="PreconditionFailed"):
+        held[0].land()
+    assert ag.open(URI).num_edges == 20
+    assert_tidy(URI)
 
 
 def test_a_version_whose_publication_failed_never_loses_its_binaries(s3, capsys):
@@ -287,4 +363,15 @@ def test_a_writer_that_slept_through_a_vacuum_cannot_commit(s3):
     ):
         append(5)
     assert ag.open(URI).num_edges == 23
+    assert_tidy(URI)
+
+
+def test_more_files_than_one_listing_holds(s3):
+    s3.objects |= {f"in/part={n}/e.csv": f"src,dst,type\n{n},0,{n}\n".encode() for n in range(1050)}
+    dataset = convert("s3://bucket/in", URI)  # each type has an alias file
+    assert len(s3.objects) > 2 * 1050
+    assert rows(dataset, "SELECT src, part FROM edges") == [(n, n) for n in range(1050)]
+    assert_tidy(URI)
+    assert convert({"src": [0], "dst": [1]}, URI, mode="overwrite").num_edges == 1
+    assert len(s3.objects) < 1100
     assert_tidy(URI)
