@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -53,7 +53,7 @@ class DataFile:
         return first, ALWAYS if self.max_time is None else self.max_time
 
 
-_FILE_KEYS = {item.name for item in fields(DataFile)}
+_FILE_DEFAULTS = {f.name: f.default for f in fields(DataFile) if f.default is not MISSING}
 
 
 @dataclass(frozen=True)
@@ -321,11 +321,11 @@ def _files(stored: Iterable[Mapping[str, Any]]) -> tuple[DataFile, ...]:
     return tuple(map(_file, stored))
 
 
-def _file(stored: Mapping[str, Any]) -> DataFile:
-    if stored.keys() != _FILE_KEYS:
+def _file(stored: Any) -> DataFile:
+    if (values := _FILE_DEFAULTS | stored).keys() != DataFile.__dataclass_fields__.keys():
         return DataFile(**_known(DataFile, stored))
     file = object.__new__(DataFile)  # there may be thousands, and a frozen `__init__` is slow
-    object.__setattr__(file, "__dict__", stored)
+    object.__setattr__(file, "__dict__", values)
     return file
 
 

@@ -152,7 +152,7 @@ class DeletedNodes:
             )
             taken += [
                 f"SELECT e.eid FROM {edges} e JOIN {name} d ON e.{end} = d.id "
-                f"WHERE coalesce({cases}d.takes_all)"
+                f"WHERE coalesce({cases}d.takes_all) AND NOT {_is_link(old)}"
                 for end in ends_of("edges")
             ]
         self._cursor.execute(f"CREATE TABLE taken AS {' UNION '.join(taken)}")
@@ -179,7 +179,8 @@ class DeletedNodes:
         if not self._has_rows("FROM lingering"):
             return
         named = " UNION ALL ".join(
-            f"SELECT {end} FROM {removal.rows_left(table)}"
+            f"SELECT {end} FROM {removal.rows_left(table)} e"
+            + f" WHERE NOT {_is_link(old)}" * (table == "edges")
             for table in old.meta.tables.keys() - {"nodes", "rejects"}
             for end in ends_of(table)
         )
@@ -187,9 +188,10 @@ class DeletedNodes:
             INSERT INTO needed SELECT space, key FROM lingering WHERE id IN ({named});
             INSERT INTO emptied FROM lingering SEMI JOIN needed USING (space, key)
                 SEMI JOIN fed_keys USING (space, key)""")
-        removal.mark(
-            "nodes", "id IN (SELECT id FROM lingering ANTI JOIN needed USING (space, key))"
-        )
+        unneeded = "SELECT id FROM lingering ANTI JOIN needed USING (space, key)"
+        removal.mark("nodes", f"id IN ({unneeded})")
+        if any(relation.link for relation in old.meta.relations):
+            removal.mark("edges", f"src IN ({unneeded}) OR dst IN ({unneeded})")
 
     def _each_end(self, chunk: StagedRows, more: dict[str, object]) -> Iterator[int]:
         """Each key column's space, with its `key`s and the columns `more` as the table `ends`."""
@@ -221,3 +223,8 @@ class DeletedNodes:
 
 def _of_types(key: RowKey) -> str:
     return f"e.type IN ({', '.join(map(str, key.types))})"
+
+
+def _is_link(old: Snapshot) -> str:
+    """The edges of foreign keys follow from the nodes alone, so they go only with a node's row."""
+    return f"list_contains({[each.type for each in old.meta.relations if each.link]}, e.type)"

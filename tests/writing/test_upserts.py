@@ -230,6 +230,18 @@ def test_a_nodes_delete_takes_the_rows_whose_sequence_cannot_be_compared(tmp_pat
     assert (column(dataset, "SELECT id FROM edges"), dataset.num_nodes) == ([2], 1)
 
 
+@pytest.mark.parametrize("groups", [[[0], [1]], [[1], [0]], [[0, 1]]])
+def test_links_follow_a_node_that_a_feed_deletes_and_brings_back(tmp_path, groups):
+    changes = [("ann", None, 2, "d"), ("ann", 1.0, 3, "c")]
+    sales = ag.Nodes({"key": ["s"], "by": ["ann"]}, key="key", node_type="sale", links={"by": "c"})
+    convert([node_feed([("ann", 9.0, 1, "c")], node_type="c"), sales], tmp_path)
+    for group in groups:
+        feed = node_feed([changes[n] for n in group], node_type="c")
+        dataset = convert(feed, tmp_path, mode="upsert")
+        assert dataset.num_edges == (0 if group == [0] == groups[0] else 2)
+    dataset.verify()
+
+
 def test_a_restore_to_a_version_without_nodes_reuses_no_id(tmp_path):
     convert(feed_table([delete_of(9, 5)]), tmp_path, mode="upsert", **FEED_OPTIONS)
     full = convert(feed_table([(1, "a", "b", 1, 1.0, 1, "c")]), tmp_path, mode="upsert")
