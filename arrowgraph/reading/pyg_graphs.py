@@ -65,7 +65,21 @@ def pyg_tables(spec: Edges, notify: Notify) -> list[Edges | Nodes]:
             f"The graph's {', '.join(map(repr, dict.fromkeys(left_out)))} have no dense row for "
             "each node or edge, and are left out."
         )
-    return tables
+    return _with_times(tables, spec)
+
+
+def _with_times(tables: list[Edges | Nodes], spec: Edges) -> list[Edges | Nodes]:
+    """As in PyG's samplers, a time that the user names may lie on nodes, or on some relations."""
+    timed = [each for each in tables if (each.time or spec.time) in each.source.schema.names]
+    on_nodes = not any(isinstance(each, Edges) for each in timed)
+    settled = []
+    for table in tables:
+        if isinstance(table, Nodes) and table in timed and on_nodes:
+            table = replace(table, created_at=spec.time, time_unit=spec.time_unit)
+        elif isinstance(table, Edges) and timed and table not in timed and table.time == spec.time:
+            table = replace(table, time=False, time_unit=None, time_format=None)
+        settled.append(table)
+    return settled
 
 
 def with_edge_index(spec: Edges, notify: Notify) -> Edges:

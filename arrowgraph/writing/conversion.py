@@ -84,7 +84,7 @@ def _convert(
             raise
         if staged.rows or staged.deletes:
             if meta := write_version(job, catalog, staged):
-                sources.check_units(meta)
+                sources.check_units(meta := sources.with_split(meta))
                 job.reporter.stage("Committing")
                 upserts = settings.mode == "upsert" and previous is not None
                 return job.work.commit(meta, operation="upsert" if upserts else None)

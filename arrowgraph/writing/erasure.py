@@ -22,6 +22,7 @@ from arrowgraph.storage.snapshot import Snapshot, conform, tombstone_schema
 from arrowgraph.writing.assembly import count_types
 from arrowgraph.writing.binaries import withdrawn
 from arrowgraph.writing.job import Job, changing_job
+from arrowgraph.writing.links import link_columns, pointing_at
 from arrowgraph.writing.removal import ends_of, fewer, rewritten, span_without
 from arrowgraph.writing.settings import Settings
 
@@ -119,6 +120,10 @@ class _Eraser:
         }
         for batch in self._newest.read(list(deleted), pa.schema([("key", pa.string())])):
             found |= set(batch["key"].filter(_is_in(batch["key"], keys)).to_pylist())
+        for snapshot, file in self._files["nodes"].values():  # a dangling key has no node
+            for batch in snapshot.scan("nodes", ["type", *link_columns(snapshot.meta)], [file]):
+                for name, rows in pointing_at(batch, snapshot.meta, {space: keys}):
+                    found |= set(batch[name].filter(rows).cast(pa.string()).to_pylist())
         for snapshot, file in self._files["rejects"].values():
             for batch in snapshot.scan("rejects", ["reason"], [file]):
                 words = pc.list_flatten(pc.split_pattern_regex(batch["reason"], r"""[\s'",;]+"""))
@@ -184,10 +189,23 @@ class _Eraser:
             ends = [among(batch[end].to_numpy(), self._ids) for end in ends_of(table)]
             return np.asarray(np.logical_or.reduce(ends))
 
-        hit = False
-        for batch in snapshot.scan(table, [*ends_of(table), *stored.categories], [file]):
-            stays = batch.filter(~goes(batch))
-            hit |= len(stays) < len(batch)
+        links = link_columns(snapshot.meta) if table == "nodes" else []
+        erased = {space: pa.array(keys, pa.string()) for space, keys in self._keys.items()}
+
+        def blanked(batch: pa.RecordBatch) -> pa.RecordBatch:
+            """Without the erased keys among its foreign keys."""
+            for name, rows in pointing_at(batch, snapshot.meta, erased) if links else ():
+                place = batch.schema.get_field_index(name)
+                batch = batch.set_column(
+                    place, batch.field(place), pc.if_else(rows, None, batch[name])
+                )
+            return batch
+
+        hit, read = False, [*ends_of(table), *stored.categories, *["type"] * bool(links), *links]
+        for batch in snapshot.scan(table, list(dict.fromkeys(read)), [file]):
+            clean = blanked(batch)
+            stays = clean.filter(~goes(batch))
+            hit |= len(stays) < len(batch) or clean is not batch
             for name in stored.categories:
                 self._categories[table, name].update(
                     stays[name].unique().cast("string").to_pylist()
@@ -197,7 +215,7 @@ class _Eraser:
         if hit:
             own = [*tombstone_schema(stored).names[:-1], "type", *["declared"] * (table == "nodes")]
             wanted = [*own, *(str(key.column) for key in row_keys)]
-            removed = self._filter(snapshot, file, stored.schema, goes, wanted)
+            removed = self._filter(snapshot, file, stored.schema, goes, wanted, blanked)
             for key in row_keys:
                 keys = removed[key.column].filter(np.isin(removed["type"].to_numpy(), key.types))
                 self._row_keys[key.source].update(keys.cast(pa.string()).drop_null().to_pylist())
@@ -205,7 +223,13 @@ class _Eraser:
             self._removed[file.path] = removed.select(own).append_column("version", versions)
 
     def _filter(
-        self, snapshot: Snapshot, file: DataFile, schema: pa.Schema, goes: Mask, wanted: list[str]
+        self,
+        snapshot: Snapshot,
+        file: DataFile,
+        schema: pa.Schema,
+        goes: Mask,
+        wanted: list[str],
+        changed: Callable[[pa.RecordBatch], pa.RecordBatch] = lambda batch: batch,
     ) -> pa.Table:
         """Stage `file` without some rows, and give their `wanted` columns."""
         snapshot.check_checksum(file)  # or the damage would get a new checksum
@@ -218,7 +242,7 @@ class _Eraser:
             for batch in snapshot.read([file], written):
                 going = goes(batch)
                 removed.append(conform(pa.table(batch.filter(going)), removed[0].schema))
-                yield pa.table(batch.filter(~going))
+                yield pa.table(changed(batch.filter(~going)))
 
         self._cleaned[file.path] = rewritten(self._job, file, next(self._numbers), written, rows())
         return pa.concat_tables(removed)

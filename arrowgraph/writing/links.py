@@ -6,14 +6,15 @@ exists from when both of its ends do.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.graph_schema import CREATED_AT, FORWARD, Relation
-from arrowgraph.storage.meta import ALWAYS, TableMeta
+from arrowgraph.storage.meta import ALWAYS, Meta, TableMeta
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.sql import quote_name, read_parquet
 from arrowgraph.writing.assembly import Assembled, Assembler
@@ -22,6 +23,22 @@ from arrowgraph.writing.job import Job
 from arrowgraph.writing.removal import Removal
 
 _DIFFERS = 'had_parent IS DISTINCT FROM parent OR "time" IS DISTINCT FROM since'
+
+
+def link_columns(meta: Meta) -> list[str]:
+    return list(dict.fromkeys(each.link for each in meta.relations if each.link))
+
+
+def pointing_at(
+    nodes: pa.RecordBatch, meta: Meta, keys: Mapping[str | None, pa.Array]
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each column of foreign keys that has one of `keys` (text, by node type), and its rows."""
+    for link in meta.relations:
+        wanted = keys.get(meta.node_types[link.dst])
+        if wanted is not None and not link.reverse and link.link in nodes.schema.names:
+            rows = np.asarray(pc.is_in(nodes[link.link].cast(pa.string()), wanted))
+            if (rows := rows & (nodes["type"].to_numpy() == link.src)).any():
+                yield str(link.link), rows
 
 
 class Linker:

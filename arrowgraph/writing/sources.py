@@ -13,6 +13,7 @@ from arrowgraph.reading.files import expand
 from arrowgraph.reading.mirror import Mirror
 from arrowgraph.reading.opening import graph_tables, open_source
 from arrowgraph.reading.pyg_graphs import with_edge_index
+from arrowgraph.reading.relbench import RelBench, TableFile, read_relbench
 from arrowgraph.reading.rows.checked import TypeLabel
 from arrowgraph.reading.rows.roles import EDGE_ROLES, has_column, resolve_roles
 from arrowgraph.reading.rows.rules import RecordRules, TableRules
@@ -67,6 +68,7 @@ class Sources:
         self._ledger = Ledger(catalog.sources, self.mirror, self.notify)
         self._upserts = job.settings.mode == "upsert"
         self._number_units: set[TimeDeltaDG] = set()
+        self._relbench: RelBench | None = None
 
     def streams(
         self, spec: Edges, tables: Sequence[Edges | Nodes], decoder: Any
@@ -88,6 +90,9 @@ class Sources:
                 f"The dataset was made with the decoder {made_by}. Give it again with --decoder "
                 "(decoder=), or name the columns of a plain table with --src and --dst."
             )
+        if not tables and (database := read_relbench(specs[0])):
+            self._relbench = database
+            return self._tables(database.tables, plain=False)
         if not tables and (
             parts := graph_tables(replace(spec, source=specs[0].source), self.notify)
         ):
@@ -96,6 +101,11 @@ class Sources:
 
     def notify(self, notice: str) -> None:
         self._job.reporter.notice(self.mirror.reword(notice))
+
+    def with_split(self, written: Meta) -> Meta:
+        """`written` with the split that the source has brought, if any."""
+        split = self._relbench and self._relbench.split(written.time_unit)
+        return replace(written, split=split) if split else written
 
     def check_units(self, written: Meta) -> None:
         """Give a notice if the numeric times that went into `written` cannot be in their unit."""
@@ -174,6 +184,8 @@ class Sources:
         decimal = usual_decimal(self._catalog.tables, spec)
         options = spec._read_options(self._job.settings.chunk_bytes, decimal)
         options = replace(options, earlier=self._earlier(spec))
+        if isinstance(spec.source, TableFile):
+            return spec.source.open(options)
         return open_source(spec.source, options, mentioned, **leaving_out)
 
     def _earlier(self, spec: Edges | Nodes) -> Earlier:

@@ -264,3 +264,19 @@ def test_pyg_hetero_and_temporal_data_come_back(converted):
 def test_a_graph_s_edge_to_the_node_minus_one_is_an_edge(converted):
     graph = peer("networkx").DiGraph([(3, -1, {"type": 0, "weight": 2.0})])
     assert rows(converted(graph)[0], "SELECT src_key, dst_key FROM edges") == [(3, -1)]
+
+
+def test_a_pyg_time_may_lie_on_nodes_or_on_some_relations(tmp_path):
+    pyg, torch = peer("torch_geometric.data"), peer("torch")
+    data = pyg.HeteroData()
+    data["user"].num_nodes, data["post"].num_nodes = 1, 2
+    data["post"].time = torch.tensor([-3, 8])
+    for name in ("wrote", "liked"):
+        data["user", name, "post"].edge_index = torch.tensor([[0], [1]])
+    assert ag.convert(data, tmp_path / "static", progress=False).info()["time"] is None
+    ds = ag.convert(data, tmp_path / "nodes", time="time", progress=False)
+    assert rows(ds, "SELECT created_at FROM nodes ORDER BY id") == [(None,), (-3,), (8,)]
+    assert ds.info()["timeless_edges"] == 2 and ds.to_pyg()["post"].time.tolist() == [-3, 8]
+    data["liked"].time = torch.tensor([9])
+    ds = ag.convert(data, tmp_path / "edges", progress=False)
+    assert rows(ds, "SELECT type_name, time FROM edges") == [("wrote", None), ("liked", 9)]

@@ -231,3 +231,16 @@ def test_a_link_stays_what_it_is(tmp_path):
     timed = convert(edges, tmp_path, mode="append")
     assert column(timed, "SELECT time FROM edges ORDER BY eid") == [None, None, 3]
     timed.verify()
+
+
+def test_an_erased_key_leaves_the_foreign_keys_of_every_version(tmp_path):
+    convert(shop(), tmp_path)
+    ds = convert(nodes("order", {"no": [1], "buyer": [2]}), tmp_path, mode="upsert")
+    ds = ds.erase([1, 9], "customer", progress=False)  # 9 only dangles
+    query = "SELECT no, buyer, item FROM node.order ORDER BY no"
+    assert rows(ds, query) == [(1, 2, 7), (2, None, 7), (3, None, 8)]
+    assert rows(first := ag.open(tmp_path, version=1), query)[0] == (1, None, 7)
+    assert (ds.num_edges, first.num_edges) == (8, 6)
+    ds = ds.erase(7, "product", cascade="f2p_item", progress=False)
+    assert rows(ds, query) == [(3, None, 8)]
+    ds.verify()
