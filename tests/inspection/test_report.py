@@ -282,6 +282,6 @@ def test_in_a_browser_the_page_is_whole_offline_and_shows_text_as_text(tmp_path)
         for width in (1200, 380):
             page.set_viewport_size({"width": width, "height": 800})
             boxes = [chart.bounding_box() for chart in page.locator("svg").all()]
-            assert [box["width"] > 250 and box["height"] > 100 for box in boxes] == [True] * 4
+            assert [box["width"] > 250 and box["height"] > 100 for box in boxes] == [True] * 5
             assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert events == [(tmp_path / "page.html").as_uri()]

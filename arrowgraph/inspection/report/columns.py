@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -11,7 +12,8 @@ import pyarrow as pa
 
 from arrowgraph.inspection.queries import Connection
 from arrowgraph.storage.feature_types import is_list, is_number, is_number_list, is_text
-from arrowgraph.storage.meta import TableMeta
+from arrowgraph.storage.graph_schema import Named
+from arrowgraph.storage.meta import Meta, TableMeta
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.sql import quote_name
 from arrowgraph.storage.views import OWN_COLUMNS
@@ -55,7 +57,7 @@ def measure_columns(connection: Connection, snapshot: Snapshot) -> list[Column]:
         if table == "rejects":
             continue
         by_types: dict[tuple[int, ...] | None, list[Column]] = {}
-        for column in _columns(table, stored):
+        for column in _columns(table, stored, _owners(snapshot.meta, table)):
             by_types.setdefault(column.types, []).append(column)
         for types, columns in by_types.items():
             source = snapshot.table_sql(table)
@@ -66,7 +68,26 @@ def measure_columns(connection: Connection, snapshot: Snapshot) -> list[Column]:
     return measured
 
 
-def _columns(table: str, stored: TableMeta) -> Iterator[Column]:
+def _owners(meta: Meta, table: str) -> dict[str, tuple[int, ...]]:
+    """The types that have a column, where that is on record and not all of them do."""
+    tables: list[tuple[int, Sequence[Named] | None]] = []
+    if table == "nodes":
+        tables = [(n, meta.node_schema(n).columns) for n in range(len(meta.node_types))]
+    elif table == "edges" and meta.knows_relations:
+        tables = [(each.type, each.columns) for each in meta.relations]
+    owners = defaultdict(set)
+    for number, columns in tables:
+        if columns is None:
+            return {}
+        for column in columns:
+            owners[column.stored].add(number)
+    count = len(dict(tables))
+    return {name: tuple(sorted(types)) for name, types in owners.items() if len(types) < count}
+
+
+def _columns(
+    table: str, stored: TableMeta, owners: Mapping[str, tuple[int, ...]]
+) -> Iterator[Column]:
     roles: dict[Role, Sequence] = {"feature": stored.features, "label": stored.labels}
     for field in stored.schema:
         for role, features in roles.items():
@@ -77,7 +98,7 @@ def _columns(table: str, stored: TableMeta) -> Iterator[Column]:
                 break
         else:
             if field.name not in OWN_COLUMNS[table]:
-                yield Column(table, field.name, "other", field.type, None)
+                yield Column(table, field.name, "other", field.type, owners.get(field.name))
 
 
 def _measure(connection: Connection, source: str, columns: Sequence[Column]) -> Iterator[Column]:

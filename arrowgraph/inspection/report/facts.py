@@ -12,6 +12,7 @@ from arrowgraph.inspection.report.neighborhood import (
     measure_neighborhood,
     typical_node,
 )
+from arrowgraph.inspection.report.relations import RelationFacts, measure_relations
 from arrowgraph.inspection.report.timeline import Split, Timeline, measure_splits, measure_timeline
 from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.snapshot import Snapshot
@@ -73,13 +74,14 @@ def measure_pairs(
     )
 
 
-def count_duplicates(connection: Connection, timeline: Timeline | None) -> int:
+def count_duplicates(connection: Connection, timeline: Timeline | None, timeless: bool) -> int:
     """The edges that repeat an earlier one's source, destination, type and time."""
     # Equal edges have equal times, so each slice of time is counted alone and nothing spills.
     query = """
         SELECT coalesce(sum(copies - 1), 0)
         FROM (SELECT count(*) AS copies FROM edges WHERE {} GROUP BY src, dst, type, "time")"""
     slices = timeline.slices(_SLICE_EDGES) if timeline else ["true"]
+    slices = [*slices, *['"time" IS NULL'] * (timeline is not None and timeless)]
     return sum(connection.sql(query.format(part)).fetchall()[0][0] for part in slices)
 
 
@@ -126,10 +128,16 @@ class Facts:
     nodes: Nodes
     columns: list[Column]
     neighborhood: Neighborhood | None
+    relations: list[RelationFacts]
 
     @property
     def num_edges(self) -> int:
         return self.meta.tables["edges"].rows
+
+    @property
+    def timed_edges(self) -> int:
+        """Those that a split shares out."""
+        return self.num_edges - self.meta.timeless_edges
 
     @property
     def num_nodes(self) -> int:
@@ -149,15 +157,17 @@ def measure(
     timeline = measure_timeline(connection, meta)
     splits = measure_splits(connection, timeline, ratios, meta) if timeline else []
     on_step("Looking for duplicates")
-    duplicates = count_duplicates(connection, timeline)
+    duplicates = count_duplicates(connection, timeline, bool(meta.timeless_edges))
     on_step("Counting pairs of nodes")
     pairs = measure_pairs(connection, timeline, splits)
     on_step("Counting degrees")
     nodes = measure_nodes(connection, meta.tables["nodes"].rows, splits)
+    on_step("Following relations")
+    relations = measure_relations(connection, meta)
     on_step("Measuring features")
     columns = measure_columns(connection, snapshot)
     on_step("Walking a neighbourhood")
     if center is None:
         center = typical_node(connection)
     neighborhood = None if center is None else measure_neighborhood(connection, center)
-    return Facts(meta, timeline, splits, duplicates, pairs, nodes, columns, neighborhood)
+    return Facts(meta, timeline, splits, duplicates, pairs, nodes, columns, neighborhood, relations)

@@ -26,7 +26,10 @@ class Finding:
 
 def find(facts: Facts) -> list[Finding]:
     """Every check that applies, warnings first."""
-    checks = (_rows, _duplicates, _self_loops, _features, _split_sizes, _ties, _unseen)
+    checks = [_rows, _dangling, _older, _duplicates, _self_loops, _features, _split_sizes]
+    # Each link comes with a new node and with its reverse, so these would always fail.
+    if not all(each.relation.link for each in facts.relations if each.timed):
+        checks += [_ties, _unseen]
     found = [finding for check in checks for finding in check(facts)]
     return sorted(found, key=lambda finding: finding.advice is None)
 
@@ -41,6 +44,38 @@ def _rows(facts: Facts) -> Iterator[Finding]:
             "They are not in the graph.",
             "SELECT * FROM rejects",
         )
+
+
+def _dangling(facts: Facts) -> Iterator[Finding]:
+    links = [each for each in facts.relations if each.relation.link]
+    for link in (each for each in links if each.dangling.count):
+        child, _, parent = facts.meta.triple(link.relation)
+        count = link.dangling.count
+        yield Finding(
+            f"{counted(count, 'dangling key')} in {child}.{link.label} "
+            f"({share(count, count + link.edges)})",
+            f"No {parent} has such a key, so these rows have no edge to one.",
+            link.dangling.sql,
+        )
+    if links and not any(each.dangling.count for each in links):
+        yield Finding("No dangling keys")
+
+
+def _older(facts: Facts) -> Iterator[Finding]:
+    for each in (each for each in facts.relations if each.older.count):
+        (child, name, parent), count = facts.meta.triple(each.relation), each.older.count
+        if each.relation.link:
+            headline = f"{counted(count, 'row')} older than what {child}.{each.label} points to"
+            advice = (
+                f"Their edges exist only from the later time. If the created_at of {parent} is "
+                "really the time of a last change, its columns may leak the future."
+            )
+        else:
+            headline = f"{counted(count, 'edge')} of {name} older than an end's created_at"
+            advice = "They lead to a node before it exists. One of the two times is wrong."
+        yield Finding(f"{headline} ({share(count, each.edges)})", advice, each.older.sql)
+    if facts.meta.has_created_at and not any(each.older.count for each in facts.relations):
+        yield Finding("No row is older than what it points to")
 
 
 def _duplicates(facts: Facts) -> Iterator[Finding]:
@@ -111,10 +146,10 @@ def _constant_names(columns: Sequence[Column]) -> list[str]:
 def _split_sizes(facts: Facts) -> Iterator[Finding]:
     for split in facts.splits:
         for part, edges in (("training", split.train_edges), ("test", split.test_edges)):
-            if edges < _SMALL_PART * facts.num_edges:
+            if edges < _SMALL_PART * facts.timed_edges:
                 yield Finding(
                     f"The split {split.name} leaves {counted(edges, 'edge')} "
-                    f"({share(edges, facts.num_edges)}) in the {part} part",
+                    f"({share(edges, facts.timed_edges)}) in the {part} part",
                     "Edges are spread unevenly over time. Compare the splits below.",
                 )
 

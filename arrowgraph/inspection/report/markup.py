@@ -36,6 +36,15 @@ th, td { padding: 5px 16px 5px 0; border-bottom: 1px solid #edf0f3; vertical-ali
 th { position: sticky; top: 0; background: #fff; color: #566170; overflow-wrap: normal }
 .text { text-align: left; min-width: 9em }
 .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
+.schema text { font-size: 12px; fill: #566170; text-anchor: middle }
+.schema .name { font-size: 13px; font-weight: 600; fill: #1d2530 }
+.schema .label { fill: #1d2530; stroke: #fff; stroke-width: 5px; paint-order: stroke }
+.schema .timed { fill: #e4eef8; stroke: #2a6fb0 }
+.schema .timeless { fill: #f4f6f8; stroke: #8b95a1 }
+.schema .sound { stroke: #6d7886; color: #6d7886 }
+.schema .faulty { stroke: #d9701c; color: #d9701c; stroke-width: 1.8px }
+.schema .dashed { stroke-dasharray: 5 4 }
+.schema polygon { fill: currentColor }
 .bar { display: block; height: 10px; margin-top: 5px; min-width: 1px; background: #2a6fb0 }
 """
 

@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from arrowgraph.inspection.report import charts
+from arrowgraph.inspection.report import charts, schema
 from arrowgraph.inspection.report.columns import Column
 from arrowgraph.inspection.report.facts import Facts
 from arrowgraph.inspection.report.findings import Finding
 from arrowgraph.inspection.report.markup import STYLE, Markup, table, tag
 from arrowgraph.inspection.summary import Summary
-from arrowgraph.inspection.wording import counted, share, time_text
+from arrowgraph.inspection.wording import counted, is_untyped, share, time_text
 
 # The policy has the browser refuse any script and any request.
 OPENING = """<!doctype html>
@@ -29,6 +29,7 @@ def render(summary: Summary, facts: Facts, findings: Sequence[Finding]) -> str:
     name = Path(summary["path"]).name
     sections = [
         _findings(findings),
+        *_schema(facts),
         *_charts(facts),
         *_splits(facts),
         _types("Edge types", "edges", summary["edge_types"]),
@@ -79,6 +80,24 @@ def _findings(findings: Sequence[Finding]) -> Markup:
     return _section(title, None, tag("ul", *map(item, findings)), wide=True)
 
 
+def _schema(facts: Facts) -> Iterator[Markup]:
+    meta = facts.meta
+    if is_untyped(meta.node_types) and is_untyped(meta.edge_types):
+        return
+    notes = [
+        meta.has_created_at and "Blue types have a created_at.",
+        meta.temporal and "Dashed arrows have no time.",
+        any(each.relation.link for each in facts.relations)
+        and "A foreign key points at its parent; each has a reverse too, which is not drawn.",
+        any(each.dangling.count or each.older.count for each in facts.relations)
+        and "Orange arrows have a warning.",
+        len(meta.node_types) > schema.MOST_TYPES
+        and f"These are the {schema.MOST_TYPES} largest of {len(meta.node_types):,} node types.",
+    ]
+    note = " ".join(each for each in notes if isinstance(each, str)) or None
+    yield _section("Schema", note, schema.picture(meta, facts.relations), wide=True)
+
+
 def _charts(facts: Facts) -> Iterator[Markup]:
     def chart(title: str, note: str, draw: Callable[[Any], None], height: float = 2.6) -> Markup:
         return _section(title, note, Markup(charts.svg(title, draw, 6.2, height)))
@@ -122,9 +141,9 @@ def _splits(facts: Facts) -> Iterator[Markup]:
         [
             f"{split.name}: {split.call}",
             *(time_text(t, facts.meta.time_unit) for t in (split.train_end, split.test_start)),
-            of(split.train_edges, facts.num_edges),
-            of(split.val_edges, facts.num_edges),
-            of(split.test_edges, facts.num_edges),
+            of(split.train_edges, facts.timed_edges),
+            of(split.val_edges, facts.timed_edges),
+            of(split.test_edges, facts.timed_edges),
             of(facts.pairs.unseen_test_edges[number], split.test_edges),
             of(facts.nodes.unseen_test_nodes[number], facts.nodes.test_nodes[number]),
         ]
