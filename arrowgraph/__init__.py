@@ -66,7 +66,7 @@ if TYPE_CHECKING:
         collate,
         merge,
     )
-    from arrowgraph.core import DGBatch, DGraph
+    from arrowgraph.core import DGBatch, DGraph, LiveGraph
     from arrowgraph.core.layout import FeatureLayout
     from arrowgraph.core.neighbors import Neighbors
     from arrowgraph.data.stream import BatchStream
@@ -110,6 +110,7 @@ __all__ = [
     "InvalidDiscretizationError",
     "InvalidNodeIDError",
     "LazyBatch",
+    "LiveGraph",
     "MissingAttributeError",
     "MissingDependencyError",
     "Neighbors",
@@ -159,7 +160,7 @@ __getattr__, __dir__ = lazy_exports(
             "merge",
         ),
         "arrowgraph.data.stream": ("BatchStream",),
-        "arrowgraph.core": ("DGBatch", "DGraph"),
+        "arrowgraph.core": ("DGBatch", "DGraph", "LiveGraph"),
         "arrowgraph.core.layout": ("FeatureLayout",),
         "arrowgraph.core.neighbors": ("Neighbors",),
         "arrowgraph.dataset": ("Dataset", "convert", "open"),

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
 import torch
 
 from arrowgraph.core import cuts
@@ -13,6 +14,7 @@ from arrowgraph.core.context import BatchContext, context_of, hidden_edges, hist
 from arrowgraph.core.cuts import Cut
 from arrowgraph.core.engine import Engine
 from arrowgraph.core.fields import Fields
+from arrowgraph.core.live import Updates
 from arrowgraph.core.neighbors import Neighbors, NeighborSampler, given_seeds
 from arrowgraph.core.predicates import checked_predicate
 from arrowgraph.core.splits import SplitStrategy, chosen_strategy, stored_strategy
@@ -20,6 +22,7 @@ from arrowgraph.core.static_nodes import NodeView
 from arrowgraph.core.view import GraphSource
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError
 from arrowgraph.index.adjacency import Strategy
+from arrowgraph.storage.key_lookup import ids_of, keys_of
 from arrowgraph.timedelta import Moment, TimeDeltaDG, to_ticks
 from arrowgraph.util.settings import default_seed
 
@@ -142,6 +145,25 @@ class DGraph(NodeView):
         graph, end = history_of(self), visible_end(self)
         return sampler.sample(graph, end, *given_seeds(self, ids, times), key, hidden=hidden)
 
+    def to_ids(
+        self, keys: Any, type: str | int | None = None, missing: str | int = "raise"
+    ) -> np.ndarray:
+        """As `Dataset.to_ids`, for this graph's nodes."""
+        return ids_of(self._engine.store.keys, keys, type, missing)[()]
+
+    def to_keys(self, ids: Any) -> np.ndarray:
+        """As `Dataset.to_keys`, for this graph's nodes."""
+        return keys_of(self._engine.store.keys, ids)[()]
+
+    def live(self, memory_limit: int | str | None = None) -> LiveGraph:
+        """This graph, able to take rows that are not committed yet. It must be a whole dataset's.
+
+        `memory_limit` bounds what those rows take. Left out, it is the dataset's, or else 2 GB.
+        """
+        live = object.__new__(LiveGraph)
+        live._updates = Updates(self, memory_limit)
+        return live
+
     def __repr__(self) -> str:
         return (
             f"DGraph(edges={self.num_edge_events:,}, node_events={self.num_node_events:,}, "
@@ -154,6 +176,63 @@ class DGraph(NodeView):
             raise ArgumentTypeError(f"An event position must be an int, not {position!r}.")
         cut = cuts.at_position(self._unfiltered, int(position), *self._base)
         return cuts.translate(cut, self._unfiltered, self._engine)
+
+
+class LiveGraph(DGraph):
+    """A graph with rows in memory that are not committed yet, from `ds.graph().live()`.
+
+    It answers as the dataset would after they are appended. They are not durable. Any number of
+    threads may read while others add: each call sees an `add` whole or not at all. A slice, a
+    loader or a pickle of it keeps the rows that it had at that moment.
+    """
+
+    _updates: Updates[DGraph]
+
+    def __init__(self) -> None:
+        raise ArgumentTypeError("A LiveGraph comes from ds.graph().live().")
+
+    def add(self, rows: Any, **arguments: Any) -> int:
+        """Take what an append takes, or one row as a dict, and count the rows that were new.
+
+        `arguments` are those of `Edges`, and `decoder`; left out, they are the dataset's. If a row
+        is bad, or the rows would pass the memory limit, it raises and changes nothing.
+        """
+        return self._updates.add(rows, arguments)
+
+    def refresh(self) -> LiveGraph:
+        """Move to the dataset's newest version, let go of the rows that it holds, and give itself.
+
+        Nodes, edges, types and categories that were not committed yet may get other numbers.
+        """
+        self._updates.refresh()
+        return self
+
+    def pinned(self) -> DGraph:
+        """The graph as it is now, for several calls that must agree. It costs nothing."""
+        return self._updates.view
+
+    def __getattribute__(self, name: str) -> Any:
+        """All else is one view's, so that no method meets two of them."""
+        if name in _LIVE_MEMBERS:
+            return object.__getattribute__(self, name)
+        return getattr(object.__getattribute__(self, "_updates").view, name)
+
+    def __len__(self) -> int:
+        return len(self.pinned())
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return pinned, (self.pinned(),)
+
+    def __repr__(self) -> str:
+        return repr(self.pinned()).replace("DGraph", "LiveGraph", 1)
+
+
+_LIVE_MEMBERS = {"_updates", "add", "refresh", "pinned", "__class__", "__reduce_ex__"}
+
+
+def pinned(dg: DGraph) -> DGraph:
+    """`dg`, or what it is now if it is live."""
+    return dg.pinned() if isinstance(dg, LiveGraph) else dg
 
 
 def _check_order(low_name: str, low: int | None, high_name: str, high: int | None) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from arrowgraph._random import hash_key
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.context import history_of, whole, with_history
+from arrowgraph.core.graph import pinned
 from arrowgraph.core.lookups import is_temporal
 from arrowgraph.core.shuffling import ShuffledReader
 from arrowgraph.core.windows import Windowing, WindowReader, Windows
@@ -69,6 +70,7 @@ class DGDataLoader(HookedLoader):
     ) -> None:
         if self._stand_in(torch_options):
             return
+        dg = pinned(dg)
         if on_empty not in ("skip", "drop", "raise", None):
             raise ArgumentError(
                 f"on_empty must be 'skip', 'drop', 'raise' or None, not {on_empty!r}."
@@ -80,7 +82,7 @@ class DGDataLoader(HookedLoader):
             dg, hook_manager, hooks, seed, ranks, prefetch, hook_key, epoch, torch_options
         )
         if history is not None:
-            self._dg = with_history(dg, history)
+            self._dg = with_history(dg, pinned(history))
         if isinstance(shuffle, str):
             _check_edge_shuffle(shuffle, dg, batch_unit)
             if history_of(self._dg) is self._dg:

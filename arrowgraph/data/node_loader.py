@@ -13,6 +13,7 @@ from arrowgraph._random import hash_key
 from arrowgraph.batching.graph import GraphParts
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.context import node_step
+from arrowgraph.core.graph import pinned
 from arrowgraph.core.lookups import is_temporal
 from arrowgraph.core.neighbors import time_after
 from arrowgraph.core.node_features import NodeFeatures, checked_choice, is_as_of, node_width
@@ -73,6 +74,7 @@ class NodeLoader(HookedLoader):
     ) -> None:
         if self._stand_in(torch_options):
             return
+        dg = pinned(dg)
         self._batch_size = check_whole("batch_size", batch_size, least=1)
         ranks = Ranks.of(rank, world_size, distributed)
         super().__init__(

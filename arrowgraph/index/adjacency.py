@@ -137,6 +137,23 @@ class Adjacency:
         )
         return cls(timeline, order, list(map(timeline.store.parts.temporary, recipes)))
 
+    def extended(
+        self, timeline: Timeline, parts: Sequence[Part], rows: Sequence[np.ndarray]
+    ) -> Adjacency:
+        """For a timeline with more segments, in memory, whose `parts` have these `table_row`s."""
+        parts_then, notes = [*self._parts, *parts], [part.notes for part in parts]
+        if not all("eid" in each["packing"] for each in notes):
+            return Adjacency(timeline, self._order, parts_then, self._deletes)
+        longer = object.__new__(Adjacency)
+        vars(longer).update(vars(self), _timeline=timeline, _parts=parts_then)
+        longer._table = np.array([*self._table, *rows])
+        has_removals = any("removed" in each["packing"] for each in notes)
+        longer._is_plain = self._is_plain and timeline.in_order and not has_removals
+        highest = max((each["highest_kind"] for each in notes), default=0)
+        if highest >= 2 * len(self._outgoing):
+            longer._outgoing = np.arange(0, highest + 1, 2)
+        return longer
+
     def sample(self, sampling: Sampling, seeds: Seeds, k: int) -> Hop:
         """Up to `k` of each seed's edges that lie before its time and its batch's end."""
         seeds, ends = self._in_rows(seeds)
@@ -215,6 +232,8 @@ class Adjacency:
         """`[rows, segments]`: each bound on rows, as one on each segment's own."""
         if len(self._parts) == 1 and not self._timeline.deletes.rows:
             return rows.reshape(-1, 1)
+        if len(rows) == 1:
+            return np.array([self._timeline.cuts(int(rows[0]))], np.int64)
         return np.stack(self._timeline.cuts(rows), axis=1)
 
     def _own_rows(self, eids: np.ndarray) -> np.ndarray:

@@ -89,6 +89,7 @@ class Array:
         rows: int,
     ) -> None:
         self._source, self._close = source, os.close
+        self.in_memory = isinstance(source, np.ndarray)
         self.dtype = dtype
         self.row_shape = row_shape
         self.rows = rows

@@ -51,13 +51,15 @@ class Reads:
             raise ArgumentError(f"reads must be 'auto', 'mapped' or 'planned', not {mode!r}.")
         self.mode = mode
         self.memory_limit = max(memory_limit, _LEAST_MEMORY)
-        self._arrays: list[weakref.ref[Array]] = []  # replaced whole, since threads share it
+        self._arrays: frozenset[weakref.ref[Array]] = frozenset()  # threads share it
         self._resident: bool | None = None
         self._next_check = 0.0
 
     def add(self, arrays: Iterable[Array]) -> None:
-        self._arrays = list(map(weakref.ref, {*self._alive(), *arrays}))
-        self._resident, self._next_check = None, 0.0
+        files = [weakref.ref(array) for array in arrays if not array.in_memory]
+        if not self._arrays.issuperset(files):
+            self._arrays = frozenset([*map(weakref.ref, self._alive()), *files])
+            self._resident, self._next_check = None, 0.0
 
     @property
     def resident(self) -> bool:

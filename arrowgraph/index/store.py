@@ -11,11 +11,14 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from arrowgraph.exceptions import QueryError
+from arrowgraph.exceptions import QueryError, UsageError
 from arrowgraph.index.folder import IndexFolder, Parts
 from arrowgraph.index.reads import Mode, Reads
 from arrowgraph.storage.connection import Database
+from arrowgraph.storage.key_index import KeyIndex
+from arrowgraph.storage.key_lookup import Keys
 from arrowgraph.storage.meta import DataFile, Meta
+from arrowgraph.storage.segments import Segment, deletes_of, segments_of
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.views import view_statements
@@ -33,6 +36,17 @@ class Store(ABC):
     meta: Meta
     parts: Parts
     reads: Reads
+
+    @property
+    def keys(self) -> Keys:
+        raise UsageError("A graph in memory has only ids. Keys belong to a dataset.")
+
+    def segments(self, table: str) -> list[Segment]:
+        return segments_of(self.meta, table)
+
+    def deletes(self, table: str) -> Segment:
+        """The home of the parts that depend on the table's tombstones."""
+        return deletes_of(self.meta, table)
 
     @abstractmethod
     def cursor(self) -> duckdb.DuckDBPyConnection:
@@ -81,6 +95,10 @@ class DiskStore(Store):
         self._duckdb_bytes = max(parse_size(limit) // 2, _LEAST_FOR_DUCKDB)
         self.parts = IndexFolder(snapshot, progress)
         self.reads = Reads(reads, parse_size(limit))
+
+    @cached_property
+    def keys(self) -> Keys:
+        return KeyIndex(self.snapshot)
 
     @cached_property
     def _database(self) -> Database:

@@ -24,7 +24,7 @@ from arrowgraph.index.rows import Reader, StoredColumn
 from arrowgraph.index.sorting import merge_runs, stable_order
 from arrowgraph.index.store import Store
 from arrowgraph.sampling.search import count_earlier
-from arrowgraph.storage.segments import Segment, deletes_of, segments_of
+from arrowgraph.storage.segments import Segment
 
 Keys = tuple[np.ndarray, np.ndarray]  # ascending times and eids
 
@@ -36,8 +36,8 @@ class Timeline:
 
     def __init__(self, store: Store, own: OwnColumns, table: str) -> None:
         self.store, self.own, self.table = store, own, table
-        self.segments = segments_of(store.meta, table)
-        self.deletes = deletes_of(store.meta, table)
+        self.segments = store.segments(table)
+        self.deletes = store.deletes(table)
         self._deleted = 0 if table == NODES else self.deletes.rows  # nodes are found by id
         self.rows = sum(segment.rows for segment in self.segments) - self._deleted
         self._firsts = [segment.first_row for segment in self.segments]
@@ -72,6 +72,8 @@ class Timeline:
 
     def cuts(self, rows: Any) -> list[Any]:
         """For each segment, how many of its stored rows lie before a row, or each of an array."""
+        if isinstance(rows, int) and rows >= self.rows:  # nothing need be ranked for this
+            return [segment.rows for segment in self.segments]
         return self._cuts(self._places_of(rows))
 
     def stored_rows(self, rows: np.ndarray) -> np.ndarray:
@@ -293,9 +295,8 @@ def _late(segments: Sequence[Segment]) -> list[bool]:
     late: list[bool] = []
     latest = EARLIEST
     for segment in segments:
-        times = [time for file in segment.files if file.rows for time in file.extent]
-        first, last = min(times, default=latest), max(times, default=latest)
-        late.append(bool(late) and (first < latest or any(file.replaces for file in segment.files)))
+        first, last = segment.extent or (latest, latest)
+        late.append(bool(late) and (first < latest or segment.replaces))
         latest = max(latest, last)
     return late
 

@@ -30,7 +30,7 @@ class MemorySource(Source):
         self._rows: int | None = None
         self._open: Callable[[], Any] | None = None
         try:
-            table = _as_table(data)
+            table = as_table(data)
             if table is not None:
                 self._rows, self._open = len(table), table.to_reader
             else:
@@ -82,7 +82,7 @@ def _is_numbered(data: Any) -> bool:
     return isinstance(data, np.ndarray) and data.dtype.names is None
 
 
-def _as_table(data: Any) -> pa.Table | None:
+def as_table(data: Any) -> pa.Table | None:
     if isinstance(data, pa.Table | pa.RecordBatch | Mapping):
         return pa.table(dict(data) if isinstance(data, Mapping) else data)
     if is_instance(data, "pandas", "DataFrame"):
@@ -143,7 +143,7 @@ def _as_stream(data: Any) -> pa.RecordBatchReader:
 
 
 def _part_as_table(part: Any) -> pa.Table:
-    table = None if isinstance(part, Mapping | list | tuple) else _as_table(part)
+    table = None if isinstance(part, Mapping | list | tuple) else as_table(part)
     if table is None:
         raise ArgumentTypeError(
             f"Cannot read a table from {type(part).__name__}. A source is a path, a glob, a "

@@ -18,7 +18,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from arrowgraph.storage.graph_schema import CREATED_AT
 from arrowgraph.storage.key_files import PREFIX, Arrays, Draft, arrays_of
+from arrowgraph.storage.meta import ALWAYS
 from arrowgraph.storage.segments import Segment, deletes_of, segments_of
 from arrowgraph.storage.snapshot import Snapshot
 
@@ -41,19 +43,24 @@ class Found(NamedTuple):
 
 
 class KeyIndex:
-    """The live nodes of one version by key and by id or, with `column`, its edges by that.
+    """The live nodes of one version by key and by id, or the live rows of `table` by a `column`.
 
     Keys are int64 or text, as `is_text` says. `types` are those that a row may have. A writer
     gives its `scratch` folder. Threads may share an index.
     """
 
     def __init__(
-        self, snapshot: Snapshot, column: str | None = None, scratch: Path | None = None
+        self,
+        snapshot: Snapshot,
+        table: str = "nodes",
+        column: str | None = None,
+        scratch: Path | None = None,
     ) -> None:
         self._snapshot, self._scratch, self.meta = snapshot, scratch, snapshot.meta
-        self._table = "nodes" if column is None else "edges"
-        self._stored = self.meta.tables[self._table]
+        self._table, self._stored = table, self.meta.tables[table]
         self._column = column or ("key" if self.meta.ids == "dense" else "id")
+        self._by_id = column is None
+        self._has_since = self._by_id and self.meta.has_created_at
         kind = self._stored.schema.field(self._column).type
         self.is_text = not pa.types.is_signed_integer(kind)
 
@@ -75,13 +82,16 @@ class KeyIndex:
 
     def find_one(self, key: Key, types: Types = None) -> tuple[int, int, bool] | None:
         """As `find`, without the cost of arrays."""
+        return next(self.find_all(key, types), None)
+
+    def find_all(self, key: Key, types: Types = None) -> Iterator[tuple[int, int, bool]]:
+        """Each live row that has the key, the last one first."""
         hashed = _hash(key)
         for segment in self._segments:
             for row in segment.by_key.rows_of(key, hashed):
                 number, type = segment.ids[row], segment.types[row]
                 if (types is None or type in types) and self._is_live(segment, row, number):
-                    return number, type, segment.declared[row]
-        return None
+                    yield number, type, segment.declared[row]
 
     def nodes(self, ids: np.ndarray) -> tuple[pa.Array, np.ndarray]:
         """The keys and types of int64 `ids`; null and -1 where there is no such node."""
@@ -99,15 +109,27 @@ class KeyIndex:
 
     def key_of(self, id: int) -> Key | None:
         """As `nodes`, without the cost of arrays."""
-        for segment in self._segments:
-            for row in segment.by_id.rows_of(id, _hash(id)):
-                if self._is_live(segment, row, id):
-                    return segment.by_key.value(row)
-        return None
+        found = self._row_of(id)
+        return found and found[0].by_key.value(found[1])
+
+    def created_at(self, id: int) -> int:
+        """`ALWAYS` for a node that has none."""
+        found = self._row_of(id) if self._has_since else None
+        return int(found[0].arrays[CREATED_AT][found[1]]) if found else ALWAYS
 
     def build(self) -> None:
         """Now, and not on first use."""
         self._segments, self._dead  # noqa: B018
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyIndex, (self._snapshot, self._table, None if self._by_id else self._column)
+
+    def _row_of(self, id: int) -> tuple[_Rows, int] | None:
+        for segment in self._segments:
+            for row in segment.by_id.rows_of(id, _hash(id)):
+                if self._is_live(segment, row, id):
+                    return segment, row
+        return None
 
     def _fit(self, segment: _Rows, types: Types, rows: np.ndarray) -> np.ndarray:
         fits = np.ones(len(rows), bool)
@@ -131,7 +153,8 @@ class KeyIndex:
     @cached_property
     def _segments(self) -> list[_Rows]:
         """The newest first: of format 1's two rows of a node, the later one counts."""
-        digest = xxhash.xxh3_64_hexdigest(repr((self._column, self.is_text)).encode())
+        form = self._column, self.is_text, self._by_id, self._has_since
+        digest = xxhash.xxh3_64_hexdigest(repr(form).encode())
         return [
             _Rows(self._arrays(segment, f"{PREFIX}-{digest}", self._write_rows), segment)
             for segment in segments_of(self.meta, self._table)[::-1]
@@ -152,7 +175,8 @@ class KeyIndex:
         number, column, snapshot = self._stored.number, self._column, self._snapshot
         snapshot.check_small_files(segment.files)
         by_key = None if column == number else _TableWriter(draft, "by_key", segment.rows)
-        columns = dict.fromkeys([number, "type", column, *["declared"] * (number == "id")])
+        more = [*["declared"] * self._by_id, *[CREATED_AT] * self._has_since]
+        columns = dict.fromkeys([number, "type", column, *more])
         first, last, ascends, size = 0, -1, True, 0
         if self.is_text:
             draft.append("offsets", np.zeros(1, np.int64))
@@ -161,8 +185,10 @@ class KeyIndex:
             ascends = ascends and bool((np.diff(ids, prepend=last) > 0).all())
             draft.append("ids", ids)
             draft.append("types", batch["type"].to_numpy())
-            declared = batch["declared"] if number == "id" else np.ones(len(ids), bool)
+            declared = batch["declared"] if self._by_id else np.ones(len(ids), bool)
             draft.append("declared", np.asarray(declared))
+            if self._has_since:
+                draft.append(CREATED_AT, batch[CREATED_AT].fill_null(ALWAYS).to_numpy())
             if by_key is not None:
                 keys = batch[column].cast(pa.large_string() if self.is_text else pa.int64())
                 present = np.asarray(keys.is_valid())
@@ -172,7 +198,7 @@ class KeyIndex:
             first, last = first + len(ids), ids[-1] if len(ids) else last
         if by_key is not None:
             by_key.finish()
-        if not ascends and (number == "id" or by_key is None):
+        if not ascends and (self._by_id or by_key is None):
             by_id, ids = _TableWriter(draft, "by_id", segment.rows), draft.read("ids")
             for start in range(0, len(ids), _SORTED_TOGETHER):
                 piece = ids[start : start + _SORTED_TOGETHER]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 import xxhash
@@ -28,6 +29,16 @@ class Segment:
     files: Sequence[DataFile]
     first_row: int
     rows: int
+
+    @cached_property
+    def extent(self) -> tuple[int, int] | None:
+        """As a file's. None if it has no rows."""
+        times = [time for file in self.files if file.rows for time in file.extent]
+        return (min(times), max(times)) if times else None
+
+    @cached_property
+    def replaces(self) -> bool:
+        return any(file.replaces for file in self.files)
 
 
 def segments_of(meta: Meta, table: str) -> list[Segment]:

@@ -136,7 +136,7 @@ class KeyMap:
     ) -> None:
         self._cursor, self._chunks, self._previous = cursor, chunks, previous
         self._is_final = "false" if job.settings.mode == "upsert" else "declared IS TRUE"
-        self.key_type = _key_type(chunks, previous, ids)
+        self.key_type = key_type_of(chunks, previous, ids)
         self._mentions = list(job.map(partial(_list_mentions, job.scratch), chunks))
         key = "BIGINT" if self.key_type == "int64" else "VARCHAR"
         files = read_parquet((each.path for each in self._mentions), by_name=key == "VARCHAR")
@@ -230,13 +230,13 @@ class KeyMap:
         if lowest < 0:
             mention = self._row("SELECT min(first_mention) FROM seen WHERE key < 0")[0]
             origin = self._chunks[mention >> FILE_BITS].origin
-            raise _cannot_keep(origin, f"the key {lowest} is negative", self._previous)
+            raise cannot_keep(origin, f"the key {lowest} is negative", self._previous)
         shared = typed_keys and self._row(f"""
             SELECT key, max(first_mention) FROM seen WHERE known_id IS NULL GROUP BY key
             HAVING count(*) > 1 {"OR bool_or(taken)" if self._previous else ""} LIMIT 1""")
         if shared:
             origin = self._chunks[shared[1] >> FILE_BITS].origin
-            raise _cannot_keep(origin, f"two node types have the key {shared[0]}", self._previous)
+            raise cannot_keep(origin, f"two node types have the key {shared[0]}", self._previous)
         return True
 
     def _assign(self) -> None:
@@ -352,7 +352,7 @@ def bucketed(
     return [read_parquet(sorted(bucket.iterdir())) for bucket in sorted(folder.iterdir())]
 
 
-def _key_type(
+def key_type_of(
     chunks: Sequence[StagedRows], previous: Snapshot | None, ids: str | None
 ) -> Literal["int64", "string"]:
     text = next((chunk for chunk in chunks if chunk.text_key is not None), None)
@@ -365,11 +365,11 @@ def _key_type(
             "the files together with --overwrite."
         )
     if ids == "keep":
-        raise _cannot_keep(text.origin, problem, previous)
+        raise cannot_keep(text.origin, problem, previous)
     return "string"
 
 
-def _cannot_keep(origin: str, problem: str, previous: Snapshot | None) -> InputError:
+def cannot_keep(origin: str, problem: str, previous: Snapshot | None) -> InputError:
     advice = "Convert all the files again with --overwrite and" if previous else "Use"
     return InputError(
         f'{origin}: {problem}, so keys cannot be kept as ids. {advice} --ids dense (ids="dense").'

@@ -244,7 +244,7 @@ def _stage_rows(rows: Rows, chunk: CheckedChunk, scratch: Scratch) -> StagedRows
         has_removals=removals,
         columns=[
             replace(
-                _describe(each, column, types, len(labels), each.name in categorical),
+                describe(each, column, types, len(labels), each.name in categorical),
                 is_link=each.name in rows.links,
             )
             for each, column in zip(rows.values.schema, values, strict=True)
@@ -287,7 +287,7 @@ def _timed(rows: Rows, has_removals: bool) -> bool | None:
     return True
 
 
-def _describe(
+def describe(
     field: pa.Field, column: pa.Array, types: np.ndarray, type_count: int, categorical: bool
 ) -> StagedColumn:
     present = list(range(type_count))

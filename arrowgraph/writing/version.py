@@ -50,20 +50,17 @@ _OWN_BYTES_A_ROW = 24  # what ids and defaults add to a staged row
 
 def write_version(job: Job, catalog: Catalog, staged: Staged) -> Meta | None:
     """Write the files for `staged` on top of the catalog's base version. None: nothing changes."""
-    if staged.from_records:
-        catalog.from_records = True
-        catalog.declared_spaces.add(0)
-    _settle_created_at(catalog, staged)
+    settle_roles(catalog, staged)
     with job.database() as database:
         previous = job.work.previous if catalog.base and not catalog.base.is_blank else None
         removal = None if previous is None else Removal(job, previous, database)
-        writer = _VersionWriter(job, catalog, staged, previous, removal)
+        writer = VersionWriter(job, catalog, staged, previous, removal)
         writer.deleted = settle_keys(job, catalog, staged, database, removal)
         meta = writer.write(database)
     return None if _is_same(meta, catalog.base) else writer.with_binaries(meta)
 
 
-class _VersionWriter:
+class VersionWriter:
     def __init__(
         self,
         job: Job,
@@ -93,11 +90,8 @@ class _VersionWriter:
     def write(self, database: Database) -> Meta:
         job, catalog, base = self.job, self.catalog, self.base
         job.reporter.stage("Mapping keys")
-        rule = job.settings.ids or ("if possible" if catalog.from_records else None)
-        if len(catalog.node_types.names) > 1 and any(rows.links for rows in self.staged.rows):
-            rule = rule or "dense"  # the parents may come later, with the same keys
         previous, removal = self.previous, self.removal
-        keys = mapped_keys(job, database, self.staged.rows, previous, rule, catalog.typed_keys)
+        keys = self._mapped_keys(database)
         placed, tables = self._place(keys, keys.write_ids(job.scratch.new_path()))
         undeclared = self._undeclared_nodes(keys, tables["nodes"].schema)
         max_id = keys.max_id
@@ -195,6 +189,13 @@ class _VersionWriter:
             )
             return with_binaries(job, meta, extend=False)
         return with_binaries(job, meta, extend=True, runs=self.record_runs)
+
+    def _mapped_keys(self, database: Database) -> KeptKeys | KeyMap:
+        catalog, rows = self.catalog, self.staged.rows
+        rule = self.job.settings.ids or ("if possible" if catalog.from_records else None)
+        if len(catalog.node_types.names) > 1 and any(each.links for each in rows):
+            rule = rule or "dense"  # the parents may come later, with the same keys
+        return mapped_keys(self.job, database, rows, self.previous, rule, catalog.typed_keys)
 
     def _place(
         self, keys: KeptKeys | KeyMap, ids: Sequence[Ids | None]
@@ -369,7 +370,11 @@ def _cost(chunk: PlacedRows) -> int:
     )
 
 
-def _settle_created_at(catalog: Catalog, staged: Staged) -> None:
+def settle_roles(catalog: Catalog, staged: Staged) -> None:
+    """Note that the dataset has graph records or creation times, if these rows bring them."""
+    if staged.from_records:
+        catalog.from_records = True
+        catalog.declared_spaces.add(0)
     timed = next((rows for rows in staged.rows if rows.has_created_at), None)
     if timed is None or catalog.has_created_at:
         return

@@ -159,7 +159,7 @@ def test_edges_are_found_by_their_row_keys(tmp_path):
     convert(edges, tmp_path, row_key="id", binary=False)
     ds = convert(edges.slice(5, 3), tmp_path, mode="upsert").delete("id IN ('e6', 'e9')")
     index, stored = (
-        key_index.KeyIndex(ds._snapshot, "id"),
+        key_index.KeyIndex(ds._snapshot, "edges", "id"),
         dict(rows(ds, "SELECT id, eid FROM edges")),
     )
     asked = [f"e{n}" for n in range(210)]

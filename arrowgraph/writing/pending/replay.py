@@ -1,0 +1,274 @@
+"""Moving pending rows to a newer version: those that it holds go, and it is given the others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrowgraph.exceptions import StaleDatasetError
+from arrowgraph.storage.connection import Database
+from arrowgraph.storage.feature_types import is_number, is_number_list
+from arrowgraph.storage.features import single_array
+from arrowgraph.storage.key_index import KeyIndex
+from arrowgraph.storage.key_lookup import as_keys
+from arrowgraph.storage.meta import Meta
+from arrowgraph.storage.meta_file import read_newest
+from arrowgraph.storage.snapshot import Snapshot
+from arrowgraph.storage.spill import Scratch
+from arrowgraph.storage.views import OWN_COLUMNS
+from arrowgraph.writing.catalog import Catalog, identity
+from arrowgraph.writing.pending.intake import PendingWriter, job_in_memory
+from arrowgraph.writing.pending.state import FORM_BITS, MARK, Addition, Form, Pending
+from arrowgraph.writing.staging import Staged, StagedRows, describe
+
+
+def replayed(old: Pending, rows: Mapping[str, pa.Table], new: Pending) -> Addition | None:
+    """Those of `old`'s rows that the version of `new` does not hold, as an addition to it."""
+    new.arrivals = old.arrivals
+    versions = _versions_since(old.base, new.base)
+    with job_in_memory(new) as job:
+        catalog, chunks = Catalog(new.meta, {}), []
+        for table, all_rows in rows.items():
+            given = _with_keys(table, all_rows.filter(all_rows[MARK.name].is_valid()), old)
+            given = given.take(pc.sort_indices(given[MARK.name]))
+            if not len(given):
+                continue
+            if table == "nodes":
+                left = given.filter(~_are_declared(given, old.meta, new))
+            else:
+                left = given.filter(~_are_committed(table, given, old, versions))
+            left = _without_erased(table, left, old, new)
+            forms = left[MARK.name].to_numpy() & (1 << FORM_BITS) - 1
+            for number in np.unique(forms).tolist():
+                own = left.filter(forms == number)
+                chunks.append((own[MARK.name][0].as_py(), old.forms[number], own))
+        if not chunks:
+            return None
+        known = list(map(identity, catalog.tables))
+        catalog.tables += [t for t in old.meta.options["tables"] if identity(t) not in known]
+        staged = Staged(from_records=any(form.chunk.from_records for _, form, _ in chunks))
+        for _, form, own in sorted(chunks, key=lambda chunk: chunk[0]):
+            staged.rows.append(_staged(form, own, old.meta, catalog, job.scratch))
+        return PendingWriter(job, catalog, staged, new, is_replay=True).addition()
+
+
+def _key_names(table: str) -> list[str]:
+    return ["src_key", "dst_key"] if table == "edges" else ["key"]
+
+
+def _with_keys(table: str, rows: pa.Table, pending: Pending) -> pa.Table:
+    """With the key and the type of each end, which events and kept ids go without."""
+    for name, end in zip(
+        _key_names(table), ("src", "dst") if table == "edges" else ("id",), strict=True
+    ):
+        keys, types = pending.keys.nodes(rows[end].to_numpy())
+        rows = rows.append_column(f"arrowgraph_{name}", keys.cast(pending.meta.key_type))
+        rows = rows.append_column(f"arrowgraph_{name} type", [types])
+    return rows
+
+
+def _stored_ids(
+    rows: pa.Table, name: str, old: Meta, index: KeyIndex
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ids in `index` of the nodes in one key column, or -1; and whether they are declared."""
+    keys, new = single_array(rows[f"arrowgraph_{name}"]), index.meta
+    if new.key_type != old.key_type:
+        keys = as_keys(keys.to_numpy(zero_copy_only=False), new)
+    if not (old.typed_keys and new.typed_keys):
+        return index.find(keys)[::2]
+    ids, declared = np.full(len(keys), -1), np.zeros(len(keys), bool)
+    types = rows[f"arrowgraph_{name} type"].to_numpy()
+    for type in np.unique(types).tolist():
+        if old.node_types[type] in new.node_types:
+            places, number = (
+                np.flatnonzero(types == type),
+                new.node_types.index(old.node_types[type]),
+            )
+            ids[places], _, declared[places] = index.find(keys.take(places), [number])
+    return ids, declared
+
+
+def _are_declared(rows: pa.Table, old: Meta, new: Pending) -> np.ndarray:
+    return _stored_ids(rows, "key", old, new.keys.stored)[1]
+
+
+def _without_erased(table: str, rows: pa.Table, old: Pending, new: Pending) -> pa.Table:
+    """After an erasure, no pending row may bring back a node that has left the dataset."""
+    before, history = old.base.meta, read_newest(new.base.path).history
+    since = (each for each in history.versions if each.version > before.version)
+    if not any(each.operation == "erase" or each.erasures for each in since):
+        return rows
+    stays = np.ones(len(rows), bool)
+    for name in _key_names(table):
+        was, now = (_stored_ids(rows, name, old.meta, p.keys.stored)[0] for p in (old, new))
+        stays &= (was < 0) | (now >= 0)
+    return rows.filter(stays)
+
+
+def _versions_since(old: Snapshot, new: Snapshot) -> list[Snapshot]:
+    """`new`, after each version between them whose rows the next one may lack."""
+    kept = read_newest(new.path).history.versions
+    between = [each for each in kept if old.meta.version < each.version <= new.meta.version]
+    found = []
+    for version, following in pairwise(between):
+        if following.operation not in ("append", "compact"):
+            with suppress(StaleDatasetError):
+                found.append(Snapshot.of_version(new.path, version))
+    return [*found, new]
+
+
+def _are_committed(
+    table: str, rows: pa.Table, old: Pending, versions: Sequence[Snapshot]
+) -> np.ndarray:
+    """Each row that has been committed since `old`'s version stands for one pending row like it."""
+    held, seen = np.zeros(len(rows), bool), np.empty(0, np.int64)
+    for snapshot in versions:
+        if table not in snapshot.meta.tables or not len(places := np.flatnonzero(~held)):
+            continue
+        ours = _in_terms_of(snapshot, table, rows.take(places), old.meta)
+        if not (batches := list(_candidates(snapshot, table, ours, old.base.meta))):
+            continue
+        theirs = pa.Table.from_batches(batches)
+        # The first row with an `eid` is the one that was appended.
+        eids, firsts = np.unique(theirs["eid"].to_numpy(), return_index=True)
+        theirs, seen = theirs.take(firsts[~np.isin(eids, seen)]), np.union1d(seen, eids)
+        if len(theirs):
+            held[places[_matches(ours, theirs)]] = True
+    return held
+
+
+def _in_terms_of(snapshot: Snapshot, table: str, rows: pa.Table, old: Meta) -> dict[str, pa.Array]:
+    """The columns that say what a row is, with the ids, types and ticks of `snapshot`."""
+    new, index = snapshot.meta, KeyIndex(snapshot)
+    ends = ("src", "dst") if table == "edges" else ("id",)
+    columns = {
+        end: pa.array(_stored_ids(rows, name, old, index)[0])
+        for end, name in zip(ends, _key_names(table), strict=True)
+    }
+    if table == "edges":
+        links = {each.type for each in new.relations if each.link}
+        known = {name: n for n, name in enumerate(new.edge_types) if n not in links}
+        numbers = [known.get(name, -1) for name in old.edge_types]
+        columns["type"] = pa.array(numbers, pa.int32()).take(single_array(rows["type"]))
+    for name in old.tables[table].schema.names:
+        is_compared = name in ("time", "removed_at", "weight") or name not in OWN_COLUMNS[table]
+        if is_compared and rows[name].null_count < len(rows):
+            columns[name] = single_array(rows[name])
+    if (
+        old.time_unit != new.time_unit
+        and old.time_unit.is_time_ordered
+        and new.time_unit.is_time_ordered
+    ):
+        for name in columns.keys() & {"time", "removed_at"}:
+            ticks = [
+                t and t * old.time_unit.nanoseconds // new.time_unit.nanoseconds
+                for t in columns[name].to_pylist()
+            ]
+            columns[name] = pa.array(ticks, pa.int64())
+    return columns
+
+
+def _candidates(
+    snapshot: Snapshot, table: str, ours: Mapping[str, pa.Array], base: Meta
+) -> Iterator[pa.RecordBatch]:
+    """The rows since `base` that have one of our times and first ends; dead ones too."""
+    stored, same = snapshot.meta.tables[table], snapshot.meta.dataset_id == base.dataset_id
+    earlier = base.tables.get(table) if same else None
+    known = {file.path for file in earlier.files} if earlier else ()
+    files = [file for file in stored.files if file.rows and file.path not in known]
+    if "time" in ours and "time" in stored.schema.names:
+        first, last = pc.min_max(ours["time"]).as_py().values()
+        files = [f for f in files if f.extent[0] <= last and f.extent[1] >= first]
+    names = ["eid", *(name for name in ours if name in stored.schema.names)]
+    for batch in snapshot.scan(table, names, files):
+        wanted = batch["eid"].to_numpy() >= (earlier.eids_used if earlier else 0)
+        for name in {*names} & {"time", "src", "id"} if wanted.any() else ():
+            wanted &= np.asarray(pc.is_in(batch[name], ours[name]))
+        if wanted.any():
+            yield batch.filter(wanted)
+
+
+def _matches(ours: Mapping[str, pa.Array], theirs: pa.Table) -> np.ndarray:
+    """The places of our rows that each have a row of theirs. Of equal ones, the first go first."""
+    pairs = [
+        _comparable(column, theirs[name] if name in theirs.schema.names else pa.nulls(len(theirs)))
+        for name, column in ours.items()
+    ]
+    names = [f"c{number}" for number in range(len(pairs))]
+    listed = ", ".join(names)
+    alike = " AND ".join(f"a.{name} IS NOT DISTINCT FROM b.{name}" for name in names)
+    with Database() as database:
+        cursor = database.cursor()
+        for side, name in enumerate(("ours", "theirs")):
+            columns = [pair[side] for pair in pairs]
+            cursor.register(name, pa.table([*columns, np.arange(len(columns[0]))], [*names, "n"]))
+        found = cursor.sql(f"""
+            SELECT n FROM (
+                SELECT *, row_number() OVER (PARTITION BY {listed} ORDER BY n) AS nth FROM ours
+            ) a JOIN (SELECT {listed}, count(*) AS times FROM theirs GROUP BY ALL) b
+            ON {alike} WHERE nth <= times""")
+        return np.asarray(found.to_arrow_table()["n"].to_numpy())
+
+
+def _comparable(*columns: pa.Array | pa.ChunkedArray) -> list[pa.Array | pa.ChunkedArray]:
+    """In one type. Fractions count as they do in a tensor: a text file may have rounded them."""
+    kinds = [each.type for each in columns if each.type != pa.null()]
+    if all(map(is_number, kinds)) and any(map(pa.types.is_floating, kinds)):
+        return [each.cast(pa.float32(), safe=False) for each in columns]
+    if all(map(is_number_list, kinds)):
+        return [each.cast(pa.list_(pa.float32()), safe=False) for each in columns]
+    for kind in (*kinds, pa.string()):
+        with suppress(pa.ArrowException):
+            return [each.cast(kind) for each in columns]
+    return list(columns)
+
+
+def _staged(
+    form: Form, rows: pa.Table, old: Meta, catalog: Catalog, scratch: Scratch
+) -> StagedRows:
+    """As they were staged when they arrived, in the key spaces of `catalog`."""
+    chunk = form.chunk
+    keys = [single_array(rows[f"arrowgraph_{name}"]) for name in _key_names(chunk.table)]
+    types = pc.dictionary_encode(single_array(rows["type"]))
+    names = old.edge_types if chunk.table == "edges" else old.node_types
+    labels = [_label(names, number, chunk.table) for number in types.dictionary.to_pylist()]
+    own = {"row": rows[MARK.name].to_numpy() >> FORM_BITS, "type": types.indices}
+    own |= {name: rows[name] for name in form.own if name not in own and name in rows.schema.names}
+    values, columns, codes = [], [], types.indices.to_numpy()
+    for column, name in zip(chunk.columns, form.stored, strict=True):
+        values.append(single_array(rows[name]))
+        field = column.field.with_type(values[-1].type)
+        described = describe(field, values[-1], codes, len(labels), column.categories is not None)
+        columns.append(replace(described, is_link=column.is_link))
+    listed = [*map(str, range(len(keys))), *own, *map(str, range(len(values)))]
+    table = pa.table([*keys, *own.values(), *values], listed)
+    spaces = chunk.spaces
+    if old.typed_keys:
+        spaces = [catalog.node_types.number(old.node_types[each], chunk.origin) for each in spaces]
+    if chunk.table == "nodes":
+        catalog.declared_spaces.update(
+            {*spaces} if chunk.spaces[0] in old.options["declared_spaces"] else ()
+        )
+    return replace(
+        chunk,
+        spill=scratch.put(table),
+        origin="the live graph's rows",
+        count=len(table),
+        size=table.nbytes,
+        spaces=spaces,
+        text_key=keys[0][0].as_py() if old.key_type == "string" else None,
+        type_labels=labels,
+        time_unit=chunk.time_unit and old.time_unit,
+        columns=columns,
+    )
+
+
+def _label(names: Sequence[str], number: int, table: str) -> str | int:
+    """A type that was given as a number keeps it."""
+    return number if names[number] == str(number) else names[number]
