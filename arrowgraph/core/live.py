@@ -20,6 +20,7 @@ from arrowgraph.index.columns import NODES
 from arrowgraph.index.live import FULL_ROWS, LiveStore
 from arrowgraph.index.store import DiskStore
 from arrowgraph.reading.specs import Edges
+from arrowgraph.storage.computed import Computed
 from arrowgraph.storage.sizes import parse_size
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.writing.pending.links import linked
@@ -123,6 +124,7 @@ class Updates(Generic[View]):
         else:
             engine = engine.following(store, addition.rows)
         view = self._view_of(engine, fields)
+        _compute_features(view, addition)
         if any(store.pending[table][-1].rows > 2 * FULL_ROWS for table in addition.rows):
             self._prepare(view)
         pending.accept(addition, store.keys, size)
@@ -136,6 +138,17 @@ class Updates(Generic[View]):
         view: View = self._make(engine, fields)
         view._device = self._device
         return view
+
+
+def _compute_features(view: EventView, addition: Addition) -> None:
+    """A row on which an expression fails must be refused now, or it would fail every reader."""
+    engine, fields = view._engine, view._fields
+    for column in (*fields.events.values(), fields.node_x, fields.node_label):
+        if isinstance(column, Computed) and column.table in addition.rows:
+            if isinstance(engine, LiveEngine):
+                engine.build(column)
+            else:
+                column.extract(addition.rows[column.table])
 
 
 def _store_of(view: EventView) -> LiveStore:

@@ -19,6 +19,8 @@ from arrowgraph.index.nodes import NodeIndex
 from arrowgraph.index.packing import Order
 from arrowgraph.index.timeline import Timeline, Timelines
 
+_NOBODY = np.empty(0, np.int64)
+
 
 class LiveEngine(IndexEngine):
     """`stored` is the engine of the version alone, whose deletes no pending row changes."""
@@ -64,16 +66,22 @@ class LiveEngine(IndexEngine):
                 self._adjacency(*name[1:])
         for column in fields.events.values():
             if column.name in used:
-                self._timelines[column.table][column]
-        nobody = np.empty(0, np.int64)
+                self.build(column)
         if any(name.startswith("directory") for name in used):
             for each in (fields.node_x, fields.node_type):
                 if isinstance(each, Column):
-                    self.node_values(each, nobody)
-                    assert isinstance(self.nodes, _Nodes)
-                    self.nodes.prepare_types(each)
+                    self.build(each)
         if any(name.startswith("runs") for name in used) and "node_x" in fields.events:
-            self.latest_events(fields.events["node_x"], nobody, nobody, 0)
+            self.latest_events(fields.events["node_x"], _NOBODY, _NOBODY, 0)
+
+    def build(self, column: Column) -> None:
+        if column.table != NODES:
+            self._timelines[column.table][column]
+            return
+        self.nodes.reader(column, _NOBODY)
+        if column.features is not None and "type" in column.sources:  # each has its own matrix
+            for number in range(len(self.store.meta.node_types)):
+                self.nodes._matrix_of_type(column, number)
 
     def _adjacency(self, by: str | None, weighted: bool = False) -> Adjacency:
         if (adjacency := self.cache.get(("adjacency", by, weighted))) is None:
@@ -87,11 +95,6 @@ class _Nodes(NodeIndex):
     def __init__(self, timeline: Timeline, stored: NodeIndex) -> None:
         super().__init__(timeline)
         self._stored = stored
-
-    def prepare_types(self, column: Column) -> None:
-        if column.features is not None and "type" in column.sources:
-            for number in range(len(self._timeline.store.meta.node_types)):
-                self._matrix_of_type(column, number)
 
     def _deleted(self) -> np.ndarray:
         return self._stored._deleted()

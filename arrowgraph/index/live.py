@@ -23,7 +23,6 @@ from arrowgraph.index.columns import NODES
 from arrowgraph.index.folder import Parts
 from arrowgraph.index.parts import Draft, Part, Recipe
 from arrowgraph.index.store import DiskStore, Store
-from arrowgraph.storage.features import take_rows
 from arrowgraph.storage.meta import ALWAYS, DataFile, Meta
 from arrowgraph.storage.segments import Segment
 from arrowgraph.storage.snapshot import conform
@@ -229,7 +228,7 @@ def _with_rows(
         if (times[1:] < times[:-1]).any():
             # Later rows have the higher eids, and the sort is stable.
             order = np.argsort(times, kind="stable")
-            [batch], times = take_rows(pa.table(batch), order).to_batches(), times[order]
+            batch, times = batch.take(order), times[order]
         if (timeless := int(times.searchsorted(ALWAYS, "right"))) < count:
             first, last = int(times[timeless]), int(times[-1])
     name = f"pending-{next(_numbers)}"

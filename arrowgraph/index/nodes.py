@@ -260,7 +260,7 @@ def locate(ascending: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.nd
     if not len(ascending):
         return np.zeros(wanted.shape, np.int64), np.zeros(wanted.shape, bool)
     first, last = int(ascending[0]), int(ascending[-1])
-    within = wanted.clip(first, last)
+    within = np.minimum(np.maximum(wanted, first), last)  # `clip` takes longer for a few
     if last - first == len(ascending) - 1:
         return within - first, within == wanted
     # With another dtype, NumPy would convert the whole of `ascending`.

@@ -68,7 +68,8 @@ class EdgeSource:
         if own.removed_at is not None and order.by != "neighbor":
             needed["removed"] = own.removed_at
         self._columns = {name: timeline[column].arrays for name, column in needed.items()}
-        timeline.cuts(0)  # so that nothing is built from within a build
+        if rows is not None or timeline.deletes.rows:
+            timeline.cuts(0)  # so that nothing is built from within a build
 
     def build(self, segment: int, draft: Draft) -> None:
         chunks = partial(self._chunks, segment)

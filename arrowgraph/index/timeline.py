@@ -9,7 +9,7 @@ overlaps earlier ones in time, the places of its events among theirs.
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -53,12 +53,19 @@ class Timeline:
             stored = self._cache[column.name] = self.stored([p.arrays["values"] for p in parts])
         return stored
 
-    def parts(self, name: str, label: str, build: Callable[[int, Draft], None]) -> list[Part]:
-        """The part `name` of each segment. `build` is given the segment's number."""
+    def parts(
+        self,
+        name: str,
+        label: str,
+        build: Callable[[int, Draft], None],
+        numbers: Iterable[int] | None = None,
+    ) -> list[Part]:
+        """The part `name` of each segment, or of some. `build` is given the segment's number."""
+        segments = self.segments
         return self.store.parts.get(
             [
-                (segment, Recipe(name, partial(build, number), label, segment.rows))
-                for number, segment in enumerate(self.segments)
+                (segments[n], Recipe(name, partial(build, n), label, segments[n].rows))
+                for n in (range(len(segments)) if numbers is None else numbers)
             ]
         )
 
@@ -234,17 +241,22 @@ class Timeline:
             return [None] * len(self.segments)
         if "places" not in self._cache:
             build = partial(self._place, self._keys())
-            parts = self.parts("places", f"the late {self.table}", build)
-            self._cache["places"] = [part.arrays.get("values") for part in parts]
+            late = [number for number, is_late in enumerate(self._is_late) if is_late]
+            parts = dict(
+                zip(late, self.parts("places", f"the late {self.table}", build, late), strict=True)
+            )
+            self._cache["places"] = [
+                parts[number].arrays["values"] if number in parts else None
+                for number in range(len(self.segments))
+            ]
         return self._cache["places"]
 
     def _place(self, keys: Sequence[Keys], number: int, draft: Draft) -> None:
-        if self._is_late[number]:
-            output, (times, eids) = draft.writer("values", np.int64), keys[number]
-            for start, stop in chunk_ranges(0, len(times), 16):
-                # It follows the row that it replaces, which has the same key if it kept its time.
-                earlier = _count_earlier(keys[:number], times[start:stop], eids[start:stop] + 1)
-                output.append(np.arange(start, stop) + earlier)
+        output, (times, eids) = draft.writer("values", np.int64), keys[number]
+        for start, stop in chunk_ranges(0, len(times), 16):
+            # It follows the row that it replaces, which has the same key if it kept its time.
+            earlier = _count_earlier(keys[:number], times[start:stop], eids[start:stop] + 1)
+            output.append(np.arange(start, stop) + earlier)
 
     def _build(self, column: Column, number: int, draft: Draft) -> None:
         segment = self.segments[number]

@@ -139,5 +139,8 @@ def _block(column: pa.Array, width: int, missing: float) -> np.ndarray:
 
 
 def _floats(numbers: pa.Array, missing: float) -> np.ndarray:
+    if not numbers.null_count and pa.types.is_floating(numbers.type):  # spares a cast's set-up
+        with np.errstate(over="ignore"):
+            return np.asarray(numbers.to_numpy(), np.float32)
     floats = numbers.cast(pa.float32(), safe=False)
     return (floats.fill_null(missing) if floats.null_count else floats).to_numpy()

@@ -69,6 +69,15 @@ def test_a_bad_row_is_refused_with_its_whole_add(shared, problem):
     assert live.to_ids("next") == 3 and live.eid.tolist() == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("engine", ["index", "sql"])
+def test_a_row_on_which_an_expression_fails_is_refused(shared, engine):
+    live = shared.graph(features=["x[1]::TINYINT"], engine=engine).live()
+    live.add(ROW | {"x": [7.0, 0.0]})
+    with pytest.raises(ag.QueryError, match="TINYINT"):
+        live.add(ROW | {"x": [999.0, 0.0]})
+    assert live.edge_x.flatten().tolist() == [1, 1, 7]
+
+
 def test_calls_that_cannot_work_say_why(shared, tmp_path):
     dg = shared.graph()
     for view in (dg.slice_time(15), dg.where("src = 0"), dg.slice_events(1)):

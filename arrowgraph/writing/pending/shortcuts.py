@@ -211,7 +211,7 @@ class _Shortcut:
             columns |= {"src": ids[0], "dst": ids[1], "src_key": keys[0], "dst_key": keys[1]}
             changes["edge_counts"] = counted(meta.edge_counts, types)
         else:
-            columns["id"] = ids[0]
+            columns |= {"id": ids[0], "id_key": keys[0]}
         if self._table == "nodes":
             _require(len(nodes) == count)
             columns |= {"key": keys[0], "declared": [True] * count}

@@ -184,7 +184,7 @@ def as_key(key: Key, is_text: bool) -> Key | None:
 def batch_of(
     columns: Mapping[str, Any], schema: pa.Schema, count: int, after: pa.RecordBatch | None = None
 ) -> pa.RecordBatch:
-    """`columns` are lists or arrays. Those that it lacks are null."""
+    """Those of the lists or arrays `columns` that `schema` has, and nulls for its others."""
     arrays = []
     for name, kind in zip(schema.names, schema.types, strict=True):
         values = columns.get(name)
