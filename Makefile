@@ -2,11 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 LOCK ?= requirements/lock.txt
 BIN := $(VENV)/bin
+PYG_LIB := build/pyg-lib
 INSTALL := $(BIN)/python -m pip install --quiet --constraint $(LOCK)
 # The tests start hundreds of interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-install lint format peers bench lock
+.PHONY: demo test test-install lint format peers pyg-lib bench lock
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py build/demo
@@ -29,7 +30,9 @@ format: $(VENV)/.dev
 
 peers: $(VENV)/.peers
 
-bench: $(VENV)/.peers
+pyg-lib: $(PYG_LIB)/.ready
+
+bench: $(VENV)/.peers $(PYG_LIB)/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Pins what is installed now. To upgrade, install the newer version first.
@@ -52,4 +55,11 @@ $(VENV)/.dev: $(VENV)/.demo requirements/dev.txt
 $(VENV)/.peers: $(VENV)/.dev requirements/peers.txt
 	$(INSTALL) --requirement requirements/peers.txt
 	$(INSTALL) --no-deps deepgnn-ge
+	@touch $@
+
+# PyG's compiled sampler is not on PyPI, and is built for one torch. It needs micromamba.
+$(PYG_LIB)/.ready:
+	micromamba create --quiet --yes --prefix $(PYG_LIB) --channel conda-forge \
+		python=3.11 'pyg-lib=0.4.0=cpu*' 'pytorch=*=cpu*' pip
+	$(PYG_LIB)/bin/python -m pip install --quiet torch_geometric==2.6.1
 	@touch $@

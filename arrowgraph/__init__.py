@@ -166,5 +166,15 @@ __getattr__, __dir__ = lazy_exports(
         "arrowgraph.dataset": ("Dataset", "convert", "open"),
         "arrowgraph.reading.specs": ("Edges", "Nodes"),
     },
-    submodules=("binary", "constants", "core", "data", "decoders", "exceptions", "graph", "hooks"),
+    submodules=(
+        "binary",
+        "constants",
+        "core",
+        "data",
+        "decoders",
+        "exceptions",
+        "graph",
+        "hooks",
+        "pyg",
+    ),
 )

@@ -42,6 +42,14 @@ def peer(module):
     return importlib.import_module(module)
 
 
+def pyg_lib_python():
+    """The interpreter of the environment that has PyG's compiled sampler."""
+    python = Path(os.environ.get("PYG_LIB_PYTHON") or ROOT / "build/pyg-lib/bin/python")
+    if not python.exists():
+        missing("there is no environment with pyg-lib, which `make pyg-lib` makes")
+    return python
+
+
 def fuzz_seeds(count):
     """`count` seeds, times ARROWGRAPH_FUZZ_FACTOR. A test that uses them has "fuzz" in its name."""
     return range(count * int(os.environ.get("ARROWGRAPH_FUZZ_FACTOR", "1")))

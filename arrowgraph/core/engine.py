@@ -11,6 +11,7 @@ import numpy as np
 from arrowgraph.index.adjacency import Hop, Sampling, Seeds
 from arrowgraph.index.arrays import Cache, chunk_ranges
 from arrowgraph.index.columns import EARLIEST, EDGES, Column, OwnColumns
+from arrowgraph.index.expansion import Drawn, Expansion
 from arrowgraph.index.node_events import Latest
 from arrowgraph.index.rows import Reader
 from arrowgraph.index.store import Store
@@ -71,6 +72,10 @@ class Engine(ABC):
         """Up to `k` of each seed's edges that lie before its time and its batch's end."""
 
     @abstractmethod
+    def expand(self, expansion: Expansion, seeds: Seeds) -> Drawn:
+        """Each seed's choice in each channel, of the edges that `sample` would let it see."""
+
+    @abstractmethod
     def edge_features(self, column: Column, rows: np.ndarray) -> Reader:
         """`[seeds, k, D]` for ranges of a hop's `rows`, with zeros for padding."""
 
@@ -92,7 +97,7 @@ class Engine(ABC):
     def node_values(self, column: Column, ids: np.ndarray, width: int | None = None) -> np.ndarray:
         """A node column by id, a matrix cut to `width`. The id -1 gets `column.missing`."""
 
-    def node_reader(self, column: Column, ids: np.ndarray, width: int) -> Reader:
+    def node_reader(self, column: Column, ids: np.ndarray, width: int | None) -> Reader:
         """`node_values` for ranges of `ids`."""
         return lambda start, stop: self.node_values(column, ids[start:stop], width)
 

@@ -12,6 +12,7 @@ from arrowgraph.core.engine import Engine
 from arrowgraph.index.adjacency import Adjacency, Hop, Sampling, Seeds
 from arrowgraph.index.arrays import Array, rows_per_chunk
 from arrowgraph.index.columns import EARLIEST, EDGES, LATEST, NODES, Column
+from arrowgraph.index.expansion import Drawn, Expansion, Triple, by_relation, expand
 from arrowgraph.index.node_events import EventIndex, Latest
 from arrowgraph.index.nodes import NodeIndex
 from arrowgraph.index.packing import Order
@@ -91,6 +92,18 @@ class IndexEngine(Engine):
             seeds = seeds._replace(end_edges=self._unfiltered_rows(seeds.end_edges))
         return self._adjacency(by, sampling.strategy == "weighted").sample(sampling, seeds, k)
 
+    def expand(self, expansion: Expansion, seeds: Seeds) -> Drawn:
+        if expansion.relations is not None:
+            adjacency = self._by_relation(expansion.relations)
+        elif expansion.ignores_kinds:
+            adjacency = self._adjacency(None)
+        else:
+            has_types = len(self.store.meta.edge_types) > 1
+            adjacency = self._adjacency("direction" if expansion.pooled and has_types else "kind")
+        if self.predicate is not None:
+            seeds = seeds._replace(end_edges=self._unfiltered_rows(seeds.end_edges))
+        return expand(adjacency, expansion, seeds)
+
     def edge_features(self, column: Column, rows: np.ndarray) -> Reader:
         return self._timelines[EDGES][column].reader(rows)
 
@@ -110,7 +123,7 @@ class IndexEngine(Engine):
     def node_values(self, column: Column, ids: np.ndarray, width: int | None = None) -> np.ndarray:
         return self.nodes.values(column, ids, width)
 
-    def node_reader(self, column: Column, ids: np.ndarray, width: int) -> Reader:
+    def node_reader(self, column: Column, ids: np.ndarray, width: int | None) -> Reader:
         if current_span.get() is None:
             return super().node_reader(column, ids, width)
         return self.nodes.reader(column, ids, width)
@@ -127,6 +140,13 @@ class IndexEngine(Engine):
             order = Order(by, weighted)
             adjacency = Adjacency.of(self._timelines[EDGES], order, self._passing(EDGES))
             self.cache["adjacency", by, weighted] = adjacency
+        return adjacency
+
+    def _by_relation(self, relations: tuple[Triple, ...]) -> Adjacency:
+        if (adjacency := self.cache.get(("adjacency", relations))) is None:
+            types = partial(self.nodes.values, self.own.type[NODES], width=None)
+            adjacency = by_relation(self._timelines[EDGES], self._passing(EDGES), relations, types)
+            self.cache["adjacency", relations] = adjacency
         return adjacency
 
     def _unfiltered_rows(self, bounds: np.ndarray) -> np.ndarray:

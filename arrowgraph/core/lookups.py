@@ -17,6 +17,7 @@ from arrowgraph.index.node_events import EventIndex
 from arrowgraph.index.nodes import NodeIndex
 from arrowgraph.index.reads import Reads
 from arrowgraph.storage.graph_schema import RELATIONS_SQL, Relation, with_found
+from arrowgraph.storage.meta import Meta
 
 if TYPE_CHECKING:
     from arrowgraph.core.graph import DGraph
@@ -118,6 +119,16 @@ def edges_at(view: DGraph, rows: Any) -> tuple[np.ndarray, np.ndarray]:
 def node_types(dg: DGraph, ids: Any) -> np.ndarray:
     """int32; -1 for the id -1."""
     return dg._node_types(as_int64(ids, "ids"))
+
+
+def creation_times(dg: DGraph, ids: Any) -> np.ndarray:
+    """Each node's `created_at`, in a graph that has them; the lowest int64 for always."""
+    assert dg._engine.own.created_at is not None
+    return dg._engine.node_values(dg._engine.own.created_at, as_int64(ids, "ids"))
+
+
+def dataset_meta(dg: EventView) -> Meta:
+    return dg._engine.store.meta
 
 
 def id_dtype(dg: DGraph) -> np.dtype:

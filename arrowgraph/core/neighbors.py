@@ -30,6 +30,7 @@ from arrowgraph.sampling.draws import hashed
 from arrowgraph.sampling.gather import copy_ids
 from arrowgraph.sampling.seeds import first_occurrences
 from arrowgraph.sampling.sorted_rows import as_rows, floor_rows
+from arrowgraph.storage.meta import Meta
 from arrowgraph.timedelta import TimeDeltaDG
 
 _SEED_BYTES, _NEIGHBOR_BYTES = 40, 28  # what a hop holds until its batch is finished
@@ -83,7 +84,7 @@ class NeighborSampler:
             raise ArgumentError(
                 "edge_types is empty. Name at least one type, or pass None for all."
             )
-        _check_lookback(lookback)
+        check_lookback(lookback)
         _check_draws(strategy, replace, decay)
         self.num_nbrs = [int(k) for k in counts]
         self._plain = Sampling(strategy, bool(directed), None, None, bool(replace), float(decay))
@@ -230,17 +231,20 @@ class NeighborSampler:
     def _sampling(self, graph: NodeView) -> Sampling:
         if self._edge_types is None and self._lookback is None:
             return self._plain
-        meta, types, lookback = graph._engine.store.meta, None, self._lookback
+        meta, types = graph._engine.store.meta, None
         if self._edge_types is not None:
             types = edge_type_numbers(self._edge_types, meta)
-        if lookback is not None and not meta.temporal:
-            raise ArgumentError("This graph has no times, so lookback= cannot apply to it.")
-        if isinstance(lookback, timedelta):
-            lookback = lookback // timedelta(microseconds=1) * 1000 // meta.time_unit.nanoseconds
-        elif isinstance(lookback, TimeDeltaDG):
-            lookback = lookback.nanoseconds // meta.time_unit.nanoseconds
-        ticks = None if lookback is None else min(int(lookback), LATEST)
-        return replace(self._plain, types=types, lookback=ticks)
+        return replace(self._plain, types=types, lookback=lookback_ticks(self._lookback, meta))
+
+
+def lookback_ticks(lookback: int | timedelta | TimeDeltaDG | None, meta: Meta) -> int | None:
+    if lookback is not None and not meta.temporal:
+        raise ArgumentError("This graph has no times, so lookback= cannot apply to it.")
+    if isinstance(lookback, timedelta):
+        lookback = lookback // timedelta(microseconds=1) * 1000 // meta.time_unit.nanoseconds
+    elif isinstance(lookback, TimeDeltaDG):
+        lookback = lookback.nanoseconds // meta.time_unit.nanoseconds
+    return None if lookback is None else min(int(lookback), LATEST)
 
 
 def time_after(view: NodeView) -> int:
@@ -273,10 +277,14 @@ def _sample_around(
     names = seeds.nodes if seeds.paths is None else seeds.paths
     firsts, inverse = first_occurrences(names, seeds.batches)
     seeds = seeds.at(firsts)
-    ends = (as_rows(seeds.batches, seeds.nodes, np.full(len(firsts), eid)) for eid in (-1, LATEST))
-    own = as_rows(*(floor_rows(hidden, end) + 1 for end in ends))
-    hop = engine.sample(sampling, seeds._replace(hidden=own, hidden_eids=hidden[:, 2]), k)
-    return Hop(*(each[inverse] for each in hop))
+    return Hop(*(each[inverse] for each in engine.sample(sampling, hiding(hidden, seeds), k)))
+
+
+def hiding(hidden: np.ndarray, seeds: Seeds) -> Seeds:
+    """The seeds with their own of the sorted `(batch, node, eid)` rows."""
+    eids = (np.full(len(seeds.nodes), eid) for eid in (-1, LATEST))
+    own = (floor_rows(hidden, as_rows(seeds.batches, seeds.nodes, eid)) + 1 for eid in eids)
+    return seeds._replace(hidden=as_rows(*own), hidden_eids=hidden[:, 2])
 
 
 def _checked_ids(nodes: np.ndarray, id_dtype: np.dtype, num_nodes: int | None) -> np.ndarray:
@@ -396,7 +404,7 @@ def _check_draws(strategy: Strategy, replace: bool, decay: Any) -> None:
         raise ArgumentError("replace applies to random draws. Pass strategy='uniform'.")
 
 
-def _check_lookback(lookback: Any) -> None:
+def check_lookback(lookback: Any) -> None:
     if lookback is None or isinstance(lookback, TimeDeltaDG):
         return
     if isinstance(lookback, timedelta) and lookback >= timedelta(0):

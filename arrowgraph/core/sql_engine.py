@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +11,18 @@ from arrowgraph.core.engine import Engine
 from arrowgraph.index.adjacency import Hop, Sampling, Seeds
 from arrowgraph.index.arrays import rows_per_chunk
 from arrowgraph.index.columns import EARLIEST, EDGES, LATEST, NODES, Column
+from arrowgraph.index.expansion import Drawn, Expansion, chosen_among
 from arrowgraph.index.node_events import Latest
 from arrowgraph.index.nodes import check_found, locate
 from arrowgraph.index.rows import Reader
 from arrowgraph.sampling import choose, draws, entries, merge
-from arrowgraph.storage.neighbor_sql import candidates_sql, recent_neighbors_sql
-from arrowgraph.storage.sql import quote_name
+from arrowgraph.storage.neighbor_sql import (
+    Direction,
+    by_channel_sql,
+    candidates_sql,
+    recent_neighbors_sql,
+)
+from arrowgraph.storage.sql import among, quote_name
 
 _PAGE_ROWS = 1 << 16
 _PAGES_KEPT = 8
@@ -82,6 +88,15 @@ class SqlEngine(Engine):
                 values[own] = np.append(found[name].to_numpy(), 0 if name == "time" else -1)[chosen]
         return hop._replace(nodes=hop.nodes.astype(self.own.id_dtype))
 
+    def expand(self, expansion: Expansion, seeds: Seeds) -> Drawn:
+        pieces = []
+        for batch, end_edge in enumerate(seeds.end_edges.tolist()):
+            own = np.flatnonzero(seeds.batches == batch)
+            found = self._by_channel(expansion, some := seeds.at(own), end_edge)
+            drawn = chosen_among(found, expansion.rules, some)
+            pieces.append(drawn._replace(owners=own[drawn.owners]))
+        return Drawn.joined(pieces)
+
     def edge_features(self, column: Column, rows: np.ndarray) -> Reader:
         def read(start: int, stop: int) -> np.ndarray:
             eids = rows[start:stop]
@@ -138,14 +153,7 @@ class SqlEngine(Engine):
         return Latest(found, lambda start, stop: values[start:stop].copy())
 
     def _candidates(self, sampling: Sampling, seeds: Seeds, end_edge: int, k: int) -> pa.Table:
-        query, numbers = self._candidates_sql(sampling, end_edge), np.arange(len(seeds.nodes))
-        tables = {"seeds": pa.table({"seed": numbers, "node": seeds.nodes, "before": seeds.times})}
-        if seeds.hidden is not None:
-            counts = np.diff(seeds.hidden)[:, 0]
-            places = np.arange(counts.sum()) + (seeds.hidden[:, 1] - counts.cumsum()).repeat(counts)
-            eids = seeds.hidden_eids[places]
-            tables["hidden"] = pa.table({"seed": numbers.repeat(counts), "eid": eids})
-            query = f"FROM ({query}) ANTI JOIN hidden USING (seed, eid)"
+        query, tables = _for_seeds(self._candidates_sql(sampling, end_edge), seeds)
         if sampling.strategy == "recent":
             query = recent_neighbors_sql(query, str(k))
         return self.store.query(
@@ -153,6 +161,44 @@ class SqlEngine(Engine):
             f"FROM ({query}) ORDER BY 1, 3, 4",
             **tables,
         )
+
+    def _by_channel(self, expansion: Expansion, seeds: Seeds, end_edge: int) -> Drawn:
+        """All candidates, in event order within a seed's channel."""
+        meta, table = self.store.meta, expansion.channels
+        rows, ways = np.nonzero(table >= 0)
+        triples = expansion.relations or [(0, type, 0) for type in range(len(table))]
+        channels = dict(
+            zip(("src_type", "type", "dst_type"), np.array(triples)[rows].T, strict=True)
+        )
+        channels |= {"incoming": ways == 1, "channel": table[rows, ways]}
+        bound = "s.before::HUGEINT + 1" if expansion.inclusive else "s.before"
+        sides = []
+        for way, direction in enumerate(("out", "in")):
+            untimed = np.zeros(len(table), bool)
+            if expansion.untimed is not None:  # only links are, which have types of their own
+                untimed = expansion.untimed[table[:, way]] & (table[:, way] >= 0)
+            types = among("e.type", np.array(triples)[untimed, 1].tolist())
+            sides.append(
+                candidates_sql(
+                    f"({self.rows_sql(EDGES, 0, end_edge)})",
+                    "seeds",
+                    direction=cast(Direction, direction),
+                    temporal=meta.temporal,
+                    timeless=bool(meta.timeless_edges),
+                    removals=self.own.removed_at is not None,
+                    lookback=None if expansion.lookback is None else str(expansion.lookback),
+                    bound=f"if({types}, {LATEST}, {bound})",
+                )
+            )
+        query = by_channel_sql(sides[0], sides[1], expansion.pooled, bool(expansion.relations))
+        query, tables = _for_seeds(query, seeds)
+        found = self.store.query(
+            f"SELECT seed, channel, neighbor, {self.time_sql(EDGES)}, eid, eid "
+            f"FROM ({query}) ORDER BY 1, 2, 4, 5",
+            channels=pa.table(channels),
+            **tables,
+        )
+        return Drawn(*(np.array(column, np.int64) for column in found.columns))
 
     def _candidates_sql(self, sampling: Sampling, end_edge: int) -> str:
         allowed = ""
@@ -220,6 +266,18 @@ class _ReadAhead:
             end = min(max(stop, start + ahead), self._engine.count(self._column.table))
             self._first, self._rows = start, self._engine.read(self._column, start, end)
         return self._rows[start - self._first : stop - self._first].copy()
+
+
+def _for_seeds(candidates: str, seeds: Seeds) -> tuple[str, dict[str, pa.Table]]:
+    """The query without the seeds' hidden edges, and the tables that it needs."""
+    numbers = np.arange(len(seeds.nodes))
+    tables = {"seeds": pa.table({"seed": numbers, "node": seeds.nodes, "before": seeds.times})}
+    if seeds.hidden is None:
+        return candidates, tables
+    counts = np.diff(seeds.hidden)[:, 0]
+    places = np.arange(counts.sum()) + (seeds.hidden[:, 1] - counts.cumsum()).repeat(counts)
+    tables["hidden"] = pa.table({"seed": numbers.repeat(counts), "eid": seeds.hidden_eids[places]})
+    return f"FROM ({candidates}) ANTI JOIN hidden USING (seed, eid)", tables
 
 
 def _choose(sampling: Sampling, found: pa.Table, seeds: Seeds, k: int) -> np.ndarray:

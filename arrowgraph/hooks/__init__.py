@@ -22,6 +22,7 @@ from arrowgraph.hooks.recipe import RecipeRegistry
 from arrowgraph.hooks.seen_nodes import EdgeEventsSeenNodesTrackHook
 from arrowgraph.hooks.sql import SQLHook
 from arrowgraph.hooks.subgraph import SubgraphHook
+from arrowgraph.hooks.subgraph_sampler import SubgraphSamplerHook
 from arrowgraph.hooks.tgb import (
     TGBNegativeEdgeSamplerHook,
     TGBTHGNegativeEdgeSamplerHook,
@@ -59,6 +60,7 @@ __all__ = [
     "StatefulHook",
     "StatelessHook",
     "SubgraphHook",
+    "SubgraphSamplerHook",
     "TGBNegativeEdgeSamplerHook",
     "TGBTHGNegativeEdgeSamplerHook",
     "TGBTKGNegativeEdgeSamplerHook",

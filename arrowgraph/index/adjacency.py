@@ -116,9 +116,11 @@ class Adjacency:
                 row[column] = value
 
     @classmethod
-    def of(cls, timeline: Timeline, order: Order, rows: Array | None) -> Adjacency:
+    def of(
+        cls, timeline: Timeline, order: Order, rows: Array | None, edges: EdgeSource | None = None
+    ) -> Adjacency:
         """Of all edges, from the index; or a temporary one of just these ascending rows."""
-        edges = EdgeSource(timeline, order, rows)
+        edges = edges or EdgeSource(timeline, order, rows)
         label = "the neighbours"
         if rows is None:
             parts = timeline.parts(order.name, label, edges.build)
@@ -222,7 +224,8 @@ class Adjacency:
     def _reads_at_once(self, seeds: int) -> bool:
         return seeds <= reads.FEW or (self._reads.resident and not current_span.get())
 
-    def _with_eids(self, hop: Hop) -> Hop:
+    def _with_eids(self, hop: Any) -> Any:
+        """`hop` is a named tuple with `rows` and `eids`."""
         if self._has_eids:
             return hop
         eids = self._timeline[self._timeline.own.eid[EDGES]].take(hop.rows)

@@ -35,11 +35,13 @@ class Order:
 
     `by` is None for that alone; "kind" for type and direction first; "direction" for the same
     with one type for all; "neighbor" for outgoing edges only, by where they lead. `weighted` adds
-    running totals, and leaves out the edges that have no positive weight.
+    running totals, and leaves out the edges that have no positive weight. `of` names other types
+    than the stored ones, which a subclass of `EdgeSource` gives.
     """
 
     by: str | None = None
     weighted: bool = False
+    of: str = ""
 
     @property
     def has_kinds(self) -> bool:
@@ -52,7 +54,8 @@ class Order:
 
     @property
     def name(self) -> str:
-        return f"adjacency{'-weighted' * self.weighted}{f'-by-{self.by}' if self.by else ''}"
+        name = f"adjacency{'-weighted' * self.weighted}{f'-by-{self.by}' if self.by else ''}"
+        return f"{name}-of-{self.of}" if self.of else name
 
 
 class EdgeSource:

@@ -222,6 +222,30 @@ def select_ranks(
         _select_all(address, own, used, chosen[seed])
 
 
+@kernel
+def select_ragged(
+    table: np.ndarray,
+    firsts: np.ndarray,
+    runs: np.ndarray,
+    spans: np.ndarray,
+    times: np.ndarray,
+    offsets: np.ndarray,
+    ranks: np.ndarray,
+) -> None:
+    """As `select_ranks`, where seed i has the ranks `offsets[i]:offsets[i + 1]`."""
+    address, own = table_address(table), _room(firsts)
+    for seed in range(len(times)):
+        used = _load(address, runs, spans, firsts[seed], firsts[seed + 1], times[seed], own)
+        row = ranks[offsets[seed] : offsets[seed + 1]]
+        oldest, are_last = _count(address, own, used)[0] - len(row), True
+        for column in range(len(row)):
+            are_last &= row[column] == oldest + column
+        if are_last:  # a merge is cheaper than a search for each
+            _take_last(address, own, used, row)
+        else:
+            _select_all(address, own, used, row)
+
+
 @subroutine
 def _select_all(table: int, own: np.ndarray, used: int, row: np.ndarray) -> None:
     count, in_order = _count(table, own, used)

@@ -22,6 +22,7 @@ _SECTIONS = (
     ("More splits", ".data.split", (), ""),
     ("Hooks", ".hooks", (), "hooks train"),
     ("The hook registry", ".hooks.registry", (), ""),
+    ("PyG's loaders", ".pyg", (), "pyg"),
     ("Decoders", ".decoders", (), "decoders"),
     ("DeepGNN's binaries", ".binary", (), "deepgnn"),
     ("Seeding", ".util.seed", (), ""),

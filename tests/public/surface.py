@@ -23,7 +23,7 @@ MODULES = [
     f"arrowgraph.{name}".rstrip(".")
     for name in (
         *("exceptions", "", "data", "data.split", "hooks", "hooks.registry", "decoders", "binary"),
-        *("util.seed", "util.logging", "constants", "core"),
+        *("pyg", "util.seed", "util.logging", "constants", "core"),
         *("core.batch", "core.graph", "core.timedelta", "graph", "hooks.hook_manager"),
         *("hooks.analytics", "hooks.analytics.batch_analytics", "hooks.analytics.node_analytics"),
         *("hooks.batch_analytics", "hooks.node_analytics"),
