@@ -89,11 +89,11 @@ def convert(
     """Stream `source` into the dataset folder `dest`, in bounded memory, and commit it in one step.
 
     `source` is a path, glob, folder or list of them; an Arrow table or stream; a DataFrame; records
-    for a `decoder`; `Edges` and `Nodes`, or a TOML file of them; or a DeepGNN folder. Rows may be
-    in any order. A column is a name, a dotted path or a 0-based position. Left out, it is found
-    by its usual names; False says that there is none. With `progress`, a terminal shows a bar, and
-    the end a summary. docs/convert.md describes every argument, and docs/changes.md `row_key`,
-    `sequence`, `deleted` and upserts.
+    for a `decoder`; `Edges` and `Nodes`, or a TOML file of them; or a DeepGNN or RelBench folder.
+    Rows may be in any order. A column is a name, a dotted path or a 0-based position. Left out, it
+    is found by its usual names; False says that there is none. With `progress`, a terminal shows a
+    bar, and the end a summary. docs/convert.md describes every argument, and docs/changes.md
+    `row_key`, `sequence`, `deleted` and upserts.
     """
     given = locals()
     from dataclasses import fields

@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arrowgraph.reading.cells import MISSING
+from arrowgraph.reading.rows.values import SPELLED_INTEGER
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.graph_schema import CREATED_AT, FORWARD, Relation
 from arrowgraph.storage.meta import ALWAYS, Meta, TableMeta
@@ -41,6 +43,14 @@ def pointing_at(
                 yield str(link.link), rows
 
 
+def _hint(dangling: str) -> str:
+    if dangling in MISSING or dangling.lower() == "nan":
+        return " If it means that there is none, say so with null_values."
+    if SPELLED_INTEGER.fullmatch(dangling):
+        return " Keys match as they are spelled, so write integers plainly: 7, not 7.0."
+    return ""
+
+
 class Linker:
     """`nodes` has this write's files after those of `old`, whose changed rows `removal` has marked.
 
@@ -59,7 +69,7 @@ class Linker:
     ) -> None:
         self._job, self._cursor, self._old, self._removal = job, database.cursor(), old, removal
         self._catalog, self._names = catalog, catalog.node_types.names
-        self._schema, self.next_eid = nodes.schema, next_eid
+        self._schema, self.next_eid, self._has_checked = nodes.schema, next_eid, False
         self._key = "key" if "key" in nodes.schema.names else "id"
         earlier = len(old.meta.tables["nodes"].files) if old else 0
         self._written = [job.work.staged / file.path for file in nodes.files[earlier:] if file.rows]
@@ -125,6 +135,7 @@ class Linker:
             self._job.reporter.notice(
                 f"{self._names[link.src]}.{column} has {keys} {example!r}. No "
                 f"{self._names[link.dst]} has that key, so there is no edge until one arrives."
+                + _hint(str(example))
             )
 
     def _find_stored(self, link: Relation, reverse: Relation) -> bool:
@@ -134,7 +145,11 @@ class Linker:
             return False
         if not self._cursor.sql("FROM wanted WHERE was_stored LIMIT 1").fetchall():
             return False
-        old.check_contents("edges", ["eid", "src", "dst", "type", *["time"] * old.meta.temporal])
+        if not self._has_checked:
+            old.check_contents(
+                "edges", ["eid", "src", "dst", "type", *["time"] * old.meta.temporal]
+            )
+            self._has_checked = True
         child, parent = (f"if(type = {link.type}, {ends})" for ends in ("src, dst", "dst, src"))
         self._cursor.execute(f"""
             CREATE OR REPLACE TABLE had AS

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from arrowgraph import Edges, Nodes
+from arrowgraph.binary import MemoryGraph
 from arrowgraph.core.lookups import first_events, relations
 from arrowgraph.data import DGDataLoader
 from arrowgraph.exceptions import ArgumentError, InputError
@@ -97,6 +98,13 @@ def test_the_first_batch_and_the_macros_see_them(dataset):
     with pytest.raises(ArgumentError, match="'knows' have no time"):
         dataset.graph().neighbors(NODES, strategy="uniform", decay=0.1)
     dataset.graph().neighbors(NODES, strategy="uniform", decay=0.1, edge_types="met")
+
+
+def test_the_binaries_have_them_at_any_time(tmp_path):
+    ds = convert([timed(40, 0), timeless(40, 1)], tmp_path)
+    found = MemoryGraph(ds.path).neighbors([3], [0, 1], [-99])[0]
+    expected = column(ds, "SELECT dst FROM edges WHERE src = 3 AND time IS NULL")
+    assert sorted(found.tolist()) == sorted(expected) != []
 
 
 def test_a_table_without_times_must_say_so(tmp_path):

@@ -244,3 +244,26 @@ def test_an_erased_key_leaves_the_foreign_keys_of_every_version(tmp_path):
     ds = ds.erase(7, "product", cascade="f2p_item", progress=False)
     assert rows(ds, query) == [(3, None, 8)]
     ds.verify()
+
+
+def test_change_feeds_of_parents_and_children(tmp_path):
+    def feed(node_type, columns):
+        return nodes(node_type, columns, sequence="seq", deleted="op = 'd'")
+
+    convert(shop(), tmp_path, binary=False)
+    gone = {"no": [1, 9], "since": [0, 0], "seq": [5, 5], "op": ["d", "c"]}
+    moved = {"no": [1, 1, 2], "buyer": [9, 2, None], "seq": [7, 6, 6], "op": ["u", "u", "d"]}
+    ds = convert([feed("customer", gone), feed("order", moved)], tmp_path, mode="upsert")
+    assert set(rows(ds, EDGES)) == {
+        *both_ways("order", 1, "buyer", "customer", 9, 20),
+        *both_ways("order", 3, "buyer", "customer", 9, 40),
+        *both_ways("order", 1, "item", "product", 7, 20),
+        *both_ways("order", 3, "item", "product", 8, 40),
+    }
+    ds.verify()
+
+
+@pytest.mark.parametrize(("key", "hint"), [("1.0", "7, not 7.0"), ("NA", "null_values")])
+def test_a_dangling_key_that_looks_unmeant_gets_a_hint(tmp_path, capsys, key, hint):
+    convert(nodes("a", {"no": [1], "to": [key]}, links={"to": "a"}), tmp_path, binary=False)
+    assert hint in capsys.readouterr().err

@@ -25,7 +25,7 @@ from arrowgraph.storage.parquet_files import is_writable
 _ANY_LIST = pa.ListType | pa.LargeListType | pa.ListViewType | pa.LargeListViewType
 
 _MAX_INT64 = 2**63 - 1
-_SPELLED_INTEGER = re.compile(r"-?\d+[.,]0+|-?\d{1,3}([,.]\d{3})+")
+SPELLED_INTEGER = re.compile(r"-?\d+[.,]0+|-?\d{1,3}([,.]\d{3})+")
 
 _BRANCHES = {"int", "long", "float", "double", "string"}
 
@@ -126,7 +126,7 @@ def as_integers(keys: pa.Array) -> pa.Array | None:
 
 def doubt_about_key(key: str) -> str | None:
     """The rest of a notice about a source, if its first key that is no integer looks unmeant."""
-    if _SPELLED_INTEGER.fullmatch(key):
+    if SPELLED_INTEGER.fullmatch(key):
         return (
             "has keys that are integers written with a decimal or a thousands mark. They are kept "
             "as text, so 1001.0 is not the node 1001."
