@@ -107,3 +107,10 @@ def test_a_change_feed_gives_the_table_in_any_order(run, tmp_path):
     assert in_order.removeprefix("in-order") == shuffled.removeprefix("shuffled")
     assert figure("in-order", in_order) > 100 and in_order.endswith("as the table: True")
     assert "before" not in ag.open(tmp_path / "shuffled").sql("FROM edges").columns
+
+
+def test_a_live_graph_gives_the_offline_scores(run, tmp_path):
+    short = "--epochs", 1, "--events", 500, "--commit-every", 200
+    shown = run("serving.py", shared("data/temporal/CollegeMsg.txt"), tmp_path, *short)
+    assert "replayed 500 messages" in shown and figure("wins", shown) > 0.8
+    assert figure("offline scores", shown) < 1e-5
