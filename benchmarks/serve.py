@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 import torch
 
 import arrowgraph as ag
+from arrowgraph.hooks import SubgraphSamplerHook
 from benchmarks.harness import print_table, seconds, skewed_ids
 
 HOPS = [10, 10]
@@ -115,6 +116,15 @@ def requests(ds: ag.Dataset, count: int) -> tuple[list[list[str]], ag.DGraph, li
     run(3 * count, 0.1, 0.1)
     rows.append(figures(f"The same, after {len(added):,} adds", run(count, 0.1, 0.1)))
     rows.append(figures("Request, all late, all new keys", run(count // 5, 1.0, 1.0)))
+    hook = SubgraphSamplerHook(HOPS, strategy="recent")
+
+    def with_subgraph(row: dict) -> None:
+        live.add(row)
+        hook.sample(live, live.to_ids([row["src"]]), row["time"] + 1)
+
+    hook.sample(warm, [0])
+    added += (more := payments(count // 2, ds.num_edges, len(added), 0.1, 0.1))
+    rows.append(figures("Request, by `SubgraphSamplerHook`", latencies(with_subgraph, more)))
     more = payments(count // 5, ds.num_edges, len(added), 0.1, 0.1)
     rows.append(figures("`add` alone", latencies(live.add, more)))
     return rows, live, added + more

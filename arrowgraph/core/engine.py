@@ -32,6 +32,8 @@ class Engine(ABC):
         self.predicate = predicate
         self.own = OwnColumns(store.meta)
         self.cache: Cache[Any, Any] = Cache()
+        # What depends only on the types and relations, and so outlasts most of a live graph's adds.
+        self.plans: Cache[Any, Any] = Cache()
 
     @abstractmethod
     def filtered(self, predicate: str) -> Self:

@@ -122,7 +122,7 @@ class Updates(Generic[View]):
         elif widens or not addition.is_alike:
             engine = LiveEngine(store, engine.stored)
         else:
-            engine = engine.following(store, addition.rows)
+            engine = engine.following(store, addition)
         view = self._view_of(engine, fields)
         _compute_features(view, addition)
         if any(store.pending[table][-1].rows > 2 * FULL_ROWS for table in addition.rows):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from copy import copy
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from arrowgraph.core.index_engine import IndexEngine
 from arrowgraph.index.adjacency import Adjacency
 from arrowgraph.index.arrays import Array, Cache
 from arrowgraph.index.columns import EDGES, NODE_EVENTS, NODES, Column
+from arrowgraph.index.expansion import RelationSource, Triple, order_by
 from arrowgraph.index.live import LiveStore
 from arrowgraph.index.live_adjacency import live_adjacency
 from arrowgraph.index.node_events import EventIndex
 from arrowgraph.index.nodes import NodeIndex
 from arrowgraph.index.packing import Order
 from arrowgraph.index.timeline import Timeline, Timelines
+from arrowgraph.writing.pending.state import Addition
 
 _NOBODY = np.empty(0, np.int64)
 
@@ -33,16 +35,19 @@ class LiveEngine(IndexEngine):
         self.nodes = _Nodes(self._timelines[NODES], stored.nodes)
         self.events = _Events(self._timelines, stored)
 
-    def following(self, store: LiveStore, changed: Collection[str]) -> LiveEngine:
-        """For a store with the same columns, and more rows in the `changed` tables."""
-        engine = copy(self)
-        engine.store, engine.cache = store, Cache()
+    def following(self, store: LiveStore, addition: Addition) -> LiveEngine:
+        """For the store that has this addition too, which must be alike."""
+        engine, changed = object.__new__(LiveEngine), addition.rows
+        vars(engine).update(vars(self), store=store, cache=Cache())
         engine._timelines = timelines = Timelines(store, self.own)
         timelines.update({t: each for t, each in list(self._timelines.items()) if t not in changed})
         if NODES in changed:
             engine.nodes = _Nodes(timelines[NODES], self.stored.nodes)
         if NODE_EVENTS in changed:
             engine.events = _Events(timelines, self.stored)
+        knows_relations = store.meta.knows_relations or engine._has_relations_of(addition)
+        if not knows_relations or bool(engine.timeless()) != bool(self.timeless()):
+            engine.plans = Cache()
         return engine
 
     def key(self, table: str, row: int) -> tuple[int, int]:
@@ -63,7 +68,7 @@ class LiveEngine(IndexEngine):
         used = like.store.opened_parts()
         for name in list(like.stored.cache):
             if name[0] == "adjacency":
-                self._adjacency(*name[1:])
+                (self._adjacency if len(name) == 3 else self._by_relation)(*name[1:])
         for column in fields.events.values():
             if column.name in used:
                 self.build(column)
@@ -89,6 +94,31 @@ class LiveEngine(IndexEngine):
             adjacency = live_adjacency(stored, self._timelines[EDGES], Order(by, weighted))
             self.cache["adjacency", by, weighted] = adjacency
         return adjacency
+
+    def _by_relation(self, relations: tuple[Triple, ...]) -> Adjacency:
+        if not self.store.meta.typed_keys and NODES in self.store.pending:
+            return super()._by_relation(relations)  # a record may have given a stored node its type
+        if (adjacency := self.cache.get(("adjacency", relations))) is None:
+            types = partial(self.nodes.values, self.own.type[NODES], width=None)
+            source = partial(RelationSource, relations=relations, node_types=types)
+            stored, timeline = self.stored._by_relation(relations), self._timelines[EDGES]
+            adjacency = live_adjacency(stored, timeline, order_by(relations), source)
+            self.cache["adjacency", relations] = adjacency
+        return adjacency
+
+    def _has_relations_of(self, addition: Addition) -> bool:
+        """Whether those that a scan has found cover it, so that no scan is needed again."""
+        meta, found = self.store.meta, self.plans.get("relations")
+        if len(meta.node_types) == 1 and not meta.options["from_records"] and found is None:
+            return True  # the edge types say it all
+        if found is None or (meta.options["from_records"] and NODES in addition.rows):
+            return False
+        if (edges := addition.rows.get(EDGES)) is None:
+            return True
+        ends = (np.array(edges[end]) for end in ("src", "dst"))
+        src, dst = (self.node_values(self.own.type[NODES], ids).tolist() for ids in ends)
+        known = {(each.src, each.type, each.dst) for each in found}
+        return known.issuperset(zip(src, edges["type"].to_pylist(), dst, strict=True))
 
 
 class _Nodes(NodeIndex):

@@ -75,12 +75,12 @@ def relations(dg: EventView) -> tuple[Relation, ...]:
     engine, meta = dg._unfiltered, dg._unfiltered.store.meta
     if meta.knows_relations:
         return meta.relations
-    if "relations" not in engine.cache:
+    if "relations" not in engine.plans:
         found = engine.store.query(RELATIONS_SQL)
-        engine.cache["relations"] = with_found(
+        engine.plans["relations"] = with_found(
             meta.relations, zip(*found.to_pydict().values(), strict=True)
         )
-    return engine.cache["relations"]
+    return engine.plans["relations"]
 
 
 def _timed(view: DGraph) -> DGraph:

@@ -54,6 +54,7 @@ class _ChosenEdges(SqlEngine):
 
     def __init__(self, source: Engine, rows: np.ndarray) -> None:
         self.store, self.own, self.cache = source.store, source.own, Cache()
+        self.plans = source.plans
         self._source, self._rows = source, rows
 
     @cached_property

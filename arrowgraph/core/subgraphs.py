@@ -137,7 +137,7 @@ class SubgraphSampler:
     free_seeds: bool = False
 
     def channels(self, view: NodeView) -> tuple[Channel, ...]:
-        cache, key = view._engine.cache, ("channels", self.direction, self.pooled)
+        cache, key = view._engine.plans, ("channels", self.direction, self.pooled)
         if key not in cache:
             cache[key] = channels_of(view, self.direction, self.pooled)
         return cache[key]
@@ -197,7 +197,7 @@ class SubgraphSampler:
         return chosen_among(drawn.at(order), hop.rules, seeds)
 
     def _hops(self, graph: NodeView, tests_nodes: bool) -> list[_Hop]:
-        cache, key = graph._engine.cache, (self, tests_nodes)
+        cache, key = graph._engine.plans, (self, tests_nodes)
         if key not in cache:
             cache[key] = list(self._plan(graph, tests_nodes))
         return cache[key]

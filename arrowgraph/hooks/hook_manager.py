@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from arrowgraph.core import DGBatch, DGraph
+from arrowgraph.core.graph import pinned
 from arrowgraph.exceptions import (
     ArgumentError,
     ArgumentTypeError,
@@ -92,6 +93,7 @@ class HookManager:
 
     def execute_active_hooks(self, dg: DGraph, batch: DGBatch) -> DGBatch:
         """Run the active key's hooks on `batch`, as a loader does, and give the result."""
+        dg = pinned(dg)
         for hook in self._active_hooks:
             batch = run_hook(hook, dg, batch)
         return batch

@@ -19,6 +19,7 @@ from arrowgraph.core.context import (
     is_shared,
     visible_edges,
 )
+from arrowgraph.core.graph import pinned
 from arrowgraph.core.neighbors import Neighbors, NeighborSampler
 from arrowgraph.exceptions import ArgumentError
 from arrowgraph.hooks.base import StatefulHook, StatelessHook, as_settings
@@ -81,7 +82,7 @@ class NeighborHook(SeedingHook):
     def _add_neighbors(
         self, dg: DGraph, batch: DGBatch, key: int = 0, earlier: Sequence[DGraph] = ()
     ) -> DGBatch:
-        return next(iter(self._add_block_neighbors([dg], [batch], [key], earlier)))
+        return next(iter(self._add_block_neighbors([pinned(dg)], [batch], [key], earlier)))
 
     def _add_block_neighbors(
         self,

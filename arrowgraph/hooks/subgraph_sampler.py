@@ -14,6 +14,7 @@ from arrowgraph.batching import Graph, GraphBatch
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.channels import Direction, checked_fanouts
 from arrowgraph.core.context import hidden_edges, visible_edges, visible_end
+from arrowgraph.core.graph import pinned
 from arrowgraph.core.neighbors import check_lookback, given_seeds
 from arrowgraph.core.subgraph_values import as_graphs
 from arrowgraph.core.subgraphs import Request, Subgraph, SubgraphSampler, together
@@ -94,13 +95,14 @@ class SubgraphSamplerHook(SeedingHook, StatelessHook):
         )
 
     def __call__(self, dg: DGraph, batch: DGBatch) -> DGBatch:
-        return next(iter(self.__sample_for_block([dg], [batch])))
+        return next(iter(self.__sample_for_block([pinned(dg)], [batch])))
 
     def sample(self, dg: DGraph, ids: Any, times: Any = None) -> _Result:
         """`subgraph` and `seed_index` for these nodes, without a loader.
 
         `times` has one time for each id or one for all; None means up to the view's end.
         """
+        dg = pinned(dg)
         request = Request(*given_seeds(dg, ids, times), visible_end(dg), hash_key(self.seed))
         return next(self.__with_values(dg, self._sampler.sample(dg, [request])))
 

@@ -173,17 +173,21 @@ def by_relation(
     They ascend by edge type, source's type and destination's type. Other versions share the index,
     so it is only kept there if every stored edge has nodes, and their types cannot change.
     """
-    order = Order("kind", of=xxhash.xxh3_64_hexdigest(repr(relations).encode()))
+    order = order_by(relations)
     if rows is None and (timeline.deletes.rows or not timeline.store.meta.typed_keys):
         writer = timeline.store.parts.scratch(np.int64)
         for start, stop in chunk_ranges(0, timeline.rows, 8):
             writer.append(np.arange(start, stop))
         rows = writer.finish()
-    edges = _RelationSource(timeline, order, rows, relations, node_types)
+    edges = RelationSource(timeline, order, rows, relations, node_types)
     return Adjacency.of(timeline, order, rows, edges)
 
 
-class _RelationSource(EdgeSource):
+def order_by(relations: Sequence[Triple]) -> Order:
+    return Order("kind", of=xxhash.xxh3_64_hexdigest(repr(relations).encode()))
+
+
+class RelationSource(EdgeSource):
     def __init__(
         self,
         timeline: Timeline,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,8 @@ from arrowgraph.index.parts import Part
 from arrowgraph.index.timeline import Timeline
 from arrowgraph.sampling import entries as layout
 
+Source = Callable[[Timeline, Order, None], EdgeSource]
+
 # A small segment is built too often to measure and pack it: each field has a word of its own.
 _FIELDS = ("time", "row", "neighbor", "eid", "kind")
 _PACKING = {name: (64 * place, 64, 0) for place, name in enumerate(_FIELDS)}
@@ -29,13 +32,16 @@ _FILLED = np.array(
 _KINDS = {None: (0, 0), "direction": (0, 1), "kind": (2, 1)}
 
 
-def live_adjacency(stored: Adjacency, timeline: Timeline, order: Order) -> Adjacency:
+def live_adjacency(
+    stored: Adjacency, timeline: Timeline, order: Order, source: Source = EdgeSource
+) -> Adjacency:
     """`stored` is that of the segments on disk."""
     parts, rows = [], []
     for number, segment in enumerate(timeline.segments):
         if isinstance(segment, LiveSegment):
             if (found := segment.built.get(order)) is None:
-                found = segment.built.setdefault(order, _build(timeline, order, number, segment))
+                found = _build(timeline, order, source, number, segment)
+                found = segment.built.setdefault(order, found)
             parts.append(found.part)
             rows.append(found.row)
     return stored.extended(timeline, parts, rows)
@@ -52,14 +58,17 @@ class _Built:
         return _Built, (self.part, self._first_row)
 
 
-def _build(timeline: Timeline, order: Order, number: int, segment: LiveSegment) -> _Built:
+def _build(
+    timeline: Timeline, order: Order, source: Source, number: int, segment: LiveSegment
+) -> _Built:
     edges = segment.batch
     has_removals = timeline.own.removed_at is not None and edges["removed_at"].null_count < len(
         edges
     )
-    if segment.rows > 2 * FULL_ROWS or has_removals or order.weighted or order.by not in _KINDS:
-        source = EdgeSource(timeline, order, None)
-        return _Built(built(partial(source.build, number)), segment.first_row)
+    is_plain = order.by in _KINDS and not (order.weighted or order.of or has_removals)
+    if segment.rows > 2 * FULL_ROWS or not is_plain:
+        build = partial(source(timeline, order, None).build, number)
+        return _Built(built(build), segment.first_row)
     return _unpacked(edges, order, segment.first_row, timeline.store.meta.temporal)
 
 

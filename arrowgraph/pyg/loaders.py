@@ -11,6 +11,7 @@ import torch
 from arrowgraph._optional import require
 from arrowgraph.core import DGBatch, DGraph
 from arrowgraph.core.channels import checked_fanouts
+from arrowgraph.core.graph import pinned
 from arrowgraph.core.lookups import dataset_meta
 from arrowgraph.core.subgraphs import SubgraphSampler
 from arrowgraph.data import NodeLoader
@@ -158,6 +159,7 @@ class NeighborLoader(_Loader):
     ) -> None:
         if self._stand_in(options):
             return
+        data = pinned(data)
         given = _arguments(locals())
         sampler = self._check(given, "input_time")
         inputs = node_inputs(data, input_nodes, input_time, time_attr, not sampler.pooled)
@@ -200,6 +202,7 @@ class LinkNeighborLoader(_Loader):
     ) -> None:
         if self._stand_in(options):
             return
+        data = pinned(data)
         given = _arguments(locals())
         sampler = self._check(given, "edge_label_time")
         if time_attr is not None and edge_label_time is None:

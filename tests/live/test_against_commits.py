@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import arrowgraph as ag
+from arrowgraph.hooks import SubgraphSamplerHook
 from arrowgraph.writing.pending import shortcuts
 from tests.datasets import convert
 from tests.support import fuzz_seeds
@@ -27,6 +28,7 @@ class Shop:
     """Text keys of two types, categories, vectors, node events, and times as timestamps."""
 
     samplings = SAMPLINGS[:3]
+    subgraphs = [{}, {"strategy": "recent", "merge": True, "direction": "in", "inclusive": True}]
 
     def __init__(self, rng):
         self.rng, self.now, self.serial = rng, 60, 0
@@ -58,7 +60,8 @@ class Shop:
             "via": self.rng.choice(["web", "app", f"till {self.now // 30}"], count).tolist(),
         }
         roles = {"features": ["price", "via"], "categorical": ["via"], "time_unit": "s"}
-        return ag.Edges(rows, src_type="user", dst_type="item", **roles)
+        to = "item" if count > 9 or self.rng.random() < 0.7 else "user"  # one type, two relations
+        return ag.Edges(rows, src_type="user", dst_type=to, edge_type="paid", **roles)
 
     def events(self, count):
         rows = {"key": self.keys("k", count), "time": self.times(count)}
@@ -153,6 +156,8 @@ def assert_equal(ours, theirs, what):
     elif isinstance(theirs, list | tuple):
         for one, other in zip(ours, theirs, strict=True):
             assert_equal(one, other, what)
+    elif isinstance(theirs, ag.Batch):
+        assert_equal(*(sorted(each.asdict().items()) for each in (ours, theirs)), what)
     elif hasattr(theirs, "__dict__"):
         for name, value in vars(theirs).items():
             assert_equal(getattr(ours, name), value, (what, name))
@@ -179,6 +184,11 @@ def assert_same_graph(live, twin, world, thoroughly):
         for when in (times, None):
             found = (g.neighbors(ids, when, [3, 2], seed=1, **sampling) for g in (live, dg))
             assert_equal(*found, sampling)
+    for options in world.subgraphs if thoroughly else world.subgraphs[:1]:
+        hook = SubgraphSamplerHook([3, 2], seed=1, **options)
+        (ours, seeds), (theirs, expected) = (hook.sample(g, ids, times) for g in (live, dg))
+        assert_equal([seeds, ours.edge_index], [expected, theirs.edge_index], options)
+        assert_equal([ours.ndata, ours.edata], [theirs.ndata, theirs.edata], options)
     assert (live.start_time, live.end_time) == (dg.start_time, dg.end_time)
     if thoroughly:
         assert_equal(live.materialize(), dg.materialize(), "events")
@@ -211,19 +221,18 @@ def test_fuzz_adds_appends_and_refreshes_give_the_committed_graph(
     for turn in range(3):
         folder = shutil.copytree(real, tmp_path / str(turn))
         twin = ag.open(folder)
-        if pending and kind is Orders:  # the edges of links are numbered commit by commit
-            twin = convert(pending, folder, mode="append")
-        for batch in pending * (kind is not Orders):
-            twin = convert(batch, folder, mode="append")
+        twin = convert(pending, folder, mode="append") if pending else twin
+        if turn:
+            assert_same_graph(live, twin, world, thoroughly=False)
+        # The edges of links are numbered commit by commit, so each add needs one of its own.
+        for size in (1, 1, 1) if kind is Orders else (7,):
+            pending += (batches := [world.batch() for _ in range(size)])
+            for batch in batches:
+                assert live.add(batch) == len(pa.table(batch.source))
+                live.neighbors([0])  # so that its segments have parts when they merge
+            twin, adds = convert(batches, folder, mode="append"), adds + size
         assert_same_graph(live, twin, world, thoroughly=turn == 2)
-        for step in range(7):
-            pending.append(world.batch())
-            assert live.add(pending[-1]) == len(pa.table(pending[-1].source))
-            twin, adds = convert(pending[-1], folder, mode="append"), adds + 1
-            if step % 3 == 0:
-                assert_same_graph(live, twin, world, thoroughly=step == 6)
         if turn == 2:
-            assert_same_views(live, twin)
             break
         before = live.pinned()
         chosen = rng.random(len(pending)) < 0.6
@@ -234,5 +243,6 @@ def test_fuzz_adds_appends_and_refreshes_give_the_committed_graph(
             ds = ds.delete("eid % 23 = 0 OR eid = (SELECT max(eid) FROM edges)", progress=False)
             ds = ds.compact(progress=False) if seed % 2 else ds
         live.refresh()
-        assert_same_graph(before, twin, world, thoroughly=False)
+        assert_equal(before.materialize(), twin.graph().materialize(), "the earlier view")
+    assert_same_views(live, twin)
     assert 0 < len(long_ways) < adds

@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 
 import arrowgraph as ag
 from arrowgraph.data import DGDataLoader, NodeLoader
-from arrowgraph.hooks import RecencyNeighborHook
+from arrowgraph.hooks import RecencyNeighborHook, SubgraphSamplerHook
+from arrowgraph.index.live import LiveStore
 from arrowgraph.writing.pending import shortcuts
 from tests.datasets import convert
 from tests.support import peer
@@ -234,3 +236,16 @@ def test_readers_see_each_add_whole_while_it_merges_and_refreshes(tmp_path, monk
             done.set()
         assert all(len(set(reader.result())) > 2 for reader in readers)
     assert live.num_edge_events == 302
+
+
+def test_relations_that_are_not_on_record_are_scanned_for_only_when_new(tmp_path, monkeypatch):
+    edges = {"src": [0], "dst": [1], "time": [1], "type": ["a"]}
+    ds = convert(edges, tmp_path, src_type="user", dst_type="item", binary=False)
+    unrecorded = replace(ds._snapshot.meta, relations=(), node_schemas=())  # as in format 1
+    live = ag.Dataset(replace(ds._snapshot, meta=unrecorded)).graph().live()
+    hook, queries, query = SubgraphSamplerHook([9]), [], LiveStore.query
+    monkeypatch.setattr(LiveStore, "query", lambda *given: queries.append(1) or query(*given))
+    for count, type in enumerate("aaaabbb", 2):
+        live.add({"src": 0, "dst": count, "time": count, "type": type})
+        assert sorted(hook.sample(live, [0])[0].ndata.n_id.tolist()) == list(range(count + 1))
+    assert len(queries) == 2

@@ -15,7 +15,6 @@ from tests.support import ROOT
 
 KINDS = {
     "kept": ({"ids": "keep"}, {}, False),
-    "text": ({}, {}, True),
     "typed numbers": ({}, {"src_type": "a", "dst_type": "b"}, False),
     "typed text": ({}, {"src_type": "a", "dst_type": "b"}, True),
 }

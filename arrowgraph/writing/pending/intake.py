@@ -25,7 +25,7 @@ from arrowgraph.storage.commit import Transaction
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.graph_schema import CREATED_AT
 from arrowgraph.storage.key_index import Key
-from arrowgraph.storage.meta import ALWAYS, Meta, TableMeta
+from arrowgraph.storage.meta import ALWAYS, DataFile, Meta, TableMeta
 from arrowgraph.storage.snapshot import Snapshot, conform
 from arrowgraph.storage.spill import Scratch, Spill
 from arrowgraph.writing.assembly import Assembled, Assembler, PlacedRows
@@ -43,6 +43,7 @@ from arrowgraph.writing.staging import Staged, stage
 from arrowgraph.writing.version import VersionWriter, settle_roles
 
 _MEMORY_FOR_READING = 512 << 20  # which decides how large a chunk is
+_REPLACED = "pending"
 
 
 @dataclass(frozen=True)
@@ -212,10 +213,16 @@ class PendingWriter(VersionWriter):
                 rows = rows.set_column(0, rows.field(0), [next_eid + np.arange(len(rows))])
                 next_eid += len(rows)
             [self._rows[table]] = rows.to_batches()
+        deletes = earlier.deletes
+        if replaced := sum(len(each) for runs in done.replacing.values() for each in runs):
+            # It only keeps the count of live nodes right, since a node's last row hides the others.
+            own = [file.rows or 0 for file in deletes if file.path == _REPLACED]
+            file = DataFile(_REPLACED, 0, "", self.job.work.version, replaced + sum(own))
+            deletes = (*(each for each in deletes if each.path != _REPLACED), file)
         return replace(
             stored,
             files=earlier.files,
-            deletes=earlier.deletes,
+            deletes=deletes,
             row_keys=tuple(self.catalog.row_keys.get(table, ())),
             next_eid=next_eid,
             live_span=earlier.live_span,
@@ -239,7 +246,8 @@ class _MarkingAssembler(Assembler):
 def _layout(meta: Meta) -> Any:
     """All that a graph's columns follow from."""
     tables = {
-        name: replace(table, next_eid=None, row_keys=()) for name, table in meta.tables.items()
+        name: replace(table, next_eid=None, row_keys=(), deletes=())
+        for name, table in meta.tables.items()
     }
     counts = {"node_counts": (), "edge_counts": (), "max_node_id": 0}
     return replace(meta, version=0, tables=tables, options={}, sources=(), **counts)  # type: ignore[arg-type]
