@@ -26,7 +26,7 @@ from arrowgraph.index.parts import Draft, Part, Recipe
 from arrowgraph.index.reads import Ranges, current_span, request, sweep
 from arrowgraph.index.sorting import stable_order
 from arrowgraph.index.timeline import Timeline
-from arrowgraph.sampling import buffers, choose, draws, merge, search
+from arrowgraph.sampling import buffers, choose, draws, merge, search, threads
 from arrowgraph.sampling import entries as layout
 from arrowgraph.sampling.gather import gather_entries
 from arrowgraph.sampling.removals import LEAF
@@ -35,6 +35,7 @@ from arrowgraph.sampling.seeds import without_rows
 Strategy = Literal["recent", "uniform", "weighted"]
 
 _INT64 = np.dtype(np.int64)
+_SEEDS_A_THREAD = 4096
 _DELETES = {"hubs": layout.DEAD_HUBS, "trees": layout.DEAD_TREES, "leaves": layout.DEAD_LEAVES}
 
 
@@ -70,7 +71,7 @@ class Seeds(NamedTuple):
     hidden: np.ndarray | None = None
     hidden_eids: np.ndarray = np.empty(0, np.int64)
 
-    def at(self, places: np.ndarray) -> Seeds:
+    def at(self, places: np.ndarray | slice) -> Seeds:
         own = ("nodes", "times", "batches", "paths", "hidden")
         given = ((name, getattr(self, name)) for name in own)
         return self._replace(**{name: each[places] for name, each in given if each is not None})
@@ -159,10 +160,13 @@ class Adjacency:
     def sample(self, sampling: Sampling, seeds: Seeds, k: int) -> Hop:
         """Up to `k` of each seed's edges that lie before its time and its batch's end."""
         seeds, ends = self._in_rows(seeds)
-        if self._reads_at_once(len(seeds.nodes)):
-            hop = self._sample(self._table, sampling, seeds, ends, self._runs(seeds.nodes), k)
-        else:
+        if not self._reads_at_once(len(seeds.nodes)):
             hop = self._sample_in_file_order(sampling, seeds, ends, k)
+        elif len(seeds.nodes) >= 2 * _SEEDS_A_THREAD:
+            hop = self._sample_in_shares(sampling, seeds, ends, k)
+        else:
+            chosen = self._choose(self._table, sampling, seeds, ends, self._runs(seeds.nodes), k)
+            hop = self._gather(self._table, chosen)
         return self._with_eids(hop)
 
     def count_edges(self, src: np.ndarray, dst: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
@@ -266,13 +270,24 @@ class Adjacency:
             for number, part in enumerate(self._parts)
         ]
 
+    def _sample_in_shares(self, sampling: Sampling, seeds: Seeds, ends: np.ndarray, k: int) -> Hop:
+        hop = self._empty_hop((len(seeds.nodes), k), buffers.empty)
+
+        def fill(places: slice) -> None:
+            own = seeds.at(places)
+            chosen = self._choose(self._table, sampling, own, ends, self._runs(own.nodes), k)
+            gather_entries(self._table, chosen, *(each[places] for each in hop))
+
+        threads.in_shares(fill, len(seeds.nodes), _SEEDS_A_THREAD)
+        return hop
+
     def _sample_in_file_order(
         self, sampling: Sampling, seeds: Seeds, ends: np.ndarray, k: int
     ) -> Hop:
         hop = self._empty_hop((len(seeds.nodes), k), np.empty)
         for places, table, spans in self._in_file_order(seeds.nodes, k):
-            found = self._sample(table, sampling, seeds.at(places), ends, spans, k)
-            for whole, part in zip(hop, found, strict=True):
+            chosen = self._choose(table, sampling, seeds.at(places), ends, spans, k)
+            for whole, part in zip(hop, self._gather(table, chosen), strict=True):
                 whole[places] = part
         return hop
 
@@ -296,7 +311,7 @@ class Adjacency:
             table[:, layout.ENTRIES] = addresses
             yield places, table, spans
 
-    def _sample(
+    def _choose(
         self,
         table: np.ndarray,
         sampling: Sampling,
@@ -304,7 +319,7 @@ class Adjacency:
         ends: np.ndarray,
         spans: np.ndarray,
         k: int,
-    ) -> Hop:
+    ) -> np.ndarray:
         nodes, times, batches = seeds[:3]
         kinds = self._kinds(sampling)
         firsts, spans = self._split(table, spans, kinds)
@@ -344,7 +359,7 @@ class Adjacency:
             merge.select_ranks(*candidates, chosen)
         if sampling.strategy != "recent" and not self._reads.resident:
             self._request_chosen(table, chosen)
-        return self._gather(table, chosen)
+        return chosen
 
     def _look_back(
         self,

@@ -7,14 +7,13 @@ takes the next piece, so the caller never waits for a thread that has not starte
 import os
 import threading
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
 from math import prod
 from typing import Any
 
 import numpy as np
-import torch
 
 from arrowgraph._jit import borrowing, inline, kernel
 from arrowgraph._memory import (
@@ -26,7 +25,7 @@ from arrowgraph._memory import (
     prefetch,
     yield_core,
 )
-from arrowgraph.sampling import buffers
+from arrowgraph.sampling import buffers, threads
 
 _LINE = 64
 _ZEROS = np.zeros(_LINE, np.uint8)
@@ -39,8 +38,6 @@ _IDLE_TURNS = 600
 _MATRIX, _ROWS, _ROW_BYTES, _POSITIONS, _OUTPUT, _COUNT, _PIECE = range(7)
 _UNTAKEN, _UNFINISHED, _BACK = range(16, 19)  # on a cache line apart from the description
 _BOARD_SIZE = 32
-# One core cannot keep enough reads of scattered rows in flight to fill the memory bus.
-_MOST_THREADS = 4
 _BYTES_A_THREAD = 512 << 10
 
 
@@ -50,12 +47,12 @@ def take_rows(
     """Fill `output` with the rows of `size` bytes at `positions`, and zeros where there is none.
 
     A source is an address, and the positions from and up to which it has rows; the first one's
-    start at 0. Both arrays are C-contiguous. It uses no more threads than torch may.
+    start at 0. Both arrays are C-contiguous.
     """
     matrix, _, rows = sources[0]
-    threads = output.nbytes // _BYTES_A_THREAD
-    if threads > 1 and (threads := min(threads, _MOST_THREADS, torch.get_num_threads())) > 1:
-        _team(os.getpid()).gather(threads - 1, matrix, rows, size, positions, output)
+    shares = output.nbytes // _BYTES_A_THREAD
+    if shares > 1 and (shares := min(shares, threads.count())) > 1:
+        _team(os.getpid()).gather(shares - 1, matrix, rows, size, positions, output)
     else:
         _gather(matrix, rows, size, positions, output)
     for matrix, first, end in sources[1:]:
@@ -210,7 +207,6 @@ class _Team:
     def __init__(self) -> None:
         self._board = np.zeros(_BOARD_SIZE, np.int64)
         self._in_use = threading.Lock()
-        self._pool = ThreadPoolExecutor(_MOST_THREADS - 1, "arrowgraph-gather")
         self._awake: list[Future[None]] = []
         # Compiled here: a fork while another thread compiles would inherit numba's lock, held.
         _help(self._board)
@@ -223,7 +219,7 @@ class _Team:
             self._awake = [helper for helper in self._awake if not helper.done()]
             with suppress(RuntimeError):  # no thread starts while the interpreter exits
                 while len(self._awake) < helpers:
-                    self._awake.append(self._pool.submit(_help, self._board))
+                    self._awake.append(threads.pool().submit(_help, self._board))
             _gather_with_help(self._board, *job)
 
 

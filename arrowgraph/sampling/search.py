@@ -4,9 +4,11 @@ The result is `spans`, rows of `(start, stop)` handles, and `firsts`: seed i has
 `firsts[i]:firsts[i + 1]`. Every span lies inside its segment, whatever the index holds.
 """
 
+from typing import Any
+
 import numpy as np
 
-from arrowgraph._jit import borrowing, inline, kernel
+from arrowgraph._jit import borrowing, inline, kernel, subroutine
 from arrowgraph._memory import int64_at, prefetch
 from arrowgraph.sampling.entries import (
     ENTRIES,
@@ -14,7 +16,6 @@ from arrowgraph.sampling.entries import (
     LOWEST,
     NODE_BYTES,
     NODES,
-    NUMBER_MASK,
     ROW,
     SEGMENT_SHIFT,
     SIZE,
@@ -25,13 +26,15 @@ from arrowgraph.sampling.entries import (
     WIDTH,
     field,
     first_at_least,
-    read,
     reader,
     table_address,
+    unpack,
 )
 
-_TOGETHER = 128  # binary searches that advance in step, so that their cache misses overlap
-_HINTS, _HINTED_FROM = 1 << 16, 32
+_TOGETHER = 256  # binary searches that advance in step, so that their cache misses overlap
+_WINDOW = 31  # entries: a short run, or the part of a long one around its hint
+_BEHIND = 10  # of those, before the hint
+_HINTS = 1 << 16
 # Where the last search of a long run ended, which in a chronological pass is near the next one's
 # end. All graphs and threads share them, since no answer depends on them.
 _hints = np.zeros(_HINTS, np.int64)
@@ -113,7 +116,7 @@ def keep_visible(
     ends: np.ndarray,
 ) -> None:
     """Cut each span off at its seed's time, and at the row `ends[batches[seed], segment]`."""
-    _search(table, firsts, spans, times, batches, ends, _hints, np.empty((8, _TOGETHER), np.int64))
+    _search(table, firsts, spans, times, batches, ends, _hints, np.empty((10, _TOGETHER), np.int64))
 
 
 @borrowing
@@ -127,60 +130,87 @@ def _search(
     hints: np.ndarray,
     searches: np.ndarray,
 ) -> None:
-    """A search has its span and both bounds; the undecided entries from `lows` to `highs`; the one
-    that it probes next; and how far past a visible one it may reach, which is little after a hint.
-    """
-    owns, time_bounds, row_bounds = searches[0], searches[1], searches[2]
-    lows, highs, probes, reaches = searches[3], searches[4], searches[5], searches[6]
-    active = searches[7]
+    """Each search looks at a window first, and at the whole span if its end is not in there."""
+    addresses, lengths, time_bounds, row_bounds = searches[0], searches[1], searches[2], searches[3]
+    visible, owns, starts = searches[4], searches[5], searches[6]
+    one, size = np.uint64(1), np.uint64(len(spans))  # unsigned indices are never wrapped around
     for segment in range(len(table)):
         entries, width = table[segment, ENTRIES], table[segment, WIDTH]
-        time_field, row_field = reader(table, segment, TIME), reader(table, segment, ROW)
-        first, span, seed = segment << SEGMENT_SHIFT, 0, 0
-        while span < len(spans):
-            count = 0
-            while span < len(spans) and count < _TOGETHER:
-                while firsts[seed + 1] <= span:
-                    seed += 1
-                low, high = spans[span, 0] - first, spans[span, 1] - first
-                is_long = high - low > _HINTED_FROM
-                hint = hints[_hint_slot(low) * is_long]
-                is_hinted = is_long & (low <= hint) & (hint < high)
-                probe = hint if is_hinted else (low + high) >> 1
-                prefetch(entries + width * probe)
-                owns[count], lows[count], highs[count], probes[count] = span, low, high, probe
-                reaches[count] = 1 if is_hinted else NUMBER_MASK
-                time_bounds[count], row_bounds[count] = times[seed], ends[batches[seed], segment]
-                active[count] = count
-                count += (low < high) & (spans[span, 0] >> SEGMENT_SHIFT == segment)
-                span += 1
-            left = count
-            while left:
-                kept = 0
-                for place in range(left):
-                    at = np.uint64(active[place])
-                    probe, reach = probes[at], reaches[at]
-                    address = entries + width * probe
-                    is_before = read(address, time_field) < time_bounds[at]
-                    visible = -np.int64(is_before & (read(address, row_field) < row_bounds[at]))
-                    low = lows[at] + ((probe + 1 - lows[at]) & visible)
-                    high = probe + ((highs[at] - probe) & visible)
-                    probe = low + min((high - low) >> 1, reach)
-                    prefetch(entries + width * probe)
-                    lows[at], highs[at], probes[at] = low, high, probe
-                    reaches[at] = (reach << 3 | 7) & NUMBER_MASK
-                    active[kept] = at
-                    kept += low < high
-                left = kept
-            for place in range(count):
-                start, stop = spans[owns[place], 0] - first, spans[owns[place], 1] - first
-                hints[_hint_slot(start) * (stop - start > _HINTED_FROM)] = lows[place] - 1
-                spans[owns[place], 1] = first + lows[place]
+        fields = reader(table, segment, TIME), reader(table, segment, ROW)
+        first, span, seed = segment << SEGMENT_SHIFT, np.uint64(0), np.uint64(0)
+        nowhere = table_address(table) + width  # an empty window still reads the entry before it
+        while span < size:
+            count = np.uint64(0)
+            while span < size and count < _TOGETHER:
+                while np.uint64(firsts[seed + one]) <= span:
+                    seed += one
+                if spans[span, 0] >> SEGMENT_SHIFT == segment:
+                    low, high = spans[span, 0] - first, spans[span, 1] - first
+                    starts[count], lengths[count] = low, high - low
+                    visible[count], owns[count] = hints[_hint_slot(low, high)], span
+                    time_bounds[count] = times[seed]
+                    row_bounds[count] = ends[np.uint64(batches[seed]), segment]
+                    count += one
+                span += one
+            for at in range(count):
+                start = max(
+                    min(visible[at] - _BEHIND, starts[at] + lengths[at] - _WINDOW), starts[at]
+                )
+                starts[at], lengths[at] = start, min(lengths[at], _WINDOW)
+                addresses[at] = entries + width * start if lengths[at] else nowhere
+            for at in range(count):
+                for quarter in range(4):
+                    prefetch(addresses[at] + (width * lengths[at] * quarter >> 2))
+            longest = _WINDOW
+            while count:
+                _count_visible(searches, count, longest, width, fields)
+                left, longest = np.uint64(0), 0
+                for at in range(count):
+                    own, start, seen = np.uint64(owns[at]), starts[at], visible[at]
+                    low, high = spans[own, 0] - first, spans[own, 1] - first
+                    earlier, later = (start - low) * (seen == 0), high - start - seen
+                    if earlier | later * (seen == lengths[at]):
+                        addresses[left], lengths[left] = entries + width * low, high - low
+                        time_bounds[left], row_bounds[left] = time_bounds[at], row_bounds[at]
+                        owns[left], starts[left] = own, low
+                        left, longest = left + one, max(longest, high - low)
+                    else:
+                        hints[_hint_slot(low, high)] = start + seen
+                        spans[own, 1] = first + start + seen
+                count = left
+
+
+@subroutine
+def _count_visible(
+    searches: np.ndarray, count: int, longest: int, width: int, fields: tuple[Any, Any]
+) -> None:
+    """Bisect them all in step. The reads have a loop of their own, so that they overlap and the
+    rest is done several at a time.
+    """
+    addresses, lengths, time_bounds, row_bounds = searches[0], searches[1], searches[2], searches[3]
+    visible, probes, times, rows = searches[4], searches[7], searches[8], searches[9]
+    step = 1
+    while 2 * step <= longest:
+        step *= 2
+    for at in range(count):
+        visible[at] = 0
+    while step:
+        for at in range(count):
+            probes[at] = addresses[at] + width * (min(visible[at] + step, lengths[at]) - 1)
+        for at in range(count):
+            probe = probes[at]
+            times[at], rows[at] = int64_at(probe + fields[0][0]), int64_at(probe + fields[1][0])
+        for at in range(count):
+            is_earlier = unpack(times[at], fields[0]) < time_bounds[at]
+            is_visible = is_earlier & (unpack(rows[at], fields[1]) < row_bounds[at])
+            visible[at] = min(visible[at] + (step & -np.int64(is_visible)), lengths[at])
+        step >>= 1
 
 
 @inline
-def _hint_slot(start: int) -> int:
-    return (start >> 5) & (_HINTS - 1)
+def _hint_slot(low: int, high: int) -> np.uint64:
+    """Short runs need none, and share the first."""
+    return np.uint64((low >> 5) & (_HINTS - 1) & (low + _WINDOW - high) >> 63)
 
 
 @borrowing
