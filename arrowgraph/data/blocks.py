@@ -18,8 +18,9 @@ from arrowgraph.exceptions import BadHookProtocolError
 from arrowgraph.hooks.adapter import hook_name
 from arrowgraph.index.reads import SpanTooLong, current_span
 
-_MOST_BATCHES = 32
-_MOST_BYTES = 16 << 20
+_MOST_BATCHES = 48
+_MOST_BYTES = 128 << 20  # once finished; a block that stays here gathers its features later
+_MOST_SENT_BYTES = 16 << 20  # a worker finishes its block, and several of them wait
 _MEASURED_EVERY = 32  # batches
 _BYTES_OF_OBJECTS = 8 << 10  # about what a begun batch takes beside its tensors' values
 
@@ -48,15 +49,16 @@ class Pass(Protocol):
 class BlockSizer:
     """Cuts the batches `numbers` into blocks, each just before it is begun.
 
-    A block has no more batches than each of the `makers` has made so far. So the first batch waits
-    for no other, and a loop that keeps changing its hooks wastes little. It also stays within
-    `_MOST_BYTES`, going by what a row has cost in the batches that were noted.
+    A block has no more batches than each of the `workers`, or this process, has made so far. So
+    the first batch waits for no other, and a loop that keeps changing its hooks wastes little. Its
+    bytes are limited too, going by what a row has cost in the batches that were noted.
     """
 
-    def __init__(self, batches: Pass, numbers: range, makers: int) -> None:
+    def __init__(self, batches: Pass, numbers: range, workers: int) -> None:
         self._batches = batches
         self.numbers = numbers
-        self._makers = makers
+        self._makers = max(workers, 1)
+        self._most_bytes = _MOST_SENT_BYTES if workers else _MOST_BYTES
         self._bytes_a_row = 0.0
 
     def note(self, number: int, batch: DGBatch) -> None:
@@ -79,7 +81,7 @@ class BlockSizer:
         start = first
         while start < end:
             limit = min(start + min((start - first) // self._makers, _MOST_BATCHES), end)
-            room = _MOST_BYTES / self._bytes_a_row - rows(start) if self._bytes_a_row else -1
+            room = self._most_bytes / self._bytes_a_row - rows(start) if self._bytes_a_row else -1
             stop = start + 1
             while stop < limit and (room := room - rows(stop)) >= 0:
                 stop += 1

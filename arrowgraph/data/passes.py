@@ -227,7 +227,7 @@ class HookedLoader(DataLoader[Any]):
         while numbers := range(place.step, len(batches)):
             active = hooks()
             pipeline = Pipeline(active, self._dg, self._progress.seed, self._ranks)
-            sizer = BlockSizer(batches, numbers, makers=max(self.num_workers, 1))
+            sizer = BlockSizer(batches, numbers, self.num_workers)
             with closing(make(batches, sizer, pipeline)) as made:
                 for batch in made:
                     sizer.note(place.step, batch)

@@ -7,10 +7,12 @@ import pytest
 import torch
 
 from arrowgraph._random import below, mix
+from arrowgraph.index import adjacency
 from arrowgraph.index.folder import Parts
 from arrowgraph.index.sorting import sort_chunks
 from arrowgraph.sampling import choose, entries, gather, merge, removals, search
 from arrowgraph.sampling.rows import take_matrix
+from tests.datasets import convert
 
 PUT_FIELD = entries.put_field  # compiled, for its wrapping arithmetic
 MODULES = (entries, search, choose, merge, removals, gather)
@@ -157,3 +159,20 @@ def test_jobs_that_follow_closely_and_from_several_threads_stay_apart(monkeypatc
 
     with ThreadPoolExecutor(3) as pool:
         assert all(pool.map(is_right, range(600)))
+
+
+@pytest.mark.parametrize("strategy", ["recent", "uniform"])
+def test_hints_and_threads_change_no_answer(tmp_path, monkeypatch, strategy):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(adjacency, "_SEEDS_A_THREAD", 100)
+    rng = np.random.default_rng(0)
+    src, dst = (60 * rng.random((2, 3000)) ** 3).astype(int)  # runs of 25 to 1,500 entries
+    edges = {"src": src, "dst": dst, "time": rng.integers(1000, size=3000)}
+    dataset = convert(edges, tmp_path / "graph", ids="keep", binary=False)
+    ours, plain = dataset.graph(), dataset.graph(engine="sql")
+    ids, times = rng.integers(-1, 62, 1000), rng.integers(-5, 1005, 1000)
+    for order in (np.sort(times), np.sort(times)[::-1].copy(), times):
+        found, expected = (
+            graph.neighbors(ids, order, 3, strategy=strategy, seed=0) for graph in (ours, plain)
+        )
+        assert torch.equal(found.nbr_eids[0], expected.nbr_eids[0])
