@@ -12,18 +12,29 @@ import numpy as np
 import pyarrow as pa
 
 import arrowgraph as ag
+from arrowgraph.data import DGDataLoader
+from arrowgraph.hooks import RecencyNeighborHook
 from benchmarks.harness import print_table, seconds
 
 ROUNDS = 21
 
 
-def edges(start: int, count: int, types: int = 1) -> pa.Table:
+def edges(start: int, rows: int, types: int = 1) -> pa.Table:
     """One edge in ten comes from a new node."""
-    rng, time = np.random.default_rng(start), np.arange(start, start + count)
+    rng, time = np.random.default_rng(start), np.arange(start, start + rows)
     src, dst = (
         np.char.add("n", ids.astype(str)) for ids in (time // 10, rng.integers(time // 10 + 1))
     )
     return pa.table({"src": src, "dst": dst, "time": time, "type": time % types})
+
+
+def count(dataset: ag.Dataset) -> object:
+    return dataset.sql("SELECT count(*) FROM edges").fetchall()
+
+
+def first_batch(dataset: ag.Dataset) -> object:
+    hooks = [RecencyNeighborHook(num_nbrs=[10])]
+    return next(iter(DGDataLoader(dataset.graph(), batch_size=200, hooks=hooks))).eid.tolist()
 
 
 def uses(dataset: ag.Dataset) -> dict[str, Callable[[], object]]:
@@ -31,10 +42,12 @@ def uses(dataset: ag.Dataset) -> dict[str, Callable[[], object]]:
     return {
         "A query that reads nothing": lambda: dataset.sql("SELECT 1").fetchall(),
         "The latest edge": lambda: dataset.sql(f"FROM edges WHERE time = {last}").fetchall(),
-        "Counting the edges": lambda: dataset.sql("SELECT count(*) FROM edges").fetchall(),
+        "Counting the edges": lambda: count(dataset),
         "`to_ids` of one key": lambda: dataset.to_ids(["n7"]),
         "`to_keys` of one id": lambda: dataset.to_keys([7]),
-        "Opening, and a first query": lambda: ag.open(dataset.path).sql("SELECT 1").fetchall(),
+        "Opening, and counting the edges": lambda: count(ag.open(dataset.path)),
+        "Opening, and a first `to_ids`": lambda: ag.open(dataset.path).to_ids(["n7"]),
+        "Opening, and a first batch": lambda: first_batch(ag.open(dataset.path)),
     }
 
 

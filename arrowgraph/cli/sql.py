@@ -71,6 +71,7 @@ def command(
     Views:   edges, nodes, degrees (and node_events, node_labels, rejects, if any);
              node.TYPE and edge.RELATION, with your own columns
     Macros:  neighbors(node), recent_neighbors(node, before, k), k_hop(node, hops),
+             reach(node, start, end), components(), pagerank(),
              snapshot(t), nodes_at(t), activity(width)
     """
     from arrowgraph.inspection.output import check_escaping, write_rows

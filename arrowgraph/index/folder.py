@@ -218,7 +218,7 @@ class IndexFolder(Parts):
         Older graphs of this process have their files open, and do not miss them.
         """
         with suppress(StoreError):  # such as expired credentials, which need not end a run
-            newest = Snapshot.open(self._snapshot.path).meta
+            newest = self._snapshot.newest().meta
             kept = segment_names(self._snapshot.meta) | segment_names(newest)
             _remove_all_but(self._snapshot.index_dir(), kept, self._own().path)
 

@@ -3,13 +3,15 @@
 DuckDB pastes a macro's arguments into its body, where a caller's `time` or `key` would come to
 mean our column of that name. So each body reads its arguments only in `_given`, which has no FROM
 clause, and qualifies every column that is named like a parameter. The user's own columns may have
-any name, so `_EDGES` and `_NODES` keep them out of sight.
+any name, so `_EDGES` and `NODES` keep them out of sight.
 """
 
 import re
 
 from arrowgraph.storage import macro_arguments as arguments
 from arrowgraph.storage import nodes_at
+from arrowgraph.storage.graph_macros import graph_macros
+from arrowgraph.storage.macro_arguments import NODES, OF_TYPE, SEED
 from arrowgraph.storage.meta import Meta, span_of
 from arrowgraph.storage.neighbor_sql import Direction, candidates_sql, recent_neighbors_sql
 from arrowgraph.storage.snapshot import Snapshot
@@ -18,18 +20,28 @@ from arrowgraph.storage.typed_views import SCHEMAS
 from arrowgraph.storage.views import timestamp_sql
 
 _OPTIONS = "type := NULL, direction := 'both', node_type := NULL"
-_OF_TYPE = "coalesce(e.type = (SELECT _edge_type FROM _given), true)"
-
 _EDGES = '(SELECT e.src, e.dst, e.type, e.weight, e."time" FROM edges e) e'
-_NODES = '(SELECT n.id, n."key", n.type, n.type_name FROM nodes n) n'
 
 _DEGREES = f"""
     SELECT n.id, n."key", n.type, n.type_name,
         coalesce(leaving.edges, 0) AS out_degree, coalesce(arriving.edges, 0) AS in_degree,
         out_degree + in_degree AS degree
-    FROM {_NODES}
+    FROM {NODES}
     LEFT JOIN (SELECT src, count(*) AS edges FROM edges GROUP BY src) leaving ON src = n.id
     LEFT JOIN (SELECT dst, count(*) AS edges FROM edges GROUP BY dst) arriving ON dst = n.id"""
+
+_NEIGHBORS = f"""
+    WITH {SEED},
+    _met AS (
+        SELECT CASE WHEN e.src = _id THEN e.dst ELSE e.src END AS id, count(*) AS edges,
+            min(e."time") AS first_time, max(e."time") AS last_time
+        FROM {_EDGES}, _seed
+        WHERE {OF_TYPE} AND CASE WHEN e.src = _id AND _direction != 'in' THEN true
+            ELSE e.dst = _id AND _direction != 'out' END
+        GROUP BY 1)
+    SELECT n.id, n."key", n.type, n.type_name, m.edges, m.first_time, m.last_time
+    FROM _met m JOIN {NODES} ON n.id = m.id
+    ORDER BY m.edges DESC, n.id"""
 
 
 def all_statements(snapshot: Snapshot, *, temporary: bool = False) -> list[str]:
@@ -43,11 +55,11 @@ def macro_statements(meta: Meta, *, temporary: bool = False) -> list[str]:
     """The `degrees` view and the table macros, over the views `edges` and `nodes`."""
     create = "CREATE OR REPLACE TEMPORARY" if temporary else "CREATE OR REPLACE"
     tables = {
-        f"neighbors(node, {_OPTIONS})": _neighbors(meta),
+        **arguments.deferred("neighbors", f"node, {_OPTIONS}", arguments.of_seed(meta), _NEIGHBORS),
         f"recent_neighbors(node, before, k, {_OPTIONS})": _recent_neighbors(meta),
-        f"k_hop(node, hops, {_OPTIONS})": _k_hop(meta),
         "snapshot(t, type := NULL)": _snapshot(meta),
         "activity(width, type := NULL)": _activity(meta),
+        **graph_macros(meta),
     }
     helpers = arguments.helper_macros(meta)
     return [
@@ -70,38 +82,7 @@ def tables_read(meta: Meta, *queries: str | None) -> list[str]:
 
 
 def _seed(meta: Meta, *more: str) -> str:
-    """Common tables, of which `_seed` has one row: the node's `_id` (or NULL) and the options."""
-    given = [
-        f"node{'::VARCHAR' if meta.key_type == 'string' else ''} AS _key",
-        f"{arguments.edge_type(meta, or_node_type=True)} AS _edge_type",
-        f"{arguments.node_type(meta)} AS _node_type",
-        f"{arguments.direction()} AS _direction",
-        *more,
-    ]
-    ambiguous = arguments.refuse(
-        "Add node_type := '...', since nodes of several types have the key ", "min(_key)"
-    )
-    return f"""
-    _given AS (SELECT {", ".join(given)}),
-    _found AS (
-        SELECT CASE WHEN count(*) > 1 THEN {ambiguous} ELSE min(n.id) END AS _id
-        FROM {_NODES}, _given WHERE n."key" = _key AND (_node_type IS NULL OR n.type = _node_type)),
-    _seed AS (FROM _given, _found)"""
-
-
-def _neighbors(meta: Meta) -> str:
-    return f"""
-    WITH {_seed(meta)},
-    _met AS (
-        SELECT CASE WHEN e.src = _id THEN e.dst ELSE e.src END AS id, count(*) AS edges,
-            min(e."time") AS first_time, max(e."time") AS last_time
-        FROM {_EDGES}, _seed
-        WHERE {_OF_TYPE} AND CASE WHEN e.src = _id AND _direction != 'in' THEN true
-            ELSE e.dst = _id AND _direction != 'out' END
-        GROUP BY 1)
-    SELECT n.id, n."key", n.type, n.type_name, m.edges, m.first_time, m.last_time
-    FROM _met m JOIN {_NODES} ON n.id = m.id
-    ORDER BY m.edges DESC, n.id"""
+    return f"_given AS (SELECT {', '.join([*arguments.of_seed(meta), *more])}), {SEED}"
 
 
 def _recent_neighbors(meta: Meta) -> str:
@@ -109,7 +90,7 @@ def _recent_neighbors(meta: Meta) -> str:
     sides: dict[Direction, str] = {"out": "in", "in": "out"}
     candidates = " UNION ALL ".join(
         candidates_sql(
-            f"(FROM edges e WHERE {_OF_TYPE})",
+            f"(FROM edges e WHERE {OF_TYPE})",
             f"(SELECT 0 AS seed, _id AS node, _before AS before FROM _seed "
             f"WHERE _direction != '{opposite}')",
             direction=side,
@@ -127,7 +108,7 @@ def _recent_neighbors(meta: Meta) -> str:
     SELECT n.id, n."key", n.type, n.type_name, r.recency, r.eid, r."time", {moment}
         ({text_list(meta.edge_types)}::VARCHAR[])[r.type + 1] AS edge_type, r.weight
     FROM ({recent_neighbors_sql(candidates, "SELECT _k FROM _given")}) r
-    JOIN {_NODES} ON n.id = r.neighbor
+    JOIN {NODES} ON n.id = r.neighbor
     ORDER BY r.recency"""
 
 
@@ -135,31 +116,8 @@ def _has_removals(meta: Meta) -> bool:
     return "removed_at" in meta.tables["edges"].schema.names
 
 
-def _k_hop(meta: Meta) -> str:
-    # Written as a join, a hop would put all edges in a hash table. IN inside CASE streams them.
-    frontier = "(SELECT id FROM _reached)"
-    return f"""
-    WITH RECURSIVE {_seed(meta, f"{arguments.whole_number('hops', 0)} AS _hops")},
-    _reached(id, hop) USING KEY (id) AS (
-        SELECT _id, 0 FROM _seed WHERE _id IS NOT NULL
-        UNION ALL
-        SELECT id, (SELECT min(hop) + 1 FROM _reached)
-        FROM (
-            SELECT DISTINCT unnest([ahead, behind]) AS id
-            FROM (
-                SELECT CASE WHEN _direction != 'in' AND e.src IN {frontier} THEN e.dst END AS ahead,
-                    CASE WHEN _direction != 'out' AND e.dst IN {frontier} THEN e.src END AS behind
-                FROM {_EDGES}, (FROM _seed WHERE _hops > (SELECT min(hop) FROM _reached))
-                WHERE {_OF_TYPE})
-            WHERE coalesce(ahead, behind) IS NOT NULL)
-        WHERE id IS NOT NULL AND id NOT IN (SELECT id FROM recurring._reached))
-    SELECT n.id, n."key", n.type, n.type_name, r.hop
-    FROM _reached r JOIN {_NODES} ON n.id = r.id
-    ORDER BY r.hop, n.id"""
-
-
 def _snapshot(meta: Meta) -> str:
-    alive = [_OF_TYPE]
+    alive = [OF_TYPE]
     if meta.temporal:
         timeless = ' OR e."time" IS NULL' * bool(meta.timeless_edges)
         alive.append(f'(e."time" <= (SELECT _t FROM _given){timeless})')
@@ -167,7 +125,7 @@ def _snapshot(meta: Meta) -> str:
             alive.append("(e.removed_at IS NULL OR e.removed_at > (SELECT _t FROM _given))")
     return f"""
     WITH _given AS (
-        SELECT arrowgraph_ticks(t, false) AS _t, {arguments.edge_type(meta)} AS _edge_type)
+        SELECT arrowgraph_ticks(t, false) AS _t, {arguments.edge_types(meta)} AS _edge_types)
     SELECT * FROM edges e WHERE {" AND ".join(alive)}"""
 
 
@@ -194,12 +152,12 @@ def _activity(meta: Meta) -> str:
                 ELSE make_timestamp(_start) END AS "timestamp" """
     return f"""
     WITH _given AS (
-        SELECT {arguments.edge_type(meta)} AS _edge_type,
+        SELECT {arguments.edge_types(meta)} AS _edge_types,
             CASE WHEN {in_ticks} THEN {arguments.whole_number("width", 1)}
                 ELSE {otherwise} END AS _ticks,
             CASE WHEN NOT {in_ticks} THEN {arguments.interval("width")} END AS _interval)
     SELECT {starts}, edges, weight
     FROM (
         SELECT {start} AS _start, count(*) AS edges, sum(e.weight) AS weight
-        FROM {_EDGES}, _given WHERE {_OF_TYPE} AND e."time" IS NOT NULL GROUP BY 1)
+        FROM {_EDGES}, _given WHERE {OF_TYPE} AND e."time" IS NOT NULL GROUP BY 1)
     ORDER BY _start"""

@@ -45,6 +45,7 @@ class Snapshot:
     erasures: int | None = None
 
     _stamp = None  # of the meta.json that last kept this version
+    _opened_at = None  # the stamp of the one in which it was the newest
 
     def __post_init__(self) -> None:
         if isinstance(self.path, Remote):
@@ -63,7 +64,7 @@ class Snapshot:
             if chosen != newest.history.versions[-1]:
                 return cls.of_version(absolute(folder), chosen)
         snapshot = cls.of_newest(absolute(folder), newest)
-        object.__setattr__(snapshot, "_stamp", stamp)  # or the first query would read it all again
+        vars(snapshot).update(_stamp=stamp, _opened_at=stamp)  # spares reading it again
         return snapshot
 
     @classmethod
@@ -86,6 +87,11 @@ class Snapshot:
             )
         meta = stored.meta if with_binaries else stored.meta.without_binaries()
         return cls(folder, meta, version.erasures)
+
+    def newest(self) -> Snapshot:
+        """The folder's newest version. If that is still this one, nothing is read."""
+        is_unchanged = self._opened_at is not None and self._opened_at == root_stamp(self.path)
+        return self if is_unchanged else Snapshot.open(self.path)
 
     def with_memory_limit(self, limit: int | str | None) -> Snapshot:
         """The same version, with `limit` in place of the conversion's for building its index."""

@@ -18,6 +18,9 @@ QUERIES = [
     "FROM neighbors('n1', type := 'pays')",
     "FROM recent_neighbors('n1', '2030-01-01', 3)",
     "FROM k_hop('n1', 2)",
+    "FROM reach('n1', 1600000010, NULL, before := 1600000030)",
+    "FROM components(type := ['pays'])",
+    "SELECT key, round(rank, 6) FROM pagerank(weighted := true) ORDER BY id",
     "SELECT eid FROM snapshot(1600000020) ORDER BY eid",
     "FROM activity('10 seconds')",
 ]
