@@ -133,7 +133,8 @@ def command(source: tuple[str, ...], dest: str, quiet: bool, **options: Any) -> 
     """Convert SOURCE files, globs or folders, or a TOML file of tables, into the dataset DEST.
 
     A COLUMN is a name, a dotted path or a 0-based position. What is left out is detected, and
-    the summary shows the choice. Nodes, and several tables, need a TOML file as SOURCE:
+    the summary shows the choice. A RelBench folder needs no options. Nodes, and several tables,
+    need a TOML file as SOURCE:
 
     \b
       [[nodes]]

@@ -127,6 +127,10 @@ class Engine(ABC):
         found = self.store.query(f"SELECT DISTINCT value FROM ({values}) ORDER BY ALL", **tables)
         return np.array(found[0], column.dtype)
 
+    @abstractmethod
+    def last_created(self, least: int) -> int:
+        """The latest `created_at` in a graph that has them, or `least` if that is later."""
+
     def timeless(self) -> int:
         """How many of the first edges have no time in a temporal graph."""
         count = self.store.meta.timeless_edges

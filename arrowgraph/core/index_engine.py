@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -117,6 +118,20 @@ class IndexEngine(Engine):
         bounds = self._unfiltered_rows(np.array([start, stop]))
         return self._adjacency(self._outgoing).nth_destination(src, n, bounds)
 
+    def last_created(self, least: int) -> int:
+        timeline, column = self._timelines[NODES], self.own.created_at
+        assert column is not None
+        if "last stored" not in self.cache:
+            build = partial(_note_highest, timeline[column].arrays)
+            parts = timeline.parts("last-created", "the nodes' times", build)
+            self.cache["last stored"] = max(part.notes["highest"] for part in parts)
+        if self.cache["last stored"] <= least or not timeline.deletes.rows:
+            return max(least, self.cache["last stored"])
+        if "last created" not in self.cache:  # the latest stored row may be dead
+            times = self.node_values(column, self.node_ids(None).astype(np.int64))
+            self.cache["last created"] = int(times.max(initial=EARLIEST))
+        return max(least, self.cache["last created"])
+
     def node_ids(self, of_type: int | None) -> np.ndarray:
         return self.nodes.ids(of_type)
 
@@ -176,3 +191,7 @@ class IndexEngine(Engine):
         with self.store.session() as cursor:
             for keys in cursor.sql(query).to_arrow_reader(rows_per_chunk(64)):
                 output.append(timeline.ranks(keys[0].to_numpy(), keys[1].to_numpy()))
+
+
+def _note_highest(arrays: Sequence[Array], segment: int, draft: Draft) -> None:
+    draft.notes["highest"] = int(arrays[segment].values.max(initial=EARLIEST))

@@ -248,12 +248,18 @@ def lookback_ticks(lookback: int | timedelta | TimeDeltaDG | None, meta: Meta) -
 
 
 def time_after(view: NodeView) -> int:
-    """The time of a seed that has none: just after the view's end. 0 in a static graph."""
+    """The time of a seed that has none: just after the view's end. 0 in a static graph.
+
+    A view that runs to the dataset's end also takes in the nodes created after its last event.
+    """
     if not view._engine.store.meta.temporal:
         return 0
     end = view.end_time
     if end is None:
         end = (cuts.time_span(view._engine, cuts.BEGINNING, view._stop) or (0, -1))[1]
+    engine = view._engine
+    if engine.own.created_at and view._times[1] is None and view._stop == cuts.end_of(engine):
+        end = engine.last_created(end)
     return min(max(end + 1, EARLIEST), LATEST)
 
 

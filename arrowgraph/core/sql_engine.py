@@ -127,6 +127,12 @@ class SqlEngine(Engine):
         )
         return np.array(destinations[0], self.own.id_dtype)
 
+    def last_created(self, least: int) -> int:
+        if "last created" not in self.cache:
+            query = f"SELECT coalesce(max(created_at), {EARLIEST})::BIGINT FROM nodes"
+            self.cache["last created"] = self.store.query(query)[0][0].as_py()
+        return max(least, self.cache["last created"])
+
     def node_ids(self, of_type: int | None) -> np.ndarray:
         if (NODES, of_type) not in self.cache:
             condition = "true" if of_type is None else f"type = {of_type}"

@@ -89,9 +89,10 @@ def _node_queries(meta: Meta, home: str) -> list[tuple[str, str]]:
 
 def _edge_queries(meta: Meta, home: str) -> list[tuple[str, str]]:
     """A name that several relations have gives them all, and `src__name__dst` each alone."""
-    of_type, by_name = defaultdict(list), defaultdict(list)
-    for relation in meta.relations:
-        of_type[relation.type].append(relation)
+    of_type: dict[int, list[Relation | None]] = defaultdict(list)
+    by_name = defaultdict(list)
+    for each in meta.relations:
+        of_type[each.type].append(each)
     for number, name in enumerate(meta.edge_types[:MOST_TYPES]):
         for relation in of_type[number] or [None]:
             by_name[name].append(

@@ -90,7 +90,7 @@ class Sources:
                 f"The dataset was made with the decoder {made_by}. Give it again with --decoder "
                 "(decoder=), or name the columns of a plain table with --src and --dst."
             )
-        if not tables and (database := read_relbench(specs[0])):
+        if not tables and (database := read_relbench(replace(spec, source=specs[0].source))):
             self._relbench = database
             return self._tables(database.tables, plain=False)
         if not tables and (

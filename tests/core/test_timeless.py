@@ -127,3 +127,14 @@ def test_existing_negatives_go_by_created_at(tmp_path):
     assert [each.tolist() for each in first_events(dg)] == [[0, 1, 2, 4, 3], [-9, -9, 5, 7, 9]]
     hook = NegativeEdgeSamplerHook(0, 5, num_negatives=50, existing=True)
     assert set(next(iter(DGDataLoader(dg, 1, hooks=[hook]))).neg.flatten().tolist()) == {0, 1}
+
+
+def test_a_seed_without_a_time_comes_after_every_node(tmp_path):
+    columns = {"no": range(14), "at": [-5] * 12 + [70, 90]}
+    ds = convert([Nodes(columns, key="no", created_at="at"), timeless(9, 1)], tmp_path)
+    for dataset, last in ((ds, 90), (ds.delete("id = 13", "nodes", progress=False), 70)):
+        for dg in (dataset.graph(), dataset.graph(engine="sql")):
+            assert dg.neighbors([0]).seed_times[0].tolist() == [last + 1]
+            assert dg.slice_time(None, 20).neighbors([0]).seed_times[0].tolist() == [20]
+    (live := ds.graph().live()).add(Nodes({"no": [14], "at": [95]}, key="no"))
+    assert live.neighbors([0]).seed_times[0].tolist() == [96]

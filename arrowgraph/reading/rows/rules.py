@@ -105,7 +105,7 @@ class TableRules:
                 kind = given.get(name.casefold(), pa.null())
                 own = self.times[role].given_type(kind) if role in self.times else str(kind)
                 if role in ("key", "src", "dst") or name not in named:
-                    twice = role == "dst" and name == self.spec.src  # type: ignore[attr-defined]
+                    twice = role == "dst" and name == getattr(self.spec, "src", None)
                     named[role if twice else name] = Named(name, _SHOWN_AS.get(role, role), own)
         places = {name: place for place, name in enumerate(given)}
         return sorted(named.values(), key=lambda each: places.get(each.name.casefold(), len(given)))
