@@ -100,4 +100,4 @@ if __name__ == "__main__":
         found = step(sys.argv[2], Path(sys.argv[3]), int(sys.argv[1]))
         print(time.perf_counter() - start, found)
     else:
-        main(int(sys.argv[1]) if sys.argv[1:] else 10_000_000)
+        main(int(sys.argv[1]) if sys.argv[1:] else 5_000_000)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -80,7 +80,7 @@ class _TableSource(Source):
             )
 
 
-def read_relbench(spec: Edges) -> RelBench | None:
+def read_relbench(spec: Edges, notify: Callable[[str], None]) -> RelBench | None:
     """The database, if `spec.source` is such a folder and `spec` names no columns."""
     source, shared = spec.source, spec._given()
     if isinstance(source, list | tuple) and len(source) == 1:
@@ -95,6 +95,12 @@ def read_relbench(spec: Edges) -> RelBench | None:
     if not described:
         return None
     tables = [_nodes(files, name, roles, shared) for name, roles in described.items()]
+    for name, roles in described.items():
+        if unknown := (roles or {}).keys() - _METADATA.keys():  # a misspelt time_col would leak
+            notify(
+                f"The manifest's table {name!r} has {', '.join(sorted(map(repr, unknown)))}, which "
+                f"is not read. A table has {', '.join(_METADATA)}."
+            )
     return RelBench(tables, _cut_offs(manifest, folder) if manifest else ())
 
 
@@ -112,9 +118,11 @@ def _manifest(folder: Path) -> dict[str, Any] | None:
         manifest = yaml.safe_load(path.read_bytes())
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"{path} cannot be read as YAML: {error}") from None
+    if manifest is None:
+        raise InputError(f"{path} is empty. Restore it.")
     if not (isinstance(manifest, dict) and manifest.keys() & {"tables", *_CUT_OFFS}):
         return None
-    if (version := manifest.get("manifest_version", 1)) != 1:
+    if (version := manifest.get("manifest_version", 1)) not in (1, "1"):
         raise InputError(f"{path} has manifest_version {version!r}, and this arrowgraph reads 1.")
     if not (isinstance(manifest.get("tables"), dict) and manifest["tables"]):
         raise InputError(f"{path} needs `tables`, with each table's pkey, time_col and fkeys.")

@@ -357,7 +357,9 @@ def key_type_of(
 ) -> Literal["int64", "string"]:
     text = next((chunk for chunk in chunks if chunk.text_key is not None), None)
     if text is None:
-        return previous.meta.key_type if previous else "int64"
+        if previous is not None:
+            return previous.meta.key_type
+        return "string" if ids != "keep" and _awaits_text(chunks) else "int64"
     problem = f"the key {text.text_key!r} is not a plain 64-bit integer"
     if previous is not None and previous.meta.key_type == "int64":
         raise InputError(
@@ -367,6 +369,18 @@ def key_type_of(
     if ids == "keep":
         raise cannot_keep(text.origin, problem, previous)
     return "string"
+
+
+def _awaits_text(chunks: Sequence[StagedRows]) -> bool:
+    """Whether foreign keys are text, and their parents' rows are all still to come."""
+    present = {chunk.type_labels[0] for chunk in chunks if chunk.table == "nodes"}
+    return any(
+        column.is_link
+        and column.field.type == pa.string()
+        and chunk.links[column.field.name] not in present
+        for chunk in chunks
+        for column in chunk.columns
+    )
 
 
 def cannot_keep(origin: str, problem: str, previous: Snapshot | None) -> InputError:

@@ -90,12 +90,11 @@ class Sources:
                 f"The dataset was made with the decoder {made_by}. Give it again with --decoder "
                 "(decoder=), or name the columns of a plain table with --src and --dst."
             )
-        if not tables and (database := read_relbench(replace(spec, source=specs[0].source))):
+        local = replace(spec, source=specs[0].source)
+        if not tables and (database := read_relbench(local, self.notify)):
             self._relbench = database
             return self._tables(database.tables, plain=False)
-        if not tables and (
-            parts := graph_tables(replace(spec, source=specs[0].source), self.notify)
-        ):
+        if not tables and (parts := graph_tables(local, self.notify)):
             return self._tables(parts, plain=False)
         return self._tables(specs, plain=not tables)
 

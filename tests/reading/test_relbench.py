@@ -84,6 +84,7 @@ def test_named_columns_read_the_files_as_one_table_of_edges(tmp_path):
     [
         ("version: 1", "version: 2", InputError, "manifest_version 2"),
         ("tables:", "tables: [", InputError, "cannot be read as YAML"),
+        pytest.param(MANIFEST, "\n", InputError, "is empty", id="empty"),
         ("tables:", "table:", InputError, "needs `tables`"),
         ("  drivers:", "  pilots:", NotFoundError, "there is no .*pilots.parquet"),
         ("  drivers:", "  ../db/drivers:", InputError, "It needs a file's name"),
@@ -97,6 +98,12 @@ def test_named_columns_read_the_files_as_one_table_of_edges(tmp_path):
 def test_a_bad_manifest_is_explained(tmp_path, old, new, error, message):
     with pytest.raises(error, match=message):
         convert(write(tmp_path / "tiny", MANIFEST.replace(old, new)), tmp_path / "g")
+
+
+def test_a_misspelt_role_is_named(tmp_path, capsys):
+    folder = write(tmp_path / "tiny", MANIFEST.replace("time_col: date,", "time: date,"))
+    convert(folder, tmp_path / "g", binary=False)
+    assert "'races' has 'time', which is not read" in capsys.readouterr().err
 
 
 def test_a_stray_file_among_the_tables_is_named(tmp_path):

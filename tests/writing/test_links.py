@@ -267,3 +267,11 @@ def test_change_feeds_of_parents_and_children(tmp_path):
 def test_a_dangling_key_that_looks_unmeant_gets_a_hint(tmp_path, capsys, key, hint):
     convert(nodes("a", {"no": [1], "to": [key]}, links={"to": "a"}), tmp_path, binary=False)
     assert hint in capsys.readouterr().err
+
+
+def test_all_parents_may_come_later_and_have_text_keys(tmp_path):
+    nobody = nodes("parent", {"no": pa.array([], pa.string())})
+    children = nodes("child", {"no": [0, 1], "of": ["a", "b"]}, links={"of": "parent"})
+    assert convert([nobody, children], tmp_path).num_edges == 0
+    ds = convert(nodes("parent", {"no": ["b"]}), tmp_path, mode="append")
+    assert rows(ds, "FROM edge.f2p_of") == [(1, "b")]
