@@ -139,7 +139,7 @@ def _activity(meta: Meta) -> str:
         otherwise = "NULL"
         # Buckets are keyed by ticks or by a moment, whichever the width is in.
         tick = meta.time_unit.nanoseconds
-        moment = timestamp_sql('e."time"', meta.time_unit, span_of(meta.files))
+        moment = timestamp_sql('e."time"', meta.time_unit, span_of(meta.parquet_files))
         if tick % 1000:  # a cast from nanoseconds would round, perhaps into the next bucket
             nanoseconds = arguments.rounded_down(f"epoch_ns({moment})", "1000")
             moment = f"make_timestamp({nanoseconds} // 1000)"

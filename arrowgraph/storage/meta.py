@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -54,6 +55,31 @@ class DataFile:
 
 
 _FILE_DEFAULTS = {f.name: f.default for f in fields(DataFile) if f.default is not MISSING}
+
+
+class StoredFiles(Sequence[DataFile]):
+    """Files as meta.json lists them, made when first used. Each append adds a dozen binaries."""
+
+    def __init__(self, stored: Sequence[Mapping[str, Any]]) -> None:
+        self._stored = stored
+        required = itemgetter("path", "size", "checksum", "version")  # damage must show now
+        self.paths: list[str] = [each[0] for each in map(required, stored)]
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._files[place]
+
+    def __iter__(self) -> Iterator[DataFile]:
+        return iter(self._files)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._files == tuple(other)
+
+    @cached_property
+    def _files(self) -> tuple[DataFile, ...]:
+        return _files(self._stored)
 
 
 @dataclass(frozen=True)
@@ -200,7 +226,7 @@ class Meta:
     options: Mapping[str, Any] = field(default_factory=dict)
     sources: tuple[Mapping[str, Any], ...] = ()
     split: Mapping[str, Any] | None = None
-    binary_files: tuple[DataFile, ...] = ()
+    binary_files: Sequence[DataFile] = ()
     deepgnn: Mapping[str, Any] | None = None
     node_schemas: tuple[NodeSchema, ...] = ()
     relations: tuple[Relation, ...] = ()
@@ -208,8 +234,11 @@ class Meta:
     @property
     def files(self) -> list[DataFile]:
         """Every file of this version, Parquet and binary."""
-        parquet = [file for table in self.tables.values() for file in table.all_files]
-        return [*parquet, *self.binary_files]
+        return [*self.parquet_files, *self.binary_files]
+
+    @property
+    def parquet_files(self) -> list[DataFile]:
+        return [file for table in self.tables.values() for file in table.all_files]
 
     @property
     def time_span(self) -> tuple[int, int] | None:
@@ -293,7 +322,7 @@ class Meta:
         ours.update(
             time_unit=TimeDeltaDG(**ours["time_unit"]),
             tables={name: TableMeta.from_json(table) for name, table in ours["tables"].items()},
-            binary_files=_files(ours["binary_files"]),
+            binary_files=StoredFiles(ours["binary_files"]),
             node_schemas=graph_schema.nodes_from_json(ours.get("node_schemas", ())),
             relations=graph_schema.relations_from_json(ours.get("relations", ())),
         )

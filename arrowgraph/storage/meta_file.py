@@ -16,7 +16,7 @@ import pyarrow as pa
 from arrowgraph.exceptions import ArrowGraphError, DatasetError, FormatVersionError, NotFoundError
 from arrowgraph.storage.history import History, Version
 from arrowgraph.storage.location import Location, Remote
-from arrowgraph.storage.meta import FORMAT_VERSION, Meta
+from arrowgraph.storage.meta import FORMAT_VERSION, Meta, StoredFiles
 
 META_NAME = "meta.json"
 VERSIONS = "_versions"
@@ -262,8 +262,9 @@ def _check(meta: Meta) -> None:
             raise ValueError(f"it lists no file of {table}")
     for name in meta.tables.keys() - TABLES:
         raise ValueError(f"it lists an unknown table {name!r}")
-    for file in meta.files:
-        _check_inside(file.path)
+    assert isinstance(meta.binary_files, StoredFiles)
+    for path in (*(file.path for file in meta.parquet_files), *meta.binary_files.paths):
+        _check_inside(path)
 
 
 def _check_inside(path: str) -> None:

@@ -92,7 +92,9 @@ def _event_query(
     key = "stored.id" if meta.ids == "keep" else "stored.id_key"
     values = {"key": key, "type_name": _type_name(meta.node_types)}
     if meta.time_unit.is_time_ordered:
-        values["timestamp"] = timestamp_sql('stored."time"', meta.time_unit, span_of(meta.files))
+        values["timestamp"] = timestamp_sql(
+            'stored."time"', meta.time_unit, span_of(meta.parquet_files)
+        )
     # Format 1 stored no keys here, and graph records give a node its type in `nodes` alone.
     lacks_keys = meta.ids == "dense" and "id_key" not in meta.tables[table].schema.names
     joined = ""
@@ -113,7 +115,8 @@ def _own_columns(meta: Meta, table: str) -> Iterator[str]:
         yield f"stored.type, {_type_name(meta.edge_types)} AS type_name, weight"
         yield '"time"' if meta.temporal else 'NULL::BIGINT AS "time"'
         if meta.temporal and meta.time_unit.is_time_ordered:
-            yield timestamp_sql('"time"', meta.time_unit, span_of(meta.files)) + ' AS "timestamp"'
+            span = span_of(meta.parquet_files)
+            yield timestamp_sql('"time"', meta.time_unit, span) + ' AS "timestamp"'
         if "removed_at" in meta.tables[table].schema.names:
             yield "removed_at"
     elif table == "nodes":

@@ -226,3 +226,22 @@ def test_fuzz_every_kept_version_agrees_with_the_model(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     options = {"max_examples": len(fuzz_seeds(3)), "stateful_step_count": 10}
     run_state_machine_as_test(Changes, settings=settings(phases=[Phase.generate], **options))
+
+
+def test_every_rule_once(monkeypatch, tmp_path):
+    """A few drawn examples may leave some out."""
+    monkeypatch.setattr(removal, "MOST_DEAD_SHARE", removal.MOST_DEAD_SHARE)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    machine = Changes()
+    machine.create(seed=1, share=0.9)
+    for name, arguments in {
+        "feed": {"seed": 2, "mode": "upsert"},
+        "upsert_nodes": {"seed": 3, "name": "age"},
+        "tag": {},
+        **{name: {"seed": 4} for name in ("delete_edges", "expire", "delete_node", "erase")},
+        "restore": {"seed": 5},
+        "compact": {},
+        "vacuum": {},
+    }.items():
+        getattr(machine, name)(**arguments)
+    machine.teardown()
