@@ -43,6 +43,7 @@ def test_an_add_takes_one_row_or_any_source_of_an_append(shared, tmp_path):
         assert live.add(pandas.DataFrame([ROW, ROW])) == 2
         assert live.add(renamed, src="payer") == live.add(ag.Edges(ROW)) == 1
         assert live.add(ROW | {"time": datetime(1970, 1, 1, 0, 0, 30)}) == 1
+    assert live.add([]) == live.add({name: [] for name in ROW}) == 0
     assert [live.add(tmp_path / "late.csv"), live.add(tmp_path / "late.csv")] == [1, 0]
     assert edges(live) == [("dee", "ann", 5), *edges(shared.graph()), *[("ann", "bob", 30)] * 16]
     assert live.neighbors(live.to_ids(["dee"]), num_nbrs=1).nbr_edge_x[0].tolist() == [[[3, 4, 1]]]
@@ -151,10 +152,21 @@ def test_a_refresh_follows_an_erasure_and_an_overwrite(tmp_path):
     ds.erase(["cy"], progress=False)
     assert edges(live.refresh()) == [("ann", "bob", 10), ("ann", "bob", 30), ("ann", "bob", 40)]
     assert live.to_ids("cy", missing=-1) == -1
+    live.add(passing := ROW | {"src": "dee"})
+    convert([passing], tmp_path, mode="append").erase(["dee"], progress=False)
+    assert live.refresh().to_ids("dee", missing=-1) == -1 and live.num_edge_events == 3
     roles = {"features": ["x", "via"], "categorical": ["via"], "time_unit": "ms"}
     convert([ROW | {"src": "zoe"}, ROW | {"time": 40_000}], tmp_path, mode="overwrite", **roles)
     expected = [("zoe", "bob", 30), ("ann", "bob", 30_000), ("ann", "bob", 40_000)]
     assert edges(live.refresh()) == expected
+
+
+def test_a_remote_graph_keeps_its_keys_in_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    live = payments(f"memory://{tmp_path.name}/pay").graph().live()
+    live.add(ROW | {"src": "dee"})
+    assert live.refresh().neighbors(live.to_ids(["dee"]), num_nbrs=1).nbr_nids[0].item() == 1
+    assert list(tmp_path.glob("*/*/nodes-*/keys*"))
 
 
 def test_row_keys_are_skipped_as_by_an_append(tmp_path, capsys):
@@ -204,6 +216,8 @@ def test_readers_see_each_add_whole_while_it_merges_and_refreshes(tmp_path, monk
     monkeypatch.setattr(shortcuts, "MOST_ROWS", 3)
     live, done = payments(tmp_path).graph().live(), threading.Event()
 
+    hook = SubgraphSamplerHook([-1])
+
     def spokes(number):
         """Three late edges of the hub, to new nodes, each with its own key as a feature."""
         own = [3 * number + n for n in range(3)]
@@ -213,6 +227,7 @@ def test_readers_see_each_add_whole_while_it_merges_and_refreshes(tmp_path, monk
         counts = [0]
         while not done.is_set():
             assert (live.neighbors([2], num_nbrs=400).nbr_nids[0] >= 0).sum() % 3 == 1
+            assert len(hook.sample(live, [2])[0].edata) % 3 == 1
             dg = live.pinned()
             found = dg.neighbors(dg.to_ids(["cy"]), 17, 400)
             ids = found.nbr_nids[0][found.nbr_nids[0] >= 0]
@@ -223,7 +238,7 @@ def test_readers_see_each_add_whole_while_it_merges_and_refreshes(tmp_path, monk
             counts.append(len(x))
         return counts
 
-    live.neighbors([2])
+    live.neighbors([2]), hook.sample(live, [2])
     with ThreadPoolExecutor(2) as pool:
         readers = [pool.submit(read) for _ in range(2)]
         try:

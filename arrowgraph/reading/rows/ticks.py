@@ -37,7 +37,7 @@ class TimeColumn:
         fixed: TimeDeltaDG | None,
         columns: Callable[[], Iterator[pa.Array]],
     ) -> None:
-        self.name, self.has_zone = name, spec.time_zone is not None
+        self.name = name
         self._spec, self._decimal, self._fixed = spec, decimal, fixed
         self._asked = None if spec.time_unit is None else as_time_delta(spec.time_unit)
         self._text_parser = self._parser(pa.string())

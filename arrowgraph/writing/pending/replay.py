@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgraph.exceptions import StaleDatasetError
+from arrowgraph.reading.source import counted
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.feature_types import is_number, is_number_list
 from arrowgraph.storage.features import single_array
@@ -99,16 +100,30 @@ def _are_declared(rows: pa.Table, old: Meta, new: Pending) -> np.ndarray:
 
 
 def _without_erased(table: str, rows: pa.Table, old: Pending, new: Pending) -> pa.Table:
-    """After an erasure, no pending row may bring back a node that has left the dataset."""
-    before, history = old.base.meta, read_newest(new.base.path).history
-    since = (each for each in history.versions if each.version > before.version)
+    """After an erasure, no pending row may bring back a node that has left the dataset.
+
+    A node may have been committed and erased since, which leaves no trace. So if anything has been
+    committed, all rows of unknown nodes go: the innocent ones come back with their commit.
+    """
+    before, now = old.base.meta, new.base.meta
+    since = (v for v in read_newest(new.base.path).history.versions if v.version > before.version)
     if not any(each.operation == "erase" or each.erasures for each in since):
         return rows
+    has_grown = now.max_node_id > before.max_node_id or _eids_used(now) > _eids_used(before)
     stays = np.ones(len(rows), bool)
     for name in _key_names(table):
-        was, now = (_stored_ids(rows, name, old.meta, p.keys.stored)[0] for p in (old, new))
-        stays &= (was < 0) | (now >= 0)
+        was, known = (_stored_ids(rows, name, old.meta, p.keys.stored)[0] >= 0 for p in (old, new))
+        stays &= known | ~(was | has_grown)
+    if gone := int((~stays).sum()):
+        new.reporter.notice(
+            f"{counted(gone, 'live row')} let go from the {table}, for naming a node that may have "
+            "been erased."
+        )
     return rows.filter(stays)
+
+
+def _eids_used(meta: Meta) -> int:
+    return sum(table.eids_used for table in meta.tables.values() if table.number == "eid")
 
 
 def _versions_since(old: Snapshot, new: Snapshot) -> list[Snapshot]:

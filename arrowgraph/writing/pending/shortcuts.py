@@ -27,7 +27,7 @@ from arrowgraph.storage.feature_types import is_number, is_number_list
 from arrowgraph.storage.graph_schema import CREATED_AT
 from arrowgraph.storage.key_index import Key
 from arrowgraph.storage.meta import ALWAYS, Meta
-from arrowgraph.timedelta import UNIT_NANOSECONDS, TimeDeltaDG
+from arrowgraph.timedelta import UNIT_NANOSECONDS, TimeDeltaDG, as_time_delta
 from arrowgraph.writing.pending.intake import Taken, take_in
 from arrowgraph.writing.pending.keys import Node
 from arrowgraph.writing.pending.state import (
@@ -62,6 +62,8 @@ class Intake:
     def addition(self, source: Any, arguments: Mapping[str, Any]) -> Addition | None:
         """`arguments` are those of `Edges`, and `decoder`."""
         self._taken = None
+        if isinstance(source, list | tuple) and not source:
+            return None
         if "decoder" not in arguments:
             source = _as_rows(source)
         name, rows = _small(source, arguments)
@@ -86,7 +88,7 @@ class Intake:
             return
         try:
             shortcut = _Shortcut(name, rows, taken)
-        except _LongWay:
+        except (_LongWay, ArrowGraphError):  # such as ticks that have no length to scale by
             return
         if known := self._find(name, rows.schema):
             self._shortcuts.remove(known)
@@ -166,7 +168,9 @@ class _Shortcut:
         if self._weight is not None:
             _require(is_number(self.schema.field(self._weight).type))
         _require(self._table != "edges" or meta.temporal == ("time" in rules.times))
-        self._times = {role: self._ticks(each, role, meta) for role, each in rules.times.items()}
+        self._times = {
+            role: self._ticks(each, role, spec, meta) for role, each in rules.times.items()
+        }
         self._values = {
             final: self._value(column, final, rows, meta)
             for column, final in zip(staged.columns, placed.names, strict=True)
@@ -284,15 +288,17 @@ class _Shortcut:
 
         return read
 
-    def _ticks(self, reader: TimeColumn, role: str, meta: Meta) -> Callable[[list[pa.Array]], Any]:
+    def _ticks(
+        self, reader: TimeColumn, role: str, spec: TableSpec, meta: Meta
+    ) -> Callable[[list[pa.Array]], Any]:
         kind = self.schema.field(place := self._place(reader.name)).type
         unit, scale = meta.time_unit, None
         if kind == pa.null():
             _require(role == "removed_at")
             return lambda given: [None] * len(given[place])
         if pa.types.is_signed_integer(kind) and reader.format is None:
-            scale = _scale(reader.number_unit or TimeDeltaDG("r"), unit)
-        elif pa.types.is_timestamp(kind) and (kind.tz or not reader.has_zone):
+            scale = _scale(as_time_delta(spec.time_unit or "r"), unit)
+        elif pa.types.is_timestamp(kind) and (kind.tz or not spec.time_zone):
             scale = Fraction(UNIT_NANOSECONDS[kind.unit], unit.nanoseconds)
         if scale is None:
             # Text whose spelling was a guess must be guessed anew.
