@@ -91,7 +91,7 @@ class KeyIndex:
             for row in segment.by_key.rows_of(key, hashed):
                 number, type = segment.ids[row], segment.types[row]
                 if (types is None or type in types) and self._is_live(segment, row, number):
-                    yield number, type, segment.declared[row]
+                    yield number, type, bool(segment.declared[row])
 
     def nodes(self, ids: np.ndarray) -> tuple[pa.Array, np.ndarray]:
         """The keys and types of int64 `ids`; null and -1 where there is no such node."""

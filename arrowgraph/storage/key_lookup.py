@@ -16,7 +16,8 @@ _FEW = 32  # keys that are quicker to look up one by one than as an array
 class Keys(Protocol):
     """The nodes of one version, as `KeyIndex` finds them."""
 
-    meta: Meta
+    @property
+    def meta(self) -> Meta: ...
 
     def find(self, keys: pa.Array, types: Types = None) -> Found: ...
 

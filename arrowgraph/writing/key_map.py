@@ -150,7 +150,7 @@ class KeyMap:
         self._buckets = bucketed(
             cursor, mentions, -(-size // job.settings.database_bytes), self._folder
         )
-        index = previous and KeyIndex(previous, scratch=job.work.scratch)
+        index = KeyIndex(previous, scratch=job.work.scratch) if previous else None
         for number, bucket in enumerate(self._buckets):
             seen = f"""
                 SELECT space, key, min(mention) AS first_mention,

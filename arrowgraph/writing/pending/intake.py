@@ -71,7 +71,7 @@ def take_in(pending: Pending, spec: Edges, decoder: Any = None) -> Taken | None:
             raise
         writer = PendingWriter(job, catalog, staged, pending)
         addition = writer.addition()
-        return addition and Taken(addition, list(again), writer.chunks)
+        return Taken(addition, list(again), writer.chunks) if addition else None
 
 
 @contextmanager
@@ -205,7 +205,8 @@ class PendingWriter(VersionWriter):
         self.counts.setdefault(table, Counter()).update(done.counts)
         earlier = self.earlier.get(table, TableMeta(stored.schema))
         next_eid = None if table == "nodes" else earlier.eids_used
-        if tables := [*done.runs, *(each for runs in done.replacing.values() for each in runs)]:
+        replacing: list[pa.Table] = [each for runs in done.replacing.values() for each in runs]
+        if tables := [*done.runs, *replacing]:
             rows = pa.concat_tables(tables)
             # The copy also parts them from the caller's memory.
             rows = rows.take(pc.sort_indices(rows[MARK.name])).combine_chunks()
@@ -214,7 +215,7 @@ class PendingWriter(VersionWriter):
                 next_eid += len(rows)
             [self._rows[table]] = rows.to_batches()
         deletes = earlier.deletes
-        if replaced := sum(len(each) for runs in done.replacing.values() for each in runs):
+        if replaced := sum(map(len, replacing)):
             # It only keeps the count of live nodes right, since a node's last row hides the others.
             own = [file.rows or 0 for file in deletes if file.path == _REPLACED]
             file = DataFile(_REPLACED, 0, "", self.job.work.version, replaced + sum(own))

@@ -83,7 +83,7 @@ class Numbering:
             mapped["repeated"] = found.declared & (chunk.table == "nodes")
             rows = np.flatnonzero(found.ids < 0)
             listed = arrivals[rows].tolist(), rows.tolist(), keys.take(rows).to_pylist()
-            yield from ((when, end, number, *rest) for when, *rest in zip(*listed, strict=True))
+            yield from ((at, end, number, row, key) for at, row, key in zip(*listed, strict=True))
 
     def _id_of(self, chunk: StagedRows, end: int, key: Key) -> int:
         space = chunk.spaces[end]

@@ -41,7 +41,7 @@ def replayed(old: Pending, rows: Mapping[str, pa.Table], new: Pending) -> Additi
             if not len(given):
                 continue
             if table == "nodes":
-                left = given.filter(~_are_declared(given, old.meta, new))
+                left = given.filter(~_are_declared(given, old.meta, versions))
             else:
                 left = given.filter(~_are_committed(table, given, old, versions))
             left = _without_erased(table, left, old, new)
@@ -95,8 +95,9 @@ def _stored_ids(
     return ids, declared
 
 
-def _are_declared(rows: pa.Table, old: Meta, new: Pending) -> np.ndarray:
-    return _stored_ids(rows, "key", old, new.keys.stored)[1]
+def _are_declared(rows: pa.Table, old: Meta, versions: Sequence[Snapshot]) -> np.ndarray:
+    found = [_stored_ids(rows, "key", old, KeyIndex(each))[1] for each in versions]
+    return np.asarray(np.logical_or.reduce(found))
 
 
 def _without_erased(table: str, rows: pa.Table, old: Pending, new: Pending) -> pa.Table:

@@ -74,8 +74,10 @@ class Intake:
                 pass
         columns = {key: value for key, value in arguments.items() if key != "decoder"}
         taken = take_in(self._pending, Edges(source, **columns), arguments.get("decoder"))
-        self._taken = taken and (taken, name, rows)
-        return taken and taken.addition
+        if taken is None:
+            return None
+        self._taken = taken, name, rows
+        return taken.addition
 
     def learn(self) -> None:
         """Call it once the last addition is accepted."""
@@ -156,7 +158,7 @@ class _Shortcut:
         stored = meta.tables[self._table]
         self._stored = stored.schema.append(MARK)
         self._nodes = meta.tables["nodes"].schema.append(MARK)
-        ends = [spec.key] if isinstance(spec, Nodes) else [spec.src, spec.dst]  # type: ignore[attr-defined]
+        ends = [spec.key] if isinstance(spec, Nodes) else [spec.src, spec.dst]
         self._ends = [
             (self._keys(end, meta), space) for end, space in zip(ends, staged.spaces, strict=True)
         ]
