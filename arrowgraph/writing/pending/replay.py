@@ -18,7 +18,7 @@ from arrowgraph.storage.feature_types import is_number, is_number_list
 from arrowgraph.storage.features import single_array
 from arrowgraph.storage.key_index import KeyIndex
 from arrowgraph.storage.key_lookup import as_keys
-from arrowgraph.storage.meta import Meta
+from arrowgraph.storage.meta import ALWAYS, Meta
 from arrowgraph.storage.meta_file import read_newest
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.spill import Scratch
@@ -26,7 +26,10 @@ from arrowgraph.storage.views import OWN_COLUMNS
 from arrowgraph.writing.catalog import Catalog, identity
 from arrowgraph.writing.pending.intake import PendingWriter, job_in_memory
 from arrowgraph.writing.pending.state import FORM_BITS, MARK, Addition, Form, Pending
+from arrowgraph.writing.removal import ends_of
 from arrowgraph.writing.staging import Staged, StagedRows, describe
+
+_KEY, _TYPE = "arrowgraph_key_of_", "arrowgraph_type_of_"
 
 
 def replayed(old: Pending, rows: Mapping[str, pa.Table], new: Pending) -> Addition | None:
@@ -59,44 +62,36 @@ def replayed(old: Pending, rows: Mapping[str, pa.Table], new: Pending) -> Additi
         return PendingWriter(job, catalog, staged, new, is_replay=True).addition()
 
 
-def _key_names(table: str) -> list[str]:
-    return ["src_key", "dst_key"] if table == "edges" else ["key"]
-
-
 def _with_keys(table: str, rows: pa.Table, pending: Pending) -> pa.Table:
-    """With the key and the type of each end, which events and kept ids go without."""
-    for name, end in zip(
-        _key_names(table), ("src", "dst") if table == "edges" else ("id",), strict=True
-    ):
+    """With the key and the type of each end, which kept ids go without."""
+    for end in ends_of(table):
         keys, types = pending.keys.nodes(rows[end].to_numpy())
-        rows = rows.append_column(f"arrowgraph_{name}", keys.cast(pending.meta.key_type))
-        rows = rows.append_column(f"arrowgraph_{name} type", [types])
+        rows = rows.append_column(_KEY + end, keys.cast(pending.meta.key_type))
+        rows = rows.append_column(_TYPE + end, [types])
     return rows
 
 
 def _stored_ids(
-    rows: pa.Table, name: str, old: Meta, index: KeyIndex
+    rows: pa.Table, end: str, old: Meta, index: KeyIndex
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The ids in `index` of the nodes in one key column, or -1; and whether they are declared."""
-    keys, new = single_array(rows[f"arrowgraph_{name}"]), index.meta
+    """The ids in `index` of the nodes at one end, or -1; and whether they are declared."""
+    keys, new = single_array(rows[_KEY + end]), index.meta
     if new.key_type != old.key_type:
         keys = as_keys(keys.to_numpy(zero_copy_only=False), new)
     if not (old.typed_keys and new.typed_keys):
         return index.find(keys)[::2]
     ids, declared = np.full(len(keys), -1), np.zeros(len(keys), bool)
-    types = rows[f"arrowgraph_{name} type"].to_numpy()
+    types = rows[_TYPE + end].to_numpy()
     for type in np.unique(types).tolist():
         if old.node_types[type] in new.node_types:
-            places, number = (
-                np.flatnonzero(types == type),
-                new.node_types.index(old.node_types[type]),
-            )
+            places = np.flatnonzero(types == type)
+            number = new.node_types.index(old.node_types[type])
             ids[places], _, declared[places] = index.find(keys.take(places), [number])
     return ids, declared
 
 
 def _are_declared(rows: pa.Table, old: Meta, versions: Sequence[Snapshot]) -> np.ndarray:
-    found = [_stored_ids(rows, "key", old, KeyIndex(each))[1] for each in versions]
+    found = [_stored_ids(rows, "id", old, KeyIndex(each))[1] for each in versions]
     return np.asarray(np.logical_or.reduce(found))
 
 
@@ -112,8 +107,8 @@ def _without_erased(table: str, rows: pa.Table, old: Pending, new: Pending) -> p
         return rows
     has_grown = now.max_node_id > before.max_node_id or _eids_used(now) > _eids_used(before)
     stays = np.ones(len(rows), bool)
-    for name in _key_names(table):
-        was, known = (_stored_ids(rows, name, old.meta, p.keys.stored)[0] >= 0 for p in (old, new))
+    for end in ends_of(table):
+        was, known = (_stored_ids(rows, end, old.meta, p.keys.stored)[0] >= 0 for p in (old, new))
         stays &= known | ~(was | has_grown)
     if gone := int((~stays).sum()):
         new.reporter.notice(
@@ -162,11 +157,7 @@ def _are_committed(
 def _in_terms_of(snapshot: Snapshot, table: str, rows: pa.Table, old: Meta) -> dict[str, pa.Array]:
     """The columns that say what a row is, with the ids, types and ticks of `snapshot`."""
     new, index = snapshot.meta, KeyIndex(snapshot)
-    ends = ("src", "dst") if table == "edges" else ("id",)
-    columns = {
-        end: pa.array(_stored_ids(rows, name, old, index)[0])
-        for end, name in zip(ends, _key_names(table), strict=True)
-    }
+    columns = {end: pa.array(_stored_ids(rows, end, old, index)[0]) for end in ends_of(table)}
     if table == "edges":
         links = {each.type for each in new.relations if each.link}
         known = {name: n for n, name in enumerate(new.edge_types) if n not in links}
@@ -176,16 +167,12 @@ def _in_terms_of(snapshot: Snapshot, table: str, rows: pa.Table, old: Meta) -> d
         is_compared = name in ("time", "removed_at", "weight") or name not in OWN_COLUMNS[table]
         if is_compared and rows[name].null_count < len(rows):
             columns[name] = single_array(rows[name])
-    if (
-        old.time_unit != new.time_unit
-        and old.time_unit.is_time_ordered
-        and new.time_unit.is_time_ordered
-    ):
+    units = old.time_unit, new.time_unit  # which differ only after an overwrite
+    if units[0] != units[1] and all(unit.is_time_ordered for unit in units):
+        up, down = (unit.nanoseconds for unit in units)
         for name in columns.keys() & {"time", "removed_at"}:
-            ticks = [
-                t and t * old.time_unit.nanoseconds // new.time_unit.nanoseconds
-                for t in columns[name].to_pylist()
-            ]
+            given = columns[name].to_pylist()
+            ticks = [each if each in (None, ALWAYS) else each * up // down for each in given]
             columns[name] = pa.array(ticks, pa.int64())
     return columns
 
@@ -204,7 +191,7 @@ def _candidates(
     names = ["eid", *(name for name in ours if name in stored.schema.names)]
     for batch in snapshot.scan(table, names, files):
         wanted = batch["eid"].to_numpy() >= (earlier.eids_used if earlier else 0)
-        for name in {*names} & {"time", "src", "id"} if wanted.any() else ():
+        for name in {*names} & {"time", ends_of(table)[0]} if wanted.any() else ():
             wanted &= np.asarray(pc.is_in(batch[name], ours[name]))
         if wanted.any():
             yield batch.filter(wanted)
@@ -250,10 +237,10 @@ def _staged(
 ) -> StagedRows:
     """As they were staged when they arrived, in the key spaces of `catalog`."""
     chunk = form.chunk
-    keys = [single_array(rows[f"arrowgraph_{name}"]) for name in _key_names(chunk.table)]
+    keys = [single_array(rows[_KEY + end]) for end in ends_of(chunk.table)]
     types = pc.dictionary_encode(single_array(rows["type"]))
     names = old.edge_types if chunk.table == "edges" else old.node_types
-    labels = [_label(names, number, chunk.table) for number in types.dictionary.to_pylist()]
+    labels = [_label(names, number) for number in types.dictionary.to_pylist()]
     own = {"row": rows[MARK.name].to_numpy() >> FORM_BITS, "type": types.indices}
     own |= {name: rows[name] for name in form.own if name not in own and name in rows.schema.names}
     values, columns, codes = [], [], types.indices.to_numpy()
@@ -285,6 +272,6 @@ def _staged(
     )
 
 
-def _label(names: Sequence[str], number: int, table: str) -> str | int:
+def _label(names: Sequence[str], number: int) -> str | int:
     """A type that was given as a number keeps it."""
     return number if names[number] == str(number) else names[number]
