@@ -62,6 +62,7 @@ def test_a_link_has_the_keys_and_a_shared_name_all_its_relations(shop):
     assert (forward.columns, forward.fetchall()) == (["no", "buyer", "time"], [(7, "a@x", AT[0])])
     query = "SELECT dst_type, buyer, no, id FROM edge.rev_f2p_buyer ORDER BY buyer"
     assert rows(shop, query) == [("order", "a@x", 7, None), ("Order", "b@x", None, 7)]
+    assert len(rows(shop, "FROM snapshot('2030-01-01', type := 'f2p_buyer')")) == 2
     assert shop.info()["edge_types"]["f2p_buyer"] == 2
     assert ["order", "f2p_buyer", "customer"] in shop.info()["relations"]
 
