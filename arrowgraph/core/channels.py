@@ -126,7 +126,9 @@ def _name(meta: Meta, relation: Relation) -> Name:
 def _checked_counts(given: Any, argument: str) -> tuple[int, ...]:
     counts = given.tolist() if isinstance(given, np.ndarray | Tensor) else given
     counts = list(counts) if hasattr(counts, "__iter__") else [counts]
-    if not all(isinstance(k, Integral) and not isinstance(k, bool) and k >= -1 for k in counts):
+    if not all(
+        isinstance(k, Integral) and not isinstance(k, bool) and int(k) >= -1 for k in counts
+    ):
         raise ArgumentError(
             f"{argument} must hold a count for each hop, such as [10, 5], with -1 for all "
             f"neighbours; not {given!r}."

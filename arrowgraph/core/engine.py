@@ -27,6 +27,8 @@ class Engine(ABC):
     Node ids and times that it is given are C-contiguous int64.
     """
 
+    orders_by_creation = False  # see `Expansion`
+
     def __init__(self, store: Store, predicate: str | None = None) -> None:
         self.store = store
         self.predicate = predicate

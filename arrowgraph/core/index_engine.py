@@ -12,15 +12,16 @@ import pyarrow as pa
 from arrowgraph.core.engine import Engine
 from arrowgraph.index.adjacency import Adjacency, Hop, Sampling, Seeds
 from arrowgraph.index.arrays import Array, rows_per_chunk
+from arrowgraph.index.by_nodes import ByNode, RelationSource, Triple, of_version, order_by
 from arrowgraph.index.columns import EARLIEST, EDGES, LATEST, NODES, Column
-from arrowgraph.index.expansion import Drawn, Expansion, Triple, by_relation, expand
+from arrowgraph.index.expansion import Drawn, Expansion, expand
 from arrowgraph.index.node_events import EventIndex, Latest
 from arrowgraph.index.nodes import NodeIndex
 from arrowgraph.index.packing import Order
 from arrowgraph.index.parts import Draft, Recipe
 from arrowgraph.index.reads import current_span
 from arrowgraph.index.rows import Reader
-from arrowgraph.index.store import Store
+from arrowgraph.index.store import DiskStore, Store
 from arrowgraph.index.timeline import Timeline, Timelines
 
 # Each of a node's outgoing types is a run to merge. Beyond this many, one more adjacency pays.
@@ -34,6 +35,7 @@ class IndexEngine(Engine):
         self, store: Store, predicate: str | None = None, like: IndexEngine | None = None
     ) -> None:
         super().__init__(store, predicate)
+        self.orders_by_creation = isinstance(store, DiskStore)  # a live one would sort for each add
         self._timelines: Timelines = like._timelines if like else Timelines(store, self.own)
         self.nodes: NodeIndex = like.nodes if like else NodeIndex(self._timelines[NODES])
         self.events: EventIndex = like.events if like else EventIndex(self._timelines)
@@ -94,13 +96,14 @@ class IndexEngine(Engine):
         return self._adjacency(by, sampling.strategy == "weighted").sample(sampling, seeds, k)
 
     def expand(self, expansion: Expansion, seeds: Seeds) -> Drawn:
-        if expansion.relations is not None:
+        by = "direction" if expansion.pooled and len(self.store.meta.edge_types) > 1 else "kind"
+        listed = None if expansion.ignores_kinds else by
+        if expansion.timeless:
+            adjacency = self._by_creation(listed, expansion.relations, expansion.timeless)
+        elif expansion.relations is not None:
             adjacency = self._by_relation(expansion.relations)
-        elif expansion.ignores_kinds:
-            adjacency = self._adjacency(None)
         else:
-            has_types = len(self.store.meta.edge_types) > 1
-            adjacency = self._adjacency("direction" if expansion.pooled and has_types else "kind")
+            adjacency = self._adjacency(listed)
         if self.predicate is not None:
             seeds = seeds._replace(end_edges=self._unfiltered_rows(seeds.end_edges))
         return expand(adjacency, expansion, seeds)
@@ -159,10 +162,36 @@ class IndexEngine(Engine):
 
     def _by_relation(self, relations: tuple[Triple, ...]) -> Adjacency:
         if (adjacency := self.cache.get(("adjacency", relations))) is None:
-            types = partial(self.nodes.values, self.own.type[NODES], width=None)
-            adjacency = by_relation(self._timelines[EDGES], self._passing(EDGES), relations, types)
+            timeline, order, rows = (
+                self._timelines[EDGES],
+                order_by(relations),
+                self._passing(EDGES),
+            )
+            edges = RelationSource(
+                timeline, order, rows, relations, self._by_node(self.own.type[NODES])
+            )
+            # Versions can share it if every stored edge has nodes, whose types cannot change.
+            if self.store.meta.typed_keys and not timeline.deletes.rows:
+                adjacency = Adjacency.of(timeline, order, rows, edges)
+            else:
+                adjacency = of_version(timeline, order, edges, keep=rows is None)
             self.cache["adjacency", relations] = adjacency
         return adjacency
+
+    def _by_creation(
+        self, by: str | None, relations: tuple[Triple, ...] | None, timeless: tuple[int, ...]
+    ) -> Adjacency:
+        if (adjacency := self.cache.get(key := ("by creation", by, relations, timeless))) is None:
+            assert self.own.created_at is not None
+            timeline, rows = self._timelines[EDGES], self._passing(EDGES)
+            order = order_by(relations, by, timeless)
+            types, created = map(self._by_node, (self.own.type[NODES], self.own.created_at))
+            edges = RelationSource(timeline, order, rows, relations, types, created, timeless)
+            adjacency = self.cache[key] = of_version(timeline, order, edges, keep=rows is None)
+        return adjacency
+
+    def _by_node(self, column: Column) -> ByNode:
+        return partial(self.nodes.values, column, width=None)
 
     def _unfiltered_rows(self, bounds: np.ndarray) -> np.ndarray:
         """Bounds on this engine's edge rows, as bounds on the timeline's."""

@@ -11,8 +11,8 @@ from arrowgraph.core.fields import Fields
 from arrowgraph.core.index_engine import IndexEngine
 from arrowgraph.index.adjacency import Adjacency
 from arrowgraph.index.arrays import Array, Cache
+from arrowgraph.index.by_nodes import RelationSource, Triple, order_by
 from arrowgraph.index.columns import EDGES, NODE_EVENTS, NODES, Column
-from arrowgraph.index.expansion import RelationSource, Triple, order_by
 from arrowgraph.index.live import LiveStore
 from arrowgraph.index.live_adjacency import live_adjacency
 from arrowgraph.index.node_events import EventIndex

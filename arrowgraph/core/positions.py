@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,36 +10,44 @@ import numpy as np
 from arrowgraph.core.engine import Engine
 from arrowgraph.core.view import EventView
 from arrowgraph.index.arrays import Array, rows_per_chunk
-from arrowgraph.index.columns import EDGES
+from arrowgraph.index.columns import EDGES, NODES
 from arrowgraph.index.nodes import locate
 from arrowgraph.index.parts import Draft, Recipe
 from arrowgraph.storage.graph_schema import Relation
 
 
-def ids_of_type(view: EventView, type: int | None) -> np.ndarray:
-    """Ascending, and not to be changed. None stands for all types."""
-    cache = view._unfiltered.cache
-    if ("ids", type) not in cache:
-        cache["ids", type] = view._engine.node_ids(type)
-    return cache["ids", type]
+@dataclass(frozen=True)
+class Numbering:
+    """`count` ascending ids. They follow one another from `first` on, or are `listed` in a file."""
+
+    count: int
+    first: int = 0
+    listed: Array | None = None
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        return positions + self.first if self.listed is None else self.listed.values[positions]
+
+    def positions(self, ids: np.ndarray) -> np.ndarray:
+        return ids - self.first if self.listed is None else locate(self.listed.values, ids)[0]
 
 
-def eids_of_relation(view: EventView, relation: Relation | None) -> int | Array:
-    """Of the whole dataset: the first if they follow one another, else all, ascending in a file."""
-    engine = view._unfiltered
-    if ("eids", relation) not in engine.cache:
-        engine.cache["eids", relation] = _eids(engine, relation)
-    return engine.cache["eids", relation]
+def node_numbering(view: EventView, type: int) -> Numbering:
+    """The ids of one type. If there is no other, nodes that nothing declared count too."""
+    engine, meta = view._unfiltered, view._unfiltered.store.meta
+    if len(meta.node_types) > 1:
+        return _numbering(engine, NODES, "id", type, "true")
+    if meta.tables[NODES].rows == meta.max_node_id + 1:
+        return Numbering(meta.max_node_id + 1)
+    return _numbering(engine, NODES, "id", None, "true")
 
 
-def positions_in(listed: np.ndarray | Array | int, values: np.ndarray) -> np.ndarray:
-    """The places of int64 values in a result of `ids_of_type` or `eids_of_relation`."""
-    if isinstance(listed, int):
-        return values - listed
-    listed = listed.values if isinstance(listed, Array) else listed
-    if len(listed) and int(listed[-1]) - int(listed[0]) == len(listed) - 1:
-        return values - int(listed[0])
-    return locate(listed, values)[0]
+def edge_numbering(view: EventView, relation: Relation | None) -> Numbering:
+    """The `eid`s of the whole dataset's edges of a relation, or of all."""
+    engine, table = view._unfiltered, view._unfiltered.store.meta.tables[EDGES]
+    if relation is None and table.eids_used == table.rows:
+        return Numbering(table.rows)
+    type = None if relation is None else relation.type
+    return _numbering(engine, EDGES, "eid", type, _between_types(engine, relation))
 
 
 def ends_by_eid(view: EventView, relation: Relation | None) -> list[np.ndarray]:
@@ -46,9 +55,8 @@ def ends_by_eid(view: EventView, relation: Relation | None) -> list[np.ndarray]:
     engine = view._engine
     ranges = (0, engine.timeless()), (max(view._start[0], engine.timeless()), view._stop[0])
     rows = " UNION ALL ".join(f"({engine.rows_sql(EDGES, *each)})" for each in ranges)
-    found = engine.store.query(
-        f"SELECT src, dst FROM ({rows}) WHERE {_of_relation(engine, relation)} ORDER BY eid"
-    )
+    own = _condition(None if relation is None else relation.type, _between_types(engine, relation))
+    found = engine.store.query(f"SELECT src, dst FROM ({rows}) WHERE {own} ORDER BY eid")
     return [np.array(column, engine.own.id_dtype) for column in found.columns]
 
 
@@ -61,33 +69,48 @@ def first_created(view: EventView, type: int) -> int:
     return engine.cache["oldest", type]
 
 
-def _of_relation(engine: Engine, relation: Relation | None) -> str:
-    """An SQL condition on `edges`."""
-    if relation is None:
+def _between_types(engine: Engine, relation: Relation | None) -> str:
+    """What sets its edges apart from others of their type, as an SQL condition."""
+    meta = engine.store.meta
+    if relation is None or len(meta.node_types) <= 1:
         return "true"
-    meta, conditions = engine.store.meta, [f"type = {relation.type}"]
-    if len(meta.node_types) > 1 and sum(r.type == relation.type for r in meta.relations) != 1:
-        ends = ("src", relation.src), ("dst", relation.dst)
-        conditions += [f"{end} IN (SELECT id FROM nodes WHERE type = {type})" for end, type in ends]
-    return " AND ".join(conditions)
+    if [(r.src, r.dst) for r in meta.relations if r.type == relation.type] == [
+        (relation.src, relation.dst)
+    ]:
+        return "true"
+    ends = ("src", relation.src), ("dst", relation.dst)
+    return " AND ".join(
+        f"{end} IN (SELECT id FROM nodes WHERE type = {type})" for end, type in ends
+    )
 
 
-def _eids(engine: Engine, relation: Relation | None) -> int | Array:
-    store, table = engine.store, engine.store.meta.tables[EDGES]
-    if relation is None and table.eids_used == table.rows:
-        return 0
-    rows = f"FROM edges WHERE {_of_relation(engine, relation)}"
-    found = store.query(f"SELECT min(eid) AS low, max(eid) AS high, count(*) AS count {rows}")
-    low, high, count = found.to_pylist()[0].values()
-    if not count or high - low + 1 == count:
-        return low or 0
-    build = partial(_write_eids, engine, f"SELECT eid {rows} ORDER BY eid")
-    recipe = Recipe("eids", build, "the edges of a relation", count)
-    return store.parts.temporary(recipe).arrays["eids"]
+def _condition(type: int | None, more: str) -> str:
+    return more if type is None else f"type = {type} AND {more}"
 
 
-def _write_eids(engine: Engine, query: str, draft: Draft) -> None:
-    output = draft.writer("eids", np.int64)
+def _numbering(engine: Engine, table: str, column: str, type: int | None, more: str) -> Numbering:
+    key, store = ("numbering", table, type, more), engine.store
+    if key in engine.cache:
+        return engine.cache[key]
+    # One scan gives the extents of all types.
+    if (scan := ("extents", table, type is None, more)) not in engine.cache:
+        found = store.query(
+            f"SELECT {'NULL::INT' if type is None else 'type'} AS own, count(*), min({column}), "
+            f"max({column}) FROM {table} WHERE {more} GROUP BY own"
+        )
+        rows = zip(*(each.to_pylist() for each in found.columns), strict=True)
+        engine.cache[scan] = {own: extent for own, *extent in rows}
+    count, low, high = engine.cache[scan].get(type, (0, 0, -1))
+    listed = None
+    if high - low + 1 != count:
+        query = f"SELECT {column} FROM {table} WHERE {_condition(type, more)} ORDER BY 1"
+        recipe = Recipe("numbers", partial(_write, engine, query), f"the {table} of a type", count)
+        listed = store.parts.temporary(recipe).arrays["values"]
+    return engine.cache.setdefault(key, Numbering(count, low, listed))
+
+
+def _write(engine: Engine, query: str, draft: Draft) -> None:
+    output = draft.writer("values", np.int64)
     with engine.store.session() as cursor:
-        for eids in cursor.sql(query).to_arrow_reader(rows_per_chunk(64)):
-            output.append(eids[0].to_numpy())
+        for chunk in cursor.sql(query).to_arrow_reader(rows_per_chunk(64)):
+            output.append(chunk[0].to_numpy())

@@ -52,7 +52,7 @@ def as_graphs(
         if edge_attr is not None:
             edges["edge_attr"] = next(edge_attr)
         parts = _batch(nodes), _batch(edges), torch.from_numpy(own.edge_index)
-        result = (
+        result: Any = (
             Graph._of_parts(*parts) if sampler.merge else GraphBatch._of_parts(*parts, *own.offsets)
         )
         seed_index = torch.from_numpy(own.seed_index)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
@@ -17,8 +17,9 @@ from arrowgraph.core.context import history_of
 from arrowgraph.core.neighbors import hiding, lookback_ticks, time_after
 from arrowgraph.core.static_nodes import NodeView
 from arrowgraph.index.adjacency import Seeds
-from arrowgraph.index.columns import EARLIEST, LATEST
-from arrowgraph.index.expansion import Drawn, Expansion, Triple, chosen_among
+from arrowgraph.index.by_nodes import Triple
+from arrowgraph.index.columns import EARLIEST, EDGES, LATEST
+from arrowgraph.index.expansion import Drawn, Expansion, chosen_among
 from arrowgraph.index.reads import current_span
 from arrowgraph.index.rows import Reader
 from arrowgraph.index.sorting import stable_order
@@ -107,12 +108,13 @@ class Subgraph:
 
 class _Hop(NamedTuple):
     """What the engine is asked. The neighbours of the channels in `tested` must then be shown to
-    exist; and if there are `rules`, the engine took all of some channels, to be chosen from here.
+    exist. Of those in `sifted` it takes all, which are then chosen from by `rules`.
     """
 
     expansion: Expansion
     tested: np.ndarray | None
-    rules: np.ndarray | None
+    sifted: np.ndarray | None
+    rules: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -167,7 +169,10 @@ class SubgraphSampler:
             if not engine.store.meta.temporal:
                 times = np.ones(len(nodes), np.int64)
             seeds = Seeds(nodes, times, batches, _NOBODY, end_edges, keys)
-            drawn = engine.expand(hop.expansion, seeds if hidden is None else hiding(hidden, seeds))
+            expansion = hop.expansion
+            if expansion.timeless and horizon < LATEST:
+                expansion = replace(expansion, horizon=horizon)
+            drawn = engine.expand(expansion, seeds if hidden is None else hiding(hidden, seeds))
             if hop.tested is not None:
                 drawn = self._existing(graph, hop, seeds, drawn, horizon)
             if engine.store.meta.timeless_edges:  # as the neighbour hooks give them
@@ -190,9 +195,10 @@ class SubgraphSampler:
         bounds = np.minimum(hop.expansion.bounds(seeds.times), horizon)
         kept = np.flatnonzero(created < (bounds[drawn.owners] if self.timed else horizon))
         drawn = drawn.at(kept)
-        if hop.rules is None:
+        if hop.sifted is None:
             return drawn
         since = np.where(drawn.times == EARLIEST, created[kept], drawn.times)
+        since *= hop.sifted[drawn.channels]  # the others keep their order
         order = stable_order([np.cumsum(drawn.opens_group()), since])
         return chosen_among(drawn.at(order), hop.rules, seeds)
 
@@ -208,13 +214,17 @@ class SubgraphSampler:
         facts = np.array([_facts(meta, each) for each in channels], bool).reshape(-1, 4)
         far_is_timed, is_link, to_parent, is_timeless = facts.T
         far_is_timed = far_is_timed & tests_nodes
-        # No order in the index tells which of these neighbours exist, so all are looked at.
-        sifted = far_is_timed & is_timeless & ~is_link
+        triples, places = _rows(channels)
+        # Their edges do not tell which neighbours exist. Unless the engine can, all are read.
+        sifted, created = far_is_timed & is_timeless & ~is_link, np.zeros(len(channels), bool)
+        is_mixed = self.pooled and meta.timeless_edges < meta.tables[EDGES].rows
+        if graph._engine.orders_by_creation and not is_mixed:
+            sifted, created = created, np.isin(places, np.array(places, np.int64)[sifted])
+        timeless = tuple(np.unique(np.array(places, np.int64)[created]).tolist())
         has_order = np.where(is_link | is_timeless, far_is_timed, True) | (not meta.temporal)
         random = fanout.WITH_REPLACEMENT if self.replace else fanout.WITHOUT_REPLACEMENT
         ways = np.where(has_order & (self.strategy == "recent"), fanout.LAST, random)
         salts = np.array([hash_key(*_identity(each)) >> 1 for each in channels], np.int64)
-        triples, places = _rows(channels)
         is_pooled = self.pooled or (len(meta.edge_types) <= 1 and triples is None)
         for depth, limits in enumerate(limits_of(meta, channels, self.fanouts)):
             table = np.full((max(places, default=0) + 1, 2), -1)
@@ -222,16 +232,27 @@ class SubgraphSampler:
                 channel = channels[number]
                 table[places[number], [channel.outgoing, channel.incoming]] = number
             untimed = to_parent & (self.free_seeds and not depth)
-            tested = far_is_timed & (untimed | ~is_link) & (limits > 0)
+            tested = far_is_timed & (untimed | ~is_link) & ~created & (limits > 0)
             early, late = (
                 np.stack([np.where(is_later, fanout.ALL, limits), ways, salts], axis=1)
                 for is_later in (sifted, ~sifted)
             )
-            options = untimed if untimed.any() else None, lookback, self.inclusive
+            expansion = Expansion(
+                table,
+                is_pooled,
+                triples,
+                early,
+                untimed if untimed.any() else None,
+                lookback,
+                self.inclusive,
+                created if timeless else None,
+                timeless,
+            )
             yield _Hop(
-                Expansion(table, is_pooled, triples, early, *options),
+                expansion,
                 tested if tested.any() else None,
-                late if (sifted & tested).any() else None,
+                sifted if (sifted & tested).any() else None,
+                late,
             )
 
 

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
 from arrowgraph.index.adjacency import Adjacency, Seeds
-from arrowgraph.index.arrays import Array, chunk_ranges
-from arrowgraph.index.columns import LATEST
-from arrowgraph.index.packing import Chunk, EdgeSource, Order
+from arrowgraph.index.by_nodes import Triple
+from arrowgraph.index.columns import EARLIEST, LATEST
 from arrowgraph.index.reads import current_span
 from arrowgraph.index.sorting import stable_order
-from arrowgraph.index.timeline import Timeline
-from arrowgraph.sampling import fanout, merge, search
+from arrowgraph.sampling import fanout, merge, search, threads
 from arrowgraph.sampling.seeds import without_rows
 
-Triple = tuple[int, int, int]  # the types of a source, an edge and a destination
-NodeTypes = Callable[[np.ndarray], np.ndarray]  # of ids
-
 _EDGE_BYTES = 96  # what a chosen edge and the node that it brings hold until their batch is done
+_SEEDS_A_THREAD = 1024
 _USUAL_CHOICES = 16  # of a node; it only sizes the pieces of a sweep
 
 
@@ -34,6 +29,10 @@ class Expansion:
     `channels[row]` has the channel of outgoing and of incoming edges, or -1 for none. If `pooled`,
     its one row stands for all edges; otherwise a row is one of `relations`, if given, or an edge
     type. `rules` are those of `sampling.fanout`. Channels marked `untimed` see edges of any time.
+
+    Those marked `created` are all channels of the rows `timeless`, whose edges have no times. They
+    go by when their neighbours were created, which must also be before `horizon`. Only an engine
+    that `orders_by_creation` is given any.
     """
 
     channels: np.ndarray
@@ -43,6 +42,9 @@ class Expansion:
     untimed: np.ndarray | None = None
     lookback: int | None = None
     inclusive: bool = False
+    created: np.ndarray | None = None
+    timeless: tuple[int, ...] = ()
+    horizon: int = LATEST
 
     @cached_property
     def ignores_kinds(self) -> bool:
@@ -112,16 +114,28 @@ def _choose_ranks(
 def expand(adjacency: Adjacency, expansion: Expansion, seeds: Seeds) -> Drawn:
     """The adjacency's kinds must be the rows of `expansion.channels`, unless it ignores them."""
     seeds, ends = adjacency._in_rows(seeds)
-    if adjacency._reads_at_once(len(seeds.nodes)):
-        runs = adjacency._runs(seeds.nodes)
-        drawn = _expand(adjacency, adjacency._table, expansion, seeds, ends, runs)
-    else:
-        pieces = []
+    pieces: dict[int, Drawn] = {}
+
+    def expand_share(places: slice) -> None:
+        own = seeds if places.stop - places.start == len(seeds.nodes) else seeds.at(places)
+        runs = adjacency._runs(own.nodes)
+        drawn = _expand(adjacency, adjacency._table, expansion, own, ends, runs)
+        if places.start:
+            drawn.owners[:] += places.start
+        pieces[places.start] = adjacency._with_eids(drawn)
+
+    if not adjacency._reads_at_once(len(seeds.nodes)):
         for places, table, runs in adjacency._in_file_order(seeds.nodes, _USUAL_CHOICES):
             piece = _expand(adjacency, table, expansion, seeds.at(places), ends, runs)
-            pieces.append(piece._replace(owners=places[piece.owners]))
-        drawn = Drawn.joined(pieces)
-    return adjacency._with_eids(drawn)
+            pieces[len(pieces)] = piece._replace(owners=places[piece.owners])
+        return adjacency._with_eids(Drawn.joined(list(pieces.values())))
+    if len(seeds.nodes) < 2 * _SEEDS_A_THREAD or current_span.get() is not None:
+        expand_share(slice(0, len(seeds.nodes)))
+    else:
+        threads.in_shares(expand_share, len(seeds.nodes), _SEEDS_A_THREAD)
+    if len(pieces) == 1:
+        return pieces[0]
+    return Drawn(*map(np.concatenate, zip(*map(pieces.get, sorted(pieces)), strict=True)))
 
 
 def _expand(
@@ -134,16 +148,22 @@ def _expand(
 ) -> Drawn:
     owners, channels, firsts, spans = fanout.find_groups(table, runs, expansion.kinds)
     is_plain = adjacency._is_plain and not expansion.interleaves
+    created = None if expansion.created is None else expansion.created[channels]
+    is_plain = is_plain and (created is None or len(table) == 1)
     runs, times = spans if is_plain else spans.copy(), seeds.times[owners]
     timeline = adjacency._timeline
     if timeline.store.meta.temporal or seeds.end_edges.min(initial=LATEST) < timeline.rows:
         bounds = expansion.bounds(times)
         if expansion.untimed is not None:
             bounds = np.where(expansion.untimed[channels], LATEST, bounds)
+        if created is not None:
+            bounds = np.where(created, np.minimum(bounds, expansion.horizon), bounds)
         search.keep_visible(table, firsts, spans, bounds, seeds.batches[owners], ends)
     if expansion.lookback is not None:
-        candidates = table, firsts, runs, spans, times
-        firsts, runs, spans = adjacency._look_back(*candidates, expansion.lookback)
+        since = times if created is None else np.where(created, EARLIEST, times)
+        firsts, runs, spans = adjacency._look_back(
+            table, firsts, runs, spans, since, expansion.lookback
+        )
     if seeds.hidden is not None:
         hidden = seeds.hidden[owners], seeds.hidden_eids
         firsts, spans, old = without_rows(table, firsts, spans, *hidden)
@@ -162,51 +182,7 @@ def _expand(
     if not adjacency._reads.resident:
         adjacency._request_chosen(table, chosen)
     found = (each.reshape(-1) for each in adjacency._gather(table, chosen.reshape(-1, 1)))
-    return Drawn(fanout.repeated(owners, offsets), fanout.repeated(channels, offsets), *found)
-
-
-def by_relation(
-    timeline: Timeline, rows: Array | None, relations: Sequence[Triple], node_types: NodeTypes
-) -> Adjacency:
-    """As `Adjacency.of`, with the kinds of `relations` in place of those of edge types.
-
-    They ascend by edge type, source's type and destination's type. Other versions share the index,
-    so it is only kept there if every stored edge has nodes, and their types cannot change.
-    """
-    order = order_by(relations)
-    if rows is None and (timeline.deletes.rows or not timeline.store.meta.typed_keys):
-        writer = timeline.store.parts.scratch(np.int64)
-        for start, stop in chunk_ranges(0, timeline.rows, 8):
-            writer.append(np.arange(start, stop))
-        rows = writer.finish()
-    edges = RelationSource(timeline, order, rows, relations, node_types)
-    return Adjacency.of(timeline, order, rows, edges)
-
-
-def order_by(relations: Sequence[Triple]) -> Order:
-    return Order("kind", of=xxhash.xxh3_64_hexdigest(repr(relations).encode()))
-
-
-class RelationSource(EdgeSource):
-    def __init__(
-        self,
-        timeline: Timeline,
-        order: Order,
-        rows: Array | None,
-        relations: Sequence[Triple],
-        node_types: NodeTypes,
-    ) -> None:
-        super().__init__(timeline, order, rows)
-        self._codes, self._node_types = _codes(*np.array(relations).T), node_types
-        node_types(np.empty(0, np.int64))  # so that nothing is built from within a build
-
-    def _chunks(self, segment: int) -> Iterator[Chunk]:
-        for edges in super()._chunks(segment):
-            src, dst = (self._node_types(edges[end].astype(np.int64)) for end in ("src", "dst"))
-            codes = _codes(src, edges.get("type", np.zeros_like(src)), dst)
-            yield edges | {"type": self._codes.searchsorted(codes).astype(np.int32)}
-
-
-def _codes(src: np.ndarray, types: np.ndarray, dst: np.ndarray) -> np.ndarray:
-    """One number for each triple, in their order. A node's type may be -1, for unknown."""
-    return types.astype(np.int64) << 40 | (src.astype(np.int64) + 1) << 20 | (dst + 1)
+    drawn = Drawn(fanout.repeated(owners, offsets), fanout.repeated(channels, offsets), *found)
+    if expansion.created is not None:
+        drawn.times[expansion.created[drawn.channels]] = EARLIEST
+    return drawn

@@ -71,11 +71,12 @@ class NodeIndex:
         The id -1 gets `column.missing`. See `StoredColumn.reader` for when they are read.
         """
         rows = self._rows(ids)
-        check_found(ids, rows >= 0)
+        if has_gaps := rows.min(initial=0) < 0:
+            check_found(ids, rows >= 0)
         if _differs_by_type(column):
             return self._by_type(column, rows, column.row_shape[0] if width is None else width)
         read = self._timeline[column].reader(rows)
-        if column.features is not None:
+        if column.features is not None or not has_gaps:
             return read
         missing = np.array(column.missing, column.dtype)
         return lambda start, stop: np.where(rows[start:stop] < 0, missing, read(start, stop))
@@ -124,8 +125,12 @@ class NodeIndex:
         draft.writer("rows", np.int64).append(np.sort(deleted))
 
     def _newest_rows(self, ids: np.ndarray) -> np.ndarray:
+        directories = self._directories()
+        if len(directories) == 1 and (positions := _all_in(directories[0][0], ids)) is not None:
+            places = directories[0][1]
+            return positions if places is None else places.values[positions]
         rows = np.full(len(ids), -1)
-        for listed, places, first_row in self._directories():
+        for listed, places, first_row in directories:
             positions, found = locate(listed.values, ids)
             if places is not None:
                 positions = places.values[positions]
@@ -136,6 +141,11 @@ class NodeIndex:
         return self._timeline[self._timeline.own.type[NODES]]
 
     def _by_type(self, column: Column, rows: np.ndarray, width: int) -> Reader:
+        if len(rows) and rows[0] >= 0:  # mostly all have one type, whose rows follow one another
+            matrix = self._matrix_of_type(column, int(self._types().take(rows[:1])[0]))
+            is_fit = matrix is not None and matrix[0].row_shape == (width,)
+            if matrix and is_fit and (positions := _all_in(matrix[1][0], rows)) is not None:
+                return matrix[0].reader(positions)
         types, readers = self._types().take(rows)[known := rows >= 0], []
         is_one_type = len(types) and types.min() == types.max()
         for number in (types[:1] if is_one_type else distinct(types)).tolist():
@@ -233,6 +243,15 @@ class NodeIndex:
             held = [column[-1:] for column in block]
         if held is not None:
             yield held
+
+
+def _all_in(ascending: Array, wanted: np.ndarray) -> np.ndarray | None:
+    """The positions of `wanted`, if `ascending` has no gaps and has them all."""
+    if not ascending.rows or not len(wanted):
+        return None
+    first, last = int(ascending.values[0]), int(ascending.values[-1])
+    has_all = last - first == ascending.rows - 1 and first <= wanted.min() and wanted.max() <= last
+    return wanted - first if has_all else None
 
 
 def _positions(listed: Sequence[Array], rows: np.ndarray) -> np.ndarray:

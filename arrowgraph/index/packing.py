@@ -42,6 +42,7 @@ class Order:
     by: str | None = None
     weighted: bool = False
     of: str = ""
+    by_entry_time: bool = False
 
     @property
     def has_kinds(self) -> bool:
@@ -138,7 +139,8 @@ def listed(part: Part, columns: Mapping[str, int]) -> dict[int, int]:
 
 def _build(order: Order, edges: Callable[[], Iterator[Chunk]], parts: Parts, draft: Draft) -> None:
     """`edges()` gives chunks in event order: `row`, `src`, `dst`, `time` and `eid`, and where
-    they matter `type`, `weight` and `removed`.
+    they matter `type`, `weight` and `removed`. In an order `by_entry_time`, `entry_time` has a
+    time for each entry, by which its run is sorted.
     """
     count, ranges, horizon = _measure(order, map(_usable, edges()))
     packing, width = pack_fields(ranges)
@@ -159,7 +161,8 @@ def _build(order: Order, edges: Callable[[], Iterator[Chunk]], parts: Parts, dra
     output = draft.writer("entries", np.uint8)
     nodes, starts = parts.scratch(np.int64), parts.scratch(np.int64)
     last_keys, total = [-1, -1], 0.0
-    for *keys, block in sort_chunks(packed(), 2 if order.by else 1, parts.scratch):
+    key_count = 1 + bool(order.by) + order.by_entry_time
+    for *keys, block in sort_chunks(packed(), key_count, parts.scratch):
         opens = [
             np.diff(key, prepend=last) != 0 for key, last in zip(keys, last_keys, strict=False)
         ]
@@ -201,7 +204,7 @@ def _measure(order: Order, chunks: Iterator[Chunk]) -> tuple[int, dict[str, tupl
 
     for edges in chunks:
         count += len(edges["row"]) * order.ends
-        include("time", edges["time"])
+        include("time", edges["entry_time" if order.by_entry_time else "time"])
         include("row", edges["row"])
         include("neighbor", edges["src"])
         include("neighbor", edges["dst"])
@@ -238,6 +241,9 @@ def _pack(
     """The sort keys and the bytes of the edges' entries."""
     keys = sort_keys(order, edges)
     by_end = {"neighbor": _by_end(order, edges["dst"], edges["src"]), "kind": keys[-1]}
+    if order.by_entry_time:
+        by_end["time"] = edges["entry_time"]
+        keys.append(edges["entry_time"])
     words = np.zeros((len(keys[0]), -(-width // 8)), np.uint64)
     for name, place in packing.items():
         values = by_end[name] if name in by_end else _field(name, edges, horizon).repeat(order.ends)

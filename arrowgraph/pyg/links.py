@@ -17,9 +17,9 @@ from arrowgraph.core import DGraph
 from arrowgraph.core.arguments import as_int64
 from arrowgraph.core.channels import Channel, Name, node_type_name
 from arrowgraph.core.lookups import creation_times, dataset_meta
-from arrowgraph.core.positions import ends_by_eid, first_created
+from arrowgraph.core.positions import ends_by_eid, first_created, node_numbering
 from arrowgraph.exceptions import ArgumentError
-from arrowgraph.pyg.nodes import all_ids, checked_times, ids_at
+from arrowgraph.pyg.nodes import checked_times, ids_at
 from arrowgraph.pyg.sampling import Seeds
 from arrowgraph.pyg.stores import Stores
 from arrowgraph.sampling.draws import hashed
@@ -40,14 +40,14 @@ class Negatives:
         self, view: DGraph, end: int, type: int, keys: np.ndarray, times: np.ndarray | None
     ) -> np.ndarray:
         """A node for each key; if possible, one that exists at its time."""
-        ids, totals = all_ids(view, type), self.totals[end]
+        ids, totals = node_numbering(view, type), self.totals[end]
         drawn, again = np.empty(len(keys), np.int64), np.arange(len(keys))
         for attempt in range(_MOST_DRAWS):
             shares = (hashed(keys[again], 2 * attempt + end) >> 11) * 2.0**-52
             if totals is None:
-                drawn[again] = ids[(shares * len(ids)).astype(np.int64)]
+                drawn[again] = ids.at((shares * ids.count).astype(np.int64))
             else:
-                drawn[again] = ids[totals.searchsorted(shares * totals[-1], "right")]
+                drawn[again] = ids.at(totals.searchsorted(shares * totals[-1], "right"))
             if times is None or type not in dataset_meta(view).timed_node_types:
                 return drawn
             if not len(again := again[creation_times(view, drawn[again]) > times[again]]):
@@ -226,7 +226,7 @@ def _negatives(dg: DGraph, given: Any, types: tuple[int, int]) -> Negatives:
     if mode == "triplet" and amount != ceil(amount):
         raise ArgumentError(f"Triplets need a whole amount of negatives, not {amount!r}.")
     totals = (
-        _totals(name, given.get(name), len(all_ids(dg, type)))
+        _totals(name, given.get(name), node_numbering(dg, type).count)
         for name, type in zip(_NEGATIVES[2:], types, strict=True)
     )
     return Negatives(mode == "binary", float(amount), tuple(totals))

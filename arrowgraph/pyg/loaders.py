@@ -241,7 +241,7 @@ def _check_time_attr(dg: DGraph, time_attr: Any) -> None:
             f"This graph has no times, so time_attr={time_attr!r} cannot apply to it. Convert it "
             "with Edges(time=...) or Nodes(created_at=...), or a PyG graph with time='time'."
         )
-    tables = [*meta.relations, *map(meta.node_schema, meta.timed_node_types)]
+    tables: list[Any] = [*meta.relations, *map(meta.node_schema, meta.timed_node_types)]
     columns = (column for table in tables for column in table.columns or ())
     own = {column.name for column in columns if column.stored in ("time", "created_at")}
     if time_attr not in (*_TIME_ATTRS, *own):

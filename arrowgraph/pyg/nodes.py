@@ -14,7 +14,7 @@ from torch import Tensor
 from arrowgraph.core import DGraph
 from arrowgraph.core.arguments import as_int64, as_ticks, type_number
 from arrowgraph.core.lookups import creation_times, dataset_meta, node_types
-from arrowgraph.core.positions import ids_of_type
+from arrowgraph.core.positions import node_numbering
 from arrowgraph.data.node_seeds import read_seeds
 from arrowgraph.exceptions import ArgumentError, InvalidNodeIDError
 from arrowgraph.pyg.sampling import Seeds
@@ -84,19 +84,14 @@ def node_inputs(
     return NodeInputs(ids, times, type, store, input_id, labels)
 
 
-def all_ids(dg: DGraph, type: int) -> np.ndarray:
-    """The ids that positions count. With one type, that includes nodes that nothing declared."""
-    return ids_of_type(dg, type if len(dataset_meta(dg).node_types) > 1 else None)
-
-
 def ids_at(dg: DGraph, type: int, positions: Any, argument: str) -> np.ndarray:
-    ids, positions = all_ids(dg, type), as_int64(positions, argument)
-    if len(outside := positions[(positions < 0) | (positions >= len(ids))]):
+    ids, positions = node_numbering(dg, type), as_int64(positions, argument)
+    if len(outside := positions[(positions < 0) | (positions >= ids.count)]):
         raise InvalidNodeIDError(
-            f"{argument} has {outside[0]}, but its type has {len(ids):,} nodes. It counts from 0 "
+            f"{argument} has {outside[0]}, but its type has {ids.count:,} nodes. It counts from 0 "
             "within a type, in the order of dg.node_ids(type)."
         )
-    return ids[positions]
+    return ids.at(positions)
 
 
 def checked_times(dg: DGraph, times: Any, argument: str) -> np.ndarray:
@@ -108,25 +103,26 @@ def checked_times(dg: DGraph, times: Any, argument: str) -> np.ndarray:
 
 def _chosen(dg: DGraph, type: int, nodes: Any) -> tuple[np.ndarray, np.ndarray | None]:
     """The ids and, for a mask, their positions."""
+    ids = node_numbering(dg, type)
     if nodes is None:
-        return all_ids(dg, type), None
+        return ids.at(np.arange(ids.count)), None
     given = nodes.numpy(force=True) if isinstance(nodes, Tensor) else np.asarray(nodes)
     if given.ndim != 1:
         raise ArgumentError(f"input_nodes must be 1-D, but has shape {list(given.shape)}.")
     if given.dtype != bool:
         return ids_at(dg, type, given, "input_nodes"), None
-    if len(given) != (count := len(all_ids(dg, type))):
+    if len(given) != ids.count:
         raise ArgumentError(
-            f"input_nodes is a mask of {len(given):,} nodes, but their type has {count:,}."
+            f"input_nodes is a mask of {len(given):,} nodes, but their type has {ids.count:,}."
         )
-    return all_ids(dg, type)[given], np.flatnonzero(given)
+    return ids.at(positions := np.flatnonzero(given)), positions
 
 
 def _common_type(dg: DGraph, ids: np.ndarray, named: int | None) -> int:
     names = dataset_meta(dg).node_types
     if len(names) <= 1:
         return 0
-    types = {*np.unique(node_types(dg, ids)).tolist(), named} - {None}
+    types = set(np.unique(node_types(dg, ids)).tolist()) | (set() if named is None else {named})
     if len(types) != 1 or -1 in types:
         found = ", ".join(names[each] if each >= 0 else "undeclared" for each in sorted(types))
         raise ArgumentError(

@@ -31,10 +31,15 @@ class Seeds(NamedTuple):
 
 
 class Inputs(Protocol):
-    """The nodes or links that a loader serves. `ids` and `times` have a row for each."""
+    """The nodes or links that a loader serves."""
 
-    ids: np.ndarray
-    times: np.ndarray | None
+    @property
+    def ids(self) -> np.ndarray:
+        """A node of each."""
+
+    @property
+    def times(self) -> np.ndarray | None:
+        """The time of each, if they have any."""
 
     def seeds(self, view: DGraph, rows: np.ndarray, key: int) -> Seeds:
         """Those of the batch that has these rows."""

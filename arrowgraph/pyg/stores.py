@@ -15,10 +15,9 @@ from arrowgraph.core.channels import Channel, Name, node_type_name
 from arrowgraph.core.context import history_of
 from arrowgraph.core.lookups import dataset_meta
 from arrowgraph.core.node_features import is_as_of, node_width
-from arrowgraph.core.positions import eids_of_relation, ids_of_type, positions_in
+from arrowgraph.core.positions import Numbering, edge_numbering, node_numbering
 from arrowgraph.core.subgraph_values import edge_rows, node_rows
 from arrowgraph.core.subgraphs import Subgraph, SubgraphSampler, in_turn
-from arrowgraph.index.arrays import Array
 from arrowgraph.index.columns import EDGES, NODES, Column
 from arrowgraph.sampling.numbering import by_label
 from arrowgraph.storage.columns import label_column, value_column
@@ -37,7 +36,7 @@ _Stored = tuple[str, Column, _Finish]
 class NodeStore:
     name: str | None
     type: int | None
-    ids: np.ndarray
+    ids: Numbering
     has_x: bool
     stored: tuple[_Stored, ...]
 
@@ -45,7 +44,7 @@ class NodeStore:
 @dataclass(frozen=True)
 class EdgeStore:
     name: Name | None
-    eids: int | Array
+    eids: Numbering
     time_name: str | None
     stored: tuple[_Stored, ...]
 
@@ -106,14 +105,14 @@ class Layout:
         stores: Stores = {}
         for number, store in self.nodes.items():
             own = stores[store.name] = {"node_id": split.ids[number]}
-            own["n_id"] = positions_in(store.ids, split.ids[number])
+            own["n_id"] = store.ids.positions(split.ids[number])
             own["num_sampled_nodes"] = split.node_counts[number]
             if not self.sampler.merge:
                 own["batch"] = split.parts(number)
         for number, edges in enumerate(self.edges):
             own, eids = stores.setdefault(edges.name, {}), split.edges("eids", number)
             own["edge_index"], own["edge_id"] = split.edge_index(number), eids
-            own["e_id"] = positions_in(edges.eids, eids)
+            own["e_id"] = edges.eids.positions(eids)
             own["num_sampled_edges"] = split.edge_counts[number]
             if edges.time_name is not None:
                 own[edges.time_name] = split.edges("times", number)
@@ -131,9 +130,9 @@ class Layout:
         for name, source in _masks(meta, number):
             if (column := value_column(meta, NODES, source)) is not None:
                 stored.append((name, column, partial(np.equal, 1)))
-        name = node_type_name(meta, number) if self.is_hetero else None
+        key = node_type_name(meta, number) if self.is_hetero else None
         has_x = node_width(dg, type, self._as_of) > 0
-        return NodeStore(name, type, ids_of_type(dg, type), has_x, tuple(stored))
+        return NodeStore(key, type, node_numbering(dg, number), has_x, tuple(stored))
 
     def _edge_store(self, dg: DGraph, channel: Channel, time_name: str) -> EdgeStore:
         meta, relation, graph = dataset_meta(dg), channel.relation, history_of(dg)
@@ -152,7 +151,7 @@ class Layout:
         has_none = bool(relations) and all(each.link or each.timeless for each in relations)
         name = channel.name if self.is_hetero else None
         time = time_name if meta.temporal and not has_none else None
-        return EdgeStore(name, eids_of_relation(dg, relation), time, tuple(stored))
+        return EdgeStore(name, edge_numbering(dg, relation), time, tuple(stored))
 
 
 class _Split:

@@ -6,7 +6,8 @@ from math import prod
 import numpy as np
 
 _SMALLEST_BYTES = 128 << 10  # malloc reuses smaller blocks by itself
-_LARGEST_BYTES = 128 << 20
+_LARGEST_BYTES = 512 << 20
+_SHARED_FROM = 64 << 20  # sizes that hover around such a power of two all take the larger blocks
 _KEPT_OF_A_SIZE = 3
 _ALIGNMENT = 64
 
@@ -40,4 +41,8 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = prod(shape) * dtype.itemsize
     if not _SMALLEST_BYTES <= size <= _LARGEST_BYTES:
         return np.empty(shape, dtype)
-    return np.asarray(_Lease(shape, dtype, 1 << (size - 1).bit_length()))
+    size = 1 << (size - 1).bit_length()
+    if size >= _SHARED_FROM and 2 * size in _free:
+        _free.pop(size, None)
+        size *= 2
+    return np.asarray(_Lease(shape, dtype, size))

@@ -7,15 +7,17 @@ one node's edges in one channel. Nothing is padded: group g has the results `off
 
 import numpy as np
 
-from arrowgraph._jit import borrowing, kernel
+from arrowgraph._jit import borrowing, kernel, subroutine
 from arrowgraph._memory import AHEAD, prefetch
 from arrowgraph._random import STEP, below, mix
 from arrowgraph.sampling.choose import draw_state, is_among
 from arrowgraph.sampling.entries import (
     KIND,
+    WIDTH,
     entry_address,
     field,
     first_at_least,
+    setting,
     table_address,
 )
 
@@ -24,7 +26,6 @@ LAST, WITHOUT_REPLACEMENT, WITH_REPLACEMENT = range(3)
 # A row of `rules`, for each channel: how many to choose, in which way, and what to add to the key.
 LIMIT, WAY, SALT = range(3)
 
-_LINE, _LINES_OF_A_RUN = 64, 8
 _MARKS = 4096
 
 
@@ -52,6 +53,32 @@ def find_groups(
     return owners[:count], channels[:count], firsts[: count + 1], spans[: firsts[count]]
 
 
+@subroutine
+def _prefetch_run(table: int, start: int, stop: int) -> None:
+    """What `_fill_groups` reads first."""
+    first, width = (
+        entry_address(table, start) + setting(table, start, KIND),
+        setting(table, start, WIDTH),
+    )
+    half = (stop - start) >> 1
+    for entry in (0, half - 1, half, stop - start - 1):
+        prefetch(first + width * entry)
+        prefetch(first + width * entry + 7)
+
+
+@subroutine
+def _start_of_kind(table: int, kind: int, start: int, stop: int) -> int:
+    """The entry at `start` has a lower kind. Where each edge has a reverse, the answer is mostly
+    the very middle, so the search tries both sides of that first.
+    """
+    middle = (start + stop) >> 1
+    if field(table, middle, KIND) < kind:
+        return first_at_least(table, KIND, kind, middle + 1, stop)
+    if field(table, middle - 1, KIND) < kind:
+        return middle
+    return first_at_least(table, KIND, kind, start + 1, middle - 1)
+
+
 @borrowing
 def _fill_groups(
     table: np.ndarray,
@@ -68,11 +95,7 @@ def _fill_groups(
         first = used
         for run in range(node * segments, (node + 1) * segments):
             coming = min(run + AHEAD, len(runs) - 1)
-            low, high = entry_address(address, runs[coming, 0]), runs[coming, 1] - 1
-            high = entry_address(address, max(high, runs[coming, 0]))
-            for line in range(low, high, max(_LINE, (high - low) // _LINES_OF_A_RUN)):
-                prefetch(line)
-            prefetch(high)
+            _prefetch_run(address, runs[coming, 0], runs[coming, 1])
             start, stop, least = runs[run, 0], runs[run, 1], 0
             last_kind = field(address, stop - 1, KIND) if start < stop else -1
             # `least` rises whatever the index holds, so that there is room for every span.
@@ -82,11 +105,11 @@ def _fill_groups(
                     break
                 wanted, channel = kinds[kind, 0], kinds[kind, 1]
                 if kind < wanted:
-                    start = first_at_least(address, KIND, wanted, start + 1, stop)
+                    start = _start_of_kind(address, wanted, start, stop)
                     continue
                 at, end = used, stop
                 if kind < last_kind:
-                    end = first_at_least(address, KIND, kind + 1, start + 1, stop)
+                    end = _start_of_kind(address, kind + 1, start, stop)
                 while at > first and channels[at - 1] > channel:
                     channels[at] = channels[at - 1]
                     spans[at, 0], spans[at, 1] = spans[at - 1, 0], spans[at - 1, 1]

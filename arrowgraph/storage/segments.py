@@ -69,6 +69,12 @@ def deletes_of(meta: Meta, table: str) -> Segment:
     return Segment(f"{table}-deletes-{digest}", files, 0, sum(file.rows or 0 for file in files))
 
 
+def joint_of(meta: Meta) -> Segment:
+    """Likewise, the home of what depends on all of the edges and all of the nodes."""
+    names = [deletes_of(meta, table).name for table in ("edges", "nodes")]
+    return Segment(f"joint-{xxhash.xxh3_128_hexdigest(repr(names).encode())}", (), 0, 0)
+
+
 def segment_names(meta: Meta) -> set[str]:
     by_table = ([*segments_of(meta, table), deletes_of(meta, table)] for table in meta.tables)
-    return {segment.name for segments in by_table for segment in segments}
+    return {joint_of(meta).name, *(segment.name for segments in by_table for segment in segments)}

@@ -280,6 +280,40 @@ def test_a_hub_draws_distinct_edges_evenly_and_apart_in_each_relation():
     assert (eids[:, 0] == eids[:, 1]).float().mean() < 0.01
 
 
+@pytest.mark.parametrize("version", ["fresh", "changed"])
+def test_the_index_draws_timeless_edges_as_if_it_had_looked_at_them_all(versions, version):
+    """A live graph does look at them all."""
+    dataset = versions[version]
+    graphs, edges = (dataset.graph(), dataset.graph().live()), 0
+    assert [each._engine.orders_by_creation for each in graphs] == [True, False]
+    for number, (direction, strategy) in enumerate(product(("both", "in"), ("uniform", "recent"))):
+        options = {"inclusive": number % 3 == 0, "lookback": 5 * number or None, "seed": 0}
+        hook = SubgraphSamplerHook([3, 2], direction=direction, strategy=strategy, **options)
+        fast, plain = (
+            hook.sample(each.slice_time(None, 40 - 10 * number), *seeds_of(dataset, 30, number))[0]
+            for each in graphs
+        )
+        assert values(fast) == values(plain)
+        edges += fast.num_edges
+    assert edges > 1000
+
+
+def test_the_order_by_creation_follows_the_nodes_and_is_then_let_go(tmp_path):
+    def papers(keys, years):
+        return ag.Nodes(pa.table({"key": keys, "year": years}), key="key", created_at="year")
+
+    def newest(dataset):
+        hook = SubgraphSamplerHook([1], strategy="recent")
+        return hook.sample(dataset.graph(), [0], 10)[0].ndata.n_id.tolist()
+
+    cites = ag.Edges(pa.table({"src": [1, 2, 3], "dst": [0, 0, 0]}), time=False)
+    assert newest(convert([papers([0, 1, 2, 3], [0, 5, 3, 20]), cites], tmp_path / "ds")) == [0, 1]
+    [before] = (tmp_path / "ds").glob(".index/joint-*")
+    assert newest(convert(papers([3], [7]), tmp_path / "ds", mode="upsert")) == [0, 3]
+    [after] = (tmp_path / "ds").glob(".index/joint-*")
+    assert after != before
+
+
 def test_undeclared_nodes_padding_and_no_seeds(tmp_path):
     (tmp_path / "records").write_text("0,-1,0,1\n0,0,1,1\n0,0,2,1\n1,-1,1,1\n1,0,3,1\n")
     decoder = ag.decoders.EdgeListDecoder()
