@@ -4,10 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+HELPERS = ("chart", "pyg_loaders_run", "sampling_pyg_lib")
 NAMES = sorted(
     path.stem
     for path in Path(__file__).parent.glob("[a-z]*.py")
-    if '__name__ == "__main__"' in path.read_text() and path.stem != "chart"
+    if '__name__ == "__main__"' in path.read_text() and path.stem not in HELPERS
 )
 
 if unknown := sorted(set(sys.argv[1:]) - set(NAMES)):

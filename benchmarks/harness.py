@@ -70,6 +70,12 @@ def evict(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def pyg_lib_python() -> Path:
+    """The interpreter of the environment that `make pyg-lib` makes."""
+    made = Path(__file__).parent.parent / "build/pyg-lib/bin/python"
+    return Path(os.environ.get("PYG_LIB_PYTHON") or made)
+
+
 def skewed_ids(rng: np.random.Generator, count: int, nodes: int) -> np.ndarray:
     """Ids below `nodes` with power-law frequencies; the busy ones are spread over the range."""
     ranks = (nodes * rng.random(count) ** 3).astype(np.int64)

@@ -1,7 +1,7 @@
 """Neighbour sampling alone, on one thread, beside pyg-lib: 600 seeds, k = 20, 2M edges.
 
-    micromamba create -y -p ENV -c conda-forge pyg-lib 'pytorch=*=cpu*' numpy
-    python -m benchmarks.sampling --pyg-python ENV/bin/python
+    make pyg-lib
+    python -m benchmarks.sampling [--pyg-python PYTHON]
 
 The seeds are the sources, destinations and negatives of consecutive batches of 200 edges, at those
 edges' times. pyg-lib is built for its own torch, so it runs in its own interpreter.
@@ -9,10 +9,9 @@ edges' times. pyg-lib is built for its own torch, so it runs in its own interpre
 
 import argparse
 import json
-import os
+import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -23,7 +22,7 @@ import torch
 
 import arrowgraph as ag
 from arrowgraph.data import DGData
-from benchmarks.harness import print_table, skewed_ids
+from benchmarks.harness import print_table, pyg_lib_python, skewed_ids
 
 EDGES, NODES, BATCH, BATCHES, K = 2_000_000, 100_000, 200, 500, 20
 ROUNDS = 7
@@ -59,7 +58,8 @@ def our_rounds(arrays):
 @contextmanager
 def peer_rounds(arrays, python):
     """As `our_rounds`; None if that Python has no pyg-lib."""
-    if subprocess.run([python, "-c", "import pyg_lib"], capture_output=True).returncode:
+    probe = [python, "-c", "import pyg_lib"]
+    if not shutil.which(python) or subprocess.run(probe, capture_output=True).returncode:
         yield None
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -76,7 +76,7 @@ def peer_rounds(arrays, python):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--pyg-python", default=os.environ.get("PYG_LIB_PYTHON", sys.executable))
+    parser.add_argument("--pyg-python", default=pyg_lib_python())
     python = parser.parse_args().pyg_python
     torch.set_num_threads(1)
     arrays, rows = generate(), []
@@ -84,7 +84,7 @@ def main():
     with peer_rounds(arrays, python) as peer:
         for strategy in ("recent", "uniform"):
             turns = [(ours(strategy), peer and peer(strategy)) for _ in range(1 + ROUNDS)][1:]
-            beside = "skipped: pass --pyg-python with pyg-lib installed", ""
+            beside = "skipped: run `make pyg-lib`", ""
             if peer:
                 (_, count, total), (_, peer_count, peer_total) = turns[0]
                 assert count == peer_count and (strategy == "uniform" or total == peer_total)
