@@ -18,6 +18,7 @@ from pathlib import Path
 import arrowgraph as ag
 from arrowgraph.storage.commit import transaction
 from arrowgraph.storage.meta_file import read_meta
+from arrowgraph.storage.stores import STAGING
 from tests.datasets import assert_tidy
 from tests.faults import strike
 from tests.storage.writes import WRITES, prepare, visible
@@ -69,6 +70,18 @@ def link_tree(source, target):
                 copy(f"{folder}/{name}", f"{there}/{name}")
 
 
+def stamps(dest):
+    """Each name and, for a file, what tells whether it is still the same one."""
+    found = set()
+    for folder, folders, names in os.walk(dest):
+        inside = folder.removeprefix(str(dest))
+        found |= {(f"{inside}/{name}", None) for name in folders}
+        for name in (name for name in names if not name.endswith("-lock")):
+            status = os.stat(f"{folder}/{name}")
+            found.add((f"{inside}/{name}", (status.st_ino, status.st_size, status.st_mtime_ns)))
+    return frozenset(found)
+
+
 class Trial:
     """One kind of write. Each fault gives the folders that it leaves, step by step."""
 
@@ -76,12 +89,19 @@ class Trial:
         self.write, self.root, self.numbers = WRITES[kind], root, itertools.count()
         root.mkdir()
         prepare(kind, root / "start")
-        dest = self.copy()
-        self.old = visible(dest)
+        self.untouched, self.seen, dest = stamps(root / "start"), {}, self.copy()
+        self.old = self.visible(dest)
         self.write(dest)
-        self.new, self.offers_binaries = visible(dest), read_meta(dest).deepgnn is not None
+        self.new, self.offers_binaries = self.visible(dest), read_meta(dest).deepgnn is not None
         assert self.new != self.old
         ag.open(dest).verify()
+
+    def visible(self, dest):
+        """Readers never look into the staging folder, so many steps show them the same files."""
+        files = frozenset(each for each in stamps(dest) if STAGING not in each[0])
+        if files not in self.seen:
+            self.seen[files] = visible(dest)
+        return self.seen[files]
 
     def copy(self, source=None):
         link_tree(source or self.root / "start", dest := self.root / f"{next(self.numbers)}.d")
@@ -121,26 +141,29 @@ class Trial:
             with fault:
                 self.write(dest)
         except ag.WriteError as error:
-            assert visible(dest) == (self.new if "is committed" in str(error) else self.old), error
+            said = self.new if "is committed" in str(error) else self.old
+            assert self.visible(dest) == said, error
             return False
-        assert visible(dest) == self.new
+        assert self.visible(dest) == self.new
         return True
 
     def outcomes(self, fault):
         for step, dest in enumerate(getattr(self, fault)()):
-            found = visible(dest)
+            found = self.visible(dest)
             assert found in (self.old, self.new), step
             yield "old" if found == self.old else "new"
+            if stamps(dest) == self.untouched:  # the writer has cleared up after itself
+                continue
             with transaction(dest, may_exist=True):  # any later writer finishes it, or undoes it
                 pass
-            assert visible(dest) == found, step
+            assert self.visible(dest) == found, step
             if found is None:
                 assert not list(dest.glob("*")), step
             elif found == self.old:
                 assert_tidy(dest)
             if found == self.old and step % 4 == 3:
                 self.write(dest)
-                found = visible(dest)
+                found = self.visible(dest)
                 assert found == self.new, step
             if found == self.new:
                 root = read_meta(dest)
