@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrowgraph._jit import borrowing
-from arrowgraph._memory import AHEAD, int64_at, prefetch
+from arrowgraph._memory import int64_at, prefetch
 from arrowgraph.index import reads
 from arrowgraph.index.arrays import Array, Cache, chunk_ranges
 from arrowgraph.index.columns import NODE_EVENTS, Column
@@ -29,6 +29,7 @@ from arrowgraph.sampling.sorted_rows import as_rows, find_rows
 from arrowgraph.storage.live_rows import among
 
 _ENTRY_BYTES = 16
+_TOGETHER = 64  # searches that advance in step, so that their cache misses overlap
 
 
 class Latest(NamedTuple):
@@ -119,9 +120,11 @@ class EventIndex:
         for runs, cut in zip(segments, timeline.cuts(ends), strict=True):
             slots, known = locate(runs.ids.values, ids)
             bounds = runs.starts.take(np.where(known[:, None], slots[:, None] + (0, 1), -1))
-            asked = bounds, times, np.full(len(ids), cut), rows, latest
+            (starts, lows, highs), cuts = bounds.T[[0, 0, 1]].copy(), np.full(len(ids), cut)
             for chosen, address in self._in_reach(runs.entries, bounds):
-                _find_last(address, runs.dead.values, runs.first_row, chosen, *asked)
+                _cut_off(address, chosen, lows, highs, times, cuts)
+                dead = runs.dead.values
+                _keep_latest(address, dead, runs.first_row, chosen, starts, lows, rows, latest)
         return Latest(rows >= 0, stored.reader(rows))
 
     def _in_reach(self, entries: Array, bounds: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
@@ -216,33 +219,48 @@ def _distinct_pairs(ids: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 
 @borrowing
-def _find_last(
+def _cut_off(
+    entries: int,
+    chosen: np.ndarray,
+    lows: np.ndarray,
+    highs: np.ndarray,
+    times: np.ndarray,
+    cuts: np.ndarray,
+) -> None:
+    """Narrow each chosen run to its first entry that is not before its time and its cut."""
+    for first in range(0, len(chosen), _TOGETHER):
+        group, is_open, is_begun = chosen[first : first + _TOGETHER], True, False
+        while is_open:
+            is_open = False
+            for at in group:
+                low, high = lows[at], highs[at]
+                if is_begun and low < high:
+                    middle = (low + high) >> 1
+                    entry = entries + _ENTRY_BYTES * middle
+                    is_before = (int64_at(entry) < times[at]) & (int64_at(entry + 8) < cuts[at])
+                    low, high = (middle + 1, high) if is_before else (low, middle)
+                    lows[at], highs[at] = low, high
+                prefetch(entries + _ENTRY_BYTES * ((low + high) >> 1))
+                is_open |= low < high
+            is_begun = True
+
+
+@borrowing
+def _keep_latest(
     entries: int,
     dead: np.ndarray,
     first_row: int,
     chosen: np.ndarray,
-    bounds: np.ndarray,
-    times: np.ndarray,
-    cuts: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
     rows: np.ndarray,
     latest: np.ndarray,
 ) -> None:
-    """Where a chosen run's last live entry before its time and cut is no older than `latest`, put
-    its time there and its stored row in `rows`. At equal times, a later segment's is newer.
+    """Where a chosen run's last live entry before its end is no older than `latest`, put its time
+    there and its stored row in `rows`. At equal times, a later segment's is newer.
     """
-    for place in range(len(chosen)):
-        coming = chosen[min(place + AHEAD, len(chosen) - 1)]
-        prefetch(entries + _ENTRY_BYTES * ((bounds[coming, 0] + bounds[coming, 1]) >> 1))
-        at = chosen[place]
-        low, high = bounds[at, 0], bounds[at, 1]
-        while low < high:
-            middle = (low + high) >> 1
-            entry = entries + _ENTRY_BYTES * middle
-            if int64_at(entry) < times[at] and int64_at(entry + 8) < cuts[at]:
-                low = middle + 1
-            else:
-                high = middle
-        last, low, high = low - 1, 0, len(dead)
+    for at in chosen:
+        last, low, high = ends[at] - 1, 0, len(dead)
         while low < high:
             middle = (low + high) >> 1
             if dead[middle, 0] < last:
@@ -251,7 +269,7 @@ def _find_last(
                 high = middle
         if low < len(dead) and dead[low, 0] == last:
             last = dead[low, 1]
-        if last >= bounds[at, 0]:
+        if last >= starts[at]:
             entry = entries + _ENTRY_BYTES * last
             if rows[at] < 0 or int64_at(entry) >= latest[at]:
                 rows[at], latest[at] = first_row + int64_at(entry + 8), int64_at(entry)

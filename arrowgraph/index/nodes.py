@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arrowgraph._jit import borrowing
+from arrowgraph._memory import int64_at, prefetch
 from arrowgraph.exceptions import InvalidNodeIDError
 from arrowgraph.index.arrays import Array, Cache, chunk_ranges
 from arrowgraph.index.columns import NODES, Column
@@ -18,6 +20,8 @@ from arrowgraph.index.sorting import Columns, sort_chunks
 from arrowgraph.index.timeline import Timeline
 from arrowgraph.sampling.rows import take_matrix
 from arrowgraph.sampling.sorted_rows import distinct
+
+_TOGETHER = 64  # searches that advance in step, so that their cache misses overlap
 
 
 class Expected(NamedTuple):
@@ -275,13 +279,40 @@ def check_found(ids: np.ndarray, found: np.ndarray) -> None:
 
 
 def locate(ascending: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each wanted value's position, and whether it is really there."""
+    """Each wanted value's position, and whether it is really there. No value is there twice."""
     if not len(ascending):
         return np.zeros(wanted.shape, np.int64), np.zeros(wanted.shape, bool)
     first, last = int(ascending[0]), int(ascending[-1])
     within = np.minimum(np.maximum(wanted, first), last)  # `clip` takes longer for a few
     if last - first == len(ascending) - 1:
         return within - first, within == wanted
-    # With another dtype, NumPy would convert the whole of `ascending`.
-    positions = np.searchsorted(ascending, within.astype(ascending.dtype))
+    if wanted.size < _TOGETHER or first < 0:
+        # With another dtype, NumPy would convert the whole of `ascending`.
+        positions = np.searchsorted(ascending, within.astype(ascending.dtype))
+    else:
+        # A value lies at most as many places before its own number as there are gaps.
+        span = min(last - first + 2 - len(ascending), len(ascending))
+        positions = (np.subtract(within, first, dtype=np.int64) - (span - 1)).clip(
+            0, len(ascending) - span
+        )
+        ascending, keys = np.ascontiguousarray(ascending), within.astype(np.int64).reshape(-1)
+        flat = positions.reshape(-1)
+        _bisect(ascending.ctypes.data, ascending.itemsize, keys, flat, span)
+        positions = flat.reshape(wanted.shape)
     return positions, ascending[positions] == wanted
+
+
+@borrowing
+def _bisect(values: int, size: int, keys: np.ndarray, starts: np.ndarray, span: int) -> None:
+    """Move each start to the first of the `span` values from there that reaches its key."""
+    mask = 0xFFFFFFFF if size == 4 else -1
+    for first in range(0, len(keys), _TOGETHER):
+        left = span
+        while left > 1:
+            half = left >> 1
+            left -= half
+            for at in range(first, min(first + _TOGETHER, len(keys))):
+                # Never the last value, so reading 8 bytes of it stays within the array.
+                value = int64_at(values + size * (starts[at] + half - 1)) & mask
+                starts[at] += half * (value < keys[at])
+                prefetch(values + size * (starts[at] + (left >> 1) - 1))

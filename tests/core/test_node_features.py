@@ -1,6 +1,7 @@
 """Node features as of a time: both engines, every loader and SQL, against a plain search."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import duckdb
 import numpy as np
@@ -15,6 +16,7 @@ from arrowgraph.cli.app import main
 from arrowgraph.core.node_features import node_reader
 from arrowgraph.data import DGDataLoader, NodeLoader
 from arrowgraph.index import arrays, node_events, reads
+from arrowgraph.index.nodes import locate
 from tests.core import plain
 
 USERS, SHOPS, TAGS = range(12), range(12, 18), range(18, 20)
@@ -137,6 +139,16 @@ def test_a_view_may_end_among_the_events_of_one_time(worlds):
         batch = view.materialize()
         last = dict(zip(batch.node_x_nids.tolist(), batch.node_x.tolist(), strict=True))
         assert view.node_features(list(last), times=99)[:, 3:].tolist() == list(last.values())
+
+
+def test_locating_ids_equals_numpys_search():
+    rng = np.random.default_rng(0)
+    for dtype, size, gaps in product((np.int32, np.int64), (2, 3, 64, 1000), (1, 5, 10**6)):
+        ids = 7 + np.sort(rng.choice(size + gaps, size, replace=False)).astype(dtype)
+        wanted = np.append(ids, rng.integers(-2, size + gaps + 9, 200)).repeat(2).reshape(-1, 2).T
+        positions, found = locate(ids, wanted)
+        assert (positions == ids.searchsorted(wanted).clip(0, size - 1)).all()
+        assert (found == np.isin(wanted, ids)).all()
 
 
 def test_bad_arguments(worlds):
