@@ -16,6 +16,7 @@ from arrowgraph.core.lookups import dataset_meta
 from arrowgraph.core.subgraphs import SubgraphSampler
 from arrowgraph.data import NodeLoader
 from arrowgraph.exceptions import ArgumentError, ArgumentTypeError, UnsupportedError
+from arrowgraph.pyg.frames import TensorFrames
 from arrowgraph.pyg.links import link_inputs, named_relation
 from arrowgraph.pyg.nodes import node_inputs
 from arrowgraph.pyg.sampling import Inputs, StoresHook
@@ -81,13 +82,18 @@ class _Loader(NodeLoader):
         if not timed:
             sampler = replace(sampler, strategy="uniform", inclusive=False, free_seeds=False)
         _check_complete(sampler, dg)
+        if not isinstance(frames := given["frames"], TensorFrames | None):
+            raise ArgumentTypeError(f"frames takes a TensorFrames, not {type(frames).__name__}.")
+        dg = dg if frames is None else frames._graph(dg)
         layout = Layout(dg, sampler, given["time_attr"], labels)
         seed = options.pop("seed", None)
         settings = plain(vars(sampler) | vars(inputs))
         settings["negatives"] = plain(getattr(vars(inputs).get("negatives"), "__dict__", None))
         hook_seed = default_seed(options.get("generator")) if seed is None else seed
         # A trainer finds a constructor's arguments by their names.
-        vars(self).update({name: given[name] for name in ("data", "num_neighbors", "transform")})
+        vars(self).update(
+            {name: given[name] for name in ("data", "num_neighbors", "transform", "frames")}
+        )
         self._is_hetero = layout.is_hetero
         super().__init__(
             dg,
@@ -109,6 +115,10 @@ class _Loader(NodeLoader):
         stores, data = vars(batch).pop("stores"), HeteroData() if self._is_hetero else Data()
         for key, attributes in stores.items():
             store = data if key is None else data[key]
+            if (frames := vars(self)["frames"]) is not None and "node_id" in attributes:
+                ids = attributes["node_id"]
+                x = attributes.pop("x", torch.empty(len(ids), 0, device=ids.device))
+                attributes["tf"] = frames._frame(key, x)
             for name, value in attributes.items():
                 store[name] = value
         transform = vars(self)["transform"]
@@ -129,7 +139,8 @@ class NeighborLoader(_Loader):
     seeds' `y`.
 
     With `time_attr="time"`, each seed has its own subgraph, and sees the nodes, edges and values up
-    to and with its time. `undirected` adds the reverse of each relation that has none.
+    to and with its time. `undirected` adds the reverse of each relation that has none. With
+    `frames`, nodes have a `tf` in place of `x`.
 
     `options` are `batch_size`, `shuffle` and the others of `NodeLoader`. `is_sorted` and
     `filter_per_worker` change nothing. An argument that is not supported raises by its name.
@@ -155,6 +166,7 @@ class NeighborLoader(_Loader):
         directed: bool = True,
         *,
         undirected: bool = False,
+        frames: TensorFrames | None = None,
         **options: Any,
     ) -> None:
         if self._stand_in(options):
@@ -198,6 +210,7 @@ class LinkNeighborLoader(_Loader):
         directed: bool = True,
         *,
         undirected: bool = False,
+        frames: TensorFrames | None = None,
         **options: Any,
     ) -> None:
         if self._stand_in(options):
