@@ -114,3 +114,28 @@ def test_a_live_graph_gives_the_offline_scores(run, tmp_path):
     shown = run("serving.py", shared("data/temporal/CollegeMsg.txt"), tmp_path, *short)
     assert "replayed 500 messages" in shown and figure("wins", shown) > 0.8
     assert figure("offline scores", shown) < 1e-5
+
+
+def test_formula_1_gives_relbenchs_tables_and_baselines_and_a_gnn_learns(
+    run, tmp_path, monkeypatch
+):
+    shown = run("formula1.py", shared("data/f1"), tmp_path / "f1")
+    # This copy of the files has 7 more drivers, 1 more constructor and 5 fewer of their results.
+    assert f"{74_063 + 7 + 1 - 5:,} nodes, and {169_421 - 2 * 5:,} edges each way" in shown
+    assert re.findall(r"([\d,]+) train, (\d+) validation, (\d+) test", shown) == [
+        ("11,411", "566", "702"),
+        ("1,353", "588", "726"),
+        ("7,453", "499", "760"),
+    ]
+    published = [
+        *(0.4466549553506075, 0.42766798418972335, 0.7037063649665551, 0.6203098871237458),
+        *(1.2100312405289475, 1.2124724463339913, 0.6423358173653105, 0.6261411175411443),
+        1.6975032510530375,
+    ]
+    scores = list(map(float, re.findall(r"(?:AUROC|NMAE) ([\d.]+)", shown)))
+    assert scores == pytest.approx(published, abs=1e-12, rel=0)
+
+    need("torch_geometric")
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    shown = run("formula1_gnn.py", tmp_path / "f1", "driver-dnf", "--seeds", 1, "--epochs", 1)
+    assert 69.6 < figure("test, frozen: AUROC", shown) < figure("test, rolling: AUROC", shown)
