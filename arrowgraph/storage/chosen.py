@@ -90,8 +90,8 @@ def _chosen(
     kept: dict[str, list[Feature]] = {table: [] for table in tables}
     for table in tables:
         for stored in meta.tables[table].features:
-            if types := tuple(n for n in others if stored.types is None or n in stored.types):
-                kept[table].append(replace(stored, types=types))
+            if left := tuple(n for n in others if stored.types is None or n in stored.types):
+                kept[table].append(replace(stored, types=left))
     return features, kept
 
 
@@ -131,8 +131,8 @@ def _feature(scopes: Sequence[Scope], text: str, moments: bool) -> tuple[str, Fe
             [feature] = features_named(scope.stored, [column])
             if parsed.alias is None and column.casefold() == bare.casefold():
                 return scope.table, feature
-            inputs, values = (scope.inputs[bare.casefold()],), scope.stored.categories.get(column)
-            named = Derived(parsed.alias or bare, 0, feature.kind, feature.width, None, sql, inputs)
+            own, values = (scope.inputs[bare.casefold()],), scope.stored.categories.get(column)
+            named = Derived(parsed.alias or bare, 0, feature.kind, feature.width, None, sql, own)
             return scope.table, replace(named, values=tuple(values or ()))
     inputs = tuple(each for name, each in scope.inputs.items() if name in parsed.words)
     feature = Derived(parsed.alias or bare or text, 0, "dense", 1, None, sql, inputs)

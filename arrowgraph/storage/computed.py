@@ -135,7 +135,8 @@ def described(column: Column) -> list[str]:
 
 def values_sql(table: str, features: Sequence[Feature], source: str) -> str:
     """A SELECT of the features as `c0`, `c1` and so on. `source` has the table's raw columns."""
-    inputs, texts = {}, []
+    inputs: dict[str, tuple[str, str]] = {}
+    texts = []
     for each in features:
         if isinstance(each, Derived):
             inputs |= {own.name.casefold(): (own.sql, own.name) for own in each.inputs}

@@ -14,7 +14,7 @@ import arrowgraph as ag
 from arrowgraph import hooks
 from arrowgraph.cli.app import main
 from arrowgraph.core.node_features import node_reader
-from arrowgraph.data import DGDataLoader, NodeLoader
+from arrowgraph.data import DGData, DGDataLoader, NodeLoader
 from arrowgraph.index import arrays, node_events, reads
 from arrowgraph.index.nodes import locate
 from tests.core import plain
@@ -139,6 +139,21 @@ def test_a_view_may_end_among_the_events_of_one_time(worlds):
         batch = view.materialize()
         last = dict(zip(batch.node_x_nids.tolist(), batch.node_x.tolist(), strict=True))
         assert view.node_features(list(last), times=99)[:, 3:].tolist() == list(last.values())
+
+
+def test_a_graph_in_memory_with_assigned_static_features():
+    data = DGData.from_raw(
+        torch.tensor([1, 9]),
+        torch.tensor([[0, 1], [1, 2]], dtype=torch.int32),
+        node_x_time=torch.tensor([2, 5]),
+        node_x_nids=torch.tensor([1, 1], dtype=torch.int32),
+        node_x=torch.tensor([[20.0], [50.0]]),
+        static_node_x=torch.tensor([[0.5], [1.5], [2.5]]),
+    )
+    dg = ag.DGraph(data)
+    found = dg.node_features([1, 1, 1, 2, -1], times=[2, 5, 6, 6, 6])
+    assert found.tolist() == [[1.5, 0], [1.5, 20], [1.5, 50], [2.5, 0], [0, 0]]
+    assert dg.feature_layout(as_of=True).numbers == ("static_node_x", "node_x")
 
 
 def test_locating_ids_equals_numpys_search():

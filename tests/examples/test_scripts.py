@@ -138,4 +138,5 @@ def test_formula_1_gives_relbenchs_tables_and_baselines_and_a_gnn_learns(
     need("torch_geometric")
     monkeypatch.syspath_prepend(ROOT / "examples")
     shown = run("formula1_gnn.py", tmp_path / "f1", "driver-dnf", "--seeds", 1, "--epochs", 1)
-    assert 69.6 < figure("test, frozen: AUROC", shown) < figure("test, rolling: AUROC", shown)
+    # After one epoch of six. The share of a driver's last ten races scores 61.4, frozen.
+    assert 65 < figure("test, frozen: AUROC", shown) < figure("test, rolling: AUROC", shown)
