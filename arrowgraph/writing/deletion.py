@@ -26,8 +26,8 @@ def delete(
 ) -> Snapshot:
     """Remove the rows of the view `table` that pass `where`, and with a node all that is its."""
     if not (isinstance(where, str) and where.strip()):
-        kind = ArgumentError if isinstance(where, str) else ArgumentTypeError
-        raise kind(f"where must be an SQL condition like \"src_key = 'ann'\", not {where!r}.")
+        refusal = ArgumentError if isinstance(where, str) else ArgumentTypeError
+        raise refusal(f"where must be an SQL condition like \"src_key = 'ann'\", not {where!r}.")
     with _removing(folder, settings, progress) as (job, old, database, removal):
         tables = [name for name in old.meta.tables if name != "rejects"]
         if table not in tables:
