@@ -182,7 +182,7 @@ def _search(
 
 @subroutine
 def _count_visible(
-    searches: np.ndarray, count: int, longest: int, width: int, fields: tuple[Any, Any]
+    searches: np.ndarray, count: np.uint64, longest: int, width: int, fields: tuple[Any, Any]
 ) -> None:
     """Bisect them all in step. The reads have a loop of their own, so that they overlap and the
     rest is done several at a time.
