@@ -70,7 +70,10 @@ def graph_source(graph: Any, options: ReadOptions) -> Source:
 
 def graph_file_source(files: Sequence[Path], format: str, options: ReadOptions) -> Source:
     graphs = ((str(path), _read_graph(path, format, options.encoding)) for path in files)
-    return _GraphSource(graphs, options)
+    source = _GraphSource(graphs, options)
+    if format in ("GML", "Pajek"):
+        source.takes |= {"encoding"}
+    return source
 
 
 class _GraphSource(Source):
@@ -238,6 +241,8 @@ def _pajek(networkx: Any, lines: list[str], path: Path) -> Any:
 
 class EdgeListSource(JsonSource):
     """Lines like `1 2 {'weight': 0.5}`, streamed. NetworkX parses each, and it goes on as JSON."""
+
+    takes = JsonSource.takes | {"comments"}
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         self._reasons: dict[tuple[str, int], str] = {}

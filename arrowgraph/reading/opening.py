@@ -98,6 +98,8 @@ def open_source(
             readable = [_as_csv(path, options, copies, notices) for path in paths]
             options = replace(options, **csv_options(options))
         inner = _open_files(readable, options, mentioned, copies)
+        if readable is not paths:
+            inner.takes = inner.takes - {"delimiter", "encoding", "escape"} | {"sheet"}
         return FileSource(inner, paths, copies, roots, notices)
     except ArrowGraphError as error:
         error.args = (copies.reword(" ".join([str(error), *notices])),)
@@ -272,6 +274,7 @@ class FileSource(Source):
         self._inner, self._copies, self._notices = inner, copies, notices
         self._is_part = False  # a part's partition values have their types already
         self.files, self.named, self.decimal = files, inner.named, inner.decimal
+        self.takes = inner.takes
         self.traits = replace(
             inner.traits, advice=copies.reword(" ".join([*notices, inner.traits.advice]).strip())
         )

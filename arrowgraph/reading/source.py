@@ -14,6 +14,21 @@ from arrowgraph.exceptions import ArgumentError
 from arrowgraph.reading.limits import check_columns
 from arrowgraph.reading.lines import check_encoding
 
+# The user's `ReadOptions` that only some formats have a use for.
+FORMAT_OPTIONS = frozenset(
+    [
+        "names",
+        "delimiter",
+        "header",
+        "skip_rows",
+        "encoding",
+        "decimal",
+        "escape",
+        "comments",
+        "ragged",
+        "sheet",
+    ]
+)
 ONE_DIRECTION = (
     "Each edge is kept once, in one direction. For both, give the source as a second Edges too, "
     "with src and dst swapped."
@@ -131,7 +146,8 @@ class Source(ABC):
 
     `schema` has every column of any file, under unique names; a text file's types are those of
     its first rows. `named` is False if the names were made up (`column0`, ...). `decimal` is the
-    decimal mark of numbers that arrive as text. `files` is empty for data in memory.
+    decimal mark of numbers that arrive as text. `files` is empty for data in memory. `takes` are
+    the `FORMAT_OPTIONS` that have an effect on it.
     """
 
     name: str
@@ -140,6 +156,7 @@ class Source(ABC):
     decimal = "."
     files: Sequence[Path] = ()
     traits = Traits()
+    takes = frozenset({"names"})
 
     @abstractmethod
     def chunks(self, request: ColumnRequest) -> Iterator[Chunk]:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from arrowgraph.reading.rows.checked import TypeLabel
 from arrowgraph.reading.rows.roles import EDGE_ROLES, has_column, resolve_roles
 from arrowgraph.reading.rows.rules import RecordRules, TableRules
 from arrowgraph.reading.rows.ticks import ORDER_ONLY
-from arrowgraph.reading.source import ColumnRequest, Earlier, Source
+from arrowgraph.reading.source import FORMAT_OPTIONS, ColumnRequest, Earlier, Source
 from arrowgraph.reading.specs import SHARED_ARGUMENTS, Edges, Nodes, read_spec_file
 from arrowgraph.reading.streams import (
     RowStream,
@@ -123,10 +123,12 @@ class Sources:
         specs = with_node_types(specs, self._base)
         check_link_targets(specs, self._base)
         catalog.typed_keys = None not in node_types_of(specs[0])
+        unused = _UnusedOptions()
         for own, spec in zip(given, specs, strict=True):
             if isinstance(spec, Edges):
                 spec = with_edge_index(spec, self.notify)
             source = self._open(spec)
+            unused.note(own, source)
             if plain and spec._given().keys() <= _RECORD_ARGUMENTS and holds_graph_records(source):
                 if new := self._new_files(spec, source, _RECORDS):
                     yield graph_record_stream(self._record_rules(spec), new)
@@ -140,6 +142,7 @@ class Sources:
                 rules = replace(self._table_rules(resolved, new), timeless=spec.time is False)
                 stream = table_stream(rules, new, self._request(resolved, new))
                 yield replace(stream, featureless="features" in spec._emptied())
+        unused.report(self.notify)
 
     def _decoded(self, spec: Edges, decoder: Any) -> Iterator[RowStream]:
         settings, files = self._job.settings, []
@@ -286,6 +289,29 @@ class Sources:
                 verbatim.add(str(spec.type))
         numeric = {str(name) for name in (*spec.features, spec.weight) if name} - verbatim
         return ColumnRequest(verbatim, numeric, notify=self.notify)
+
+
+class _UnusedOptions:
+    """Notices for options without an effect. One that tables may share needs one on any of them."""
+
+    def __init__(self) -> None:
+        self._used: set[tuple[str, Any]] = set()
+        self._unused: dict[tuple[str, Any], str] = {}
+
+    def note(self, spec: Edges | Nodes, source: Source) -> None:
+        for name, value in spec._given().items():
+            if name in source.takes and name in SHARED_ARGUMENTS:
+                self._used.add((name, value))
+            elif name in FORMAT_OPTIONS - source.takes:
+                self._unused.setdefault((name, value), source.name)
+
+    def report(self, notify: Callable[[str], None]) -> None:
+        for (name, value), origin in self._unused.items():
+            if (name, value) not in self._used:
+                notify(
+                    f"--{name.replace('_', '-')} ({name}=) has no effect on {origin}, whose "
+                    "format has no use for it."
+                )
 
 
 def _only_what_it_has(spec: Nodes, given: Edges | Nodes, source: Source) -> Nodes:

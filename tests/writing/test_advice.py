@@ -1,6 +1,7 @@
 """A newcomer's mistakes get a notice, or an error that names the way out."""
 
 import datetime as dt
+import re
 
 import pytest
 
@@ -147,3 +148,17 @@ def test_an_error_names_the_way_out(notices, tmp_path, texts, options, advice):
 def test_a_key_that_spells_a_missing_value_gets_a_notice(notices, tmp_path, key):
     (tmp_path / "e.csv").write_text(f"src,dst\n1,2\n2,{key}\n")
     assert f"has the key {key}, which becomes a node" in notices(tmp_path / "e.csv")
+
+
+def test_an_option_that_the_format_has_no_use_for_gets_a_notice(notices, tmp_path):
+    (text := tmp_path / "a.csv").write_text("src;dst;time\n0;1;2\n")
+    (lines := tmp_path / "a.jsonl").write_text('{"src": 0, "dst": 1, "time": 2}\n')
+    for source, options, unused in [
+        (text, {"sheet": "May", "delimiter": ";", "header": True}, ["sheet"]),
+        (lines, {"skip_rows": 1, "encoding": "utf-8"}, ["skip_rows"]),
+        ([ag.Edges(edges(1)), ag.Edges(text)], {"delimiter": ";"}, []),
+        ([ag.Edges(edges(1)), ag.Edges(lines)], {"delimiter": ";"}, ["delimiter"]),
+    ]:
+        said = notices(source, mode="overwrite", **options)
+        assert re.findall(r"\((\w+)=\) has no effect", said) == unused
+    assert not notices([ag.Edges(edges(2))], mode="append")  # it only inherits the delimiter

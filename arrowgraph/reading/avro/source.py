@@ -38,7 +38,7 @@ class AvroSource(Source):
         examples = {file.schema_text: file for file in self._files}
         roots = {text: file.parse_schema() for text, file in examples.items()}
         self._notices = _evolve(roots, options.earlier, self.name)
-        self.traits = Traits(avro_schemas=list(roots))
+        self.traits, self.takes = Traits(avro_schemas=list(roots)), frozenset()
         for text, root in roots.items():
             if not columns_of(root):
                 raise InputError(f"{examples[text].path}: the Avro schema has no fields.")

@@ -17,6 +17,7 @@ from arrowgraph.reading.delimited.layout import Layout, find_layout
 from arrowgraph.reading.delimited.splitting import TextRows, read_rows
 from arrowgraph.reading.lines import read_blocks
 from arrowgraph.reading.source import (
+    FORMAT_OPTIONS,
     Chunk,
     ReadOptions,
     Spellings,
@@ -62,6 +63,7 @@ class DelimitedSource(TextSource[_File]):
         )
         spaces = layouts[0].banner.id_spaces
         self.traits = Traits(is_delimited=True, id_spaces=spaces)
+        self.takes = FORMAT_OPTIONS - {"sheet"}
         self._commas_delimit = any(layout.grammar.delimiter == "," for layout in layouts)
         super().__init__(found, options, decimal)
 

@@ -23,6 +23,7 @@ class JsonSource(TextSource[Document | None]):
     """Opening one reads all of it, as any record may bring a new column."""
 
     columns_come_late = True
+    takes = frozenset({"names", "encoding", "decimal"})
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         documents = {path: self._document(path, options.encoding) for path in files}
