@@ -127,6 +127,8 @@ class Sources:
         for own, spec in zip(given, specs, strict=True):
             if isinstance(spec, Edges):
                 spec = with_edge_index(spec, self.notify)
+                if spec.time is False and len(specs) > 1:  # these are meant for the others
+                    spec = replace(spec, time_unit=None, time_format=None, time_zone=None)
             source = self._open(spec)
             unused.note(own, source)
             if plain and spec._given().keys() <= _RECORD_ARGUMENTS and holds_graph_records(source):

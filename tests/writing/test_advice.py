@@ -162,3 +162,12 @@ def test_an_option_that_the_format_has_no_use_for_gets_a_notice(notices, tmp_pat
         said = notices(source, mode="overwrite", **options)
         assert re.findall(r"\((\w+)=\) has no effect", said) == unused
     assert not notices([ag.Edges(edges(2))], mode="append")  # it only inherits the delimiter
+
+
+def test_a_shared_time_unit_passes_over_timeless_edges(tmp_path):
+    tables = [
+        ag.Edges(edges(SECONDS)),
+        ag.Edges({"src": [0], "dst": [1]}, time=False, edge_type="b"),
+    ]
+    dataset = convert(tables, tmp_path, time_unit="s", binary=False)
+    assert column(dataset, "SELECT year(timestamp) FROM edges ORDER BY eid") == [2023, None]
