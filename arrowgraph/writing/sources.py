@@ -8,12 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from arrowgraph.exceptions import ArgumentError
+from arrowgraph.exceptions import ArgumentError, InputError
 from arrowgraph.reading.files import expand
 from arrowgraph.reading.mirror import Mirror
 from arrowgraph.reading.opening import graph_tables, open_source
 from arrowgraph.reading.pyg_graphs import with_edge_index
 from arrowgraph.reading.relbench import RelBench, TableFile, read_relbench
+from arrowgraph.reading.rows.changes import roles_of_deletes
 from arrowgraph.reading.rows.checked import TypeLabel
 from arrowgraph.reading.rows.roles import EDGE_ROLES, has_column, resolve_roles
 from arrowgraph.reading.rows.rules import RecordRules, TableRules
@@ -137,7 +138,11 @@ class Sources:
                 continue
             if self._upserts and isinstance(spec, Nodes) and not spec.time:
                 spec = _only_what_it_has(spec, own, source)
-            resolved = resolve_roles(spec, source, self.notify)
+            try:
+                resolved = resolve_roles(spec, source, self.notify)
+            except InputError as lack:
+                yield from self._deletes_alone(spec, source, lack)
+                continue
             if self._upserts and isinstance(resolved, Edges) and not resolved.row_key:
                 raise ArgumentError(NO_ROW_KEY)
             if new := self._new_files(spec, source, use_of(to_stored(resolved))):
@@ -145,6 +150,19 @@ class Sources:
                 stream = table_stream(rules, new, self._request(resolved, new))
                 yield replace(stream, featureless="features" in spec._emptied())
         unused.report(self.notify)
+
+    def _deletes_alone(
+        self, spec: Edges | Nodes, source: Source, lack: InputError
+    ) -> Iterator[RowStream]:
+        """A feed that lacks columns, as JSON does where all rows are deletes, or else `lack`."""
+        continues = identity(to_stored(spec)) in map(identity, self._catalog.tables)
+        resolved = roles_of_deletes(spec, source) if continues and spec.deleted else None
+        if resolved is None:
+            raise lack
+        if new := self._new_files(spec, source, use_of(to_stored(resolved))):
+            spaces, label = self._spaces(spec, new), self._type_label(spec)
+            rules = TableRules(resolved, spaces, label, {}, refusal=str(lack))
+            yield table_stream(rules, new, self._request(resolved, new))
 
     def _decoded(self, spec: Edges, decoder: Any) -> Iterator[RowStream]:
         settings, files = self._job.settings, []
@@ -235,12 +253,14 @@ class Sources:
         self._number_units.add(as_time_delta(unit))
         return RecordRules(as_time_delta(unit))
 
-    def _table_rules(self, spec: Edges | Nodes, source: Source) -> TableRules:
-        catalog = self._catalog
-        spaces = [
-            0 if name is None else catalog.node_types.number(name, source.name)
+    def _spaces(self, spec: Edges | Nodes, source: Source) -> list[int]:
+        return [
+            0 if name is None else self._catalog.node_types.number(name, source.name)
             for name in node_types_of(spec)
         ]
+
+    def _table_rules(self, spec: Edges | Nodes, source: Source) -> TableRules:
+        catalog, spaces = self._catalog, self._spaces(spec, source)
         # Writing a column back to some nodes does not make the others second class.
         counts = self._base.node_counts if self._upserts and self._base else ()
         if isinstance(spec, Nodes) and not spec.time and not any(counts[spaces[0] :][:1]):

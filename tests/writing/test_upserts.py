@@ -1,4 +1,5 @@
 import itertools
+import json
 import random
 import shutil
 
@@ -9,6 +10,7 @@ from click.testing import CliRunner
 
 import arrowgraph as ag
 from arrowgraph.cli import main
+from arrowgraph.exceptions import InputError
 from arrowgraph.storage.snapshot import Snapshot
 from tests.datasets import column, convert, files_of, rows
 from tests.support import ROOT, fuzz_seeds
@@ -312,3 +314,29 @@ def test_without_a_sequence_a_file_may_be_upserted_again(tmp_path):
         (tmp_path / f"{name}.csv").write_text(f"id,src,dst\n1,x,{name}\n")
         dataset = convert(tmp_path / f"{name}.csv", tmp_path / "g", mode="upsert", row_key="id")
         assert column(dataset, "SELECT dst_key FROM edges") == [name]
+
+
+@pytest.mark.parametrize("after", ["", "after."])
+def test_a_night_of_deletes_needs_no_other_column(tmp_path, after):
+    def feed(name, op, seq, **row):
+        envelope = {"before": None, "after": None, "before" if op == "d" else "after": row}
+        line = {"op": op, "seq": seq} | (envelope if after else row)
+        (path := tmp_path / f"{name}{seq}.jsonl").write_text(json.dumps(line))
+        return path
+
+    def upsert(*tables):
+        return convert(list(tables), tmp_path / "d", mode="upsert", binary=False)
+
+    roles = {name: after + name for name in ("src", "dst", "time")} | {"row_key": after + "id"}
+    changes = {"sequence": "seq", "deleted": "op = 'd'"}
+    upsert(
+        ag.Edges(feed("e", "c", 1, id=7, src="a", dst="b", time=1), **roles, **changes),
+        ag.Nodes(feed("n", "c", 1, k="c"), key=after + "k", **changes),
+    )
+    with pytest.raises(InputError, match=f"no column '{after}src'"):
+        upsert(ag.Edges(feed("e", "u", 2, id=7)))
+    dataset = upsert(
+        ag.Edges(feed("e", "d", 3, id=7)), ag.Nodes(feed("n", "d", 3, k="c"), key=after + "k")
+    )
+    assert (dataset.num_edges, column(dataset, "SELECT key FROM nodes")) == (0, ["a", "b"])
+    assert upsert(ag.Edges(feed("e", "u", 2, id=7, src="a", dst="b", time=2))).num_edges == 0

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -10,9 +11,10 @@ import pyarrow.compute as pc
 
 from arrowgraph.exceptions import ArgumentError, InputError
 from arrowgraph.reading.rows.checked import Screen, is_null
-from arrowgraph.reading.rows.roles import read_column
+from arrowgraph.reading.rows.roles import find_column, has_column, read_column
 from arrowgraph.reading.rows.values import clean_keys, union_as_text
-from arrowgraph.reading.source import Chunk
+from arrowgraph.reading.source import Chunk, Source
+from arrowgraph.reading.specs import Edges, Nodes
 from arrowgraph.storage.connection import Database
 from arrowgraph.storage.feature_types import is_number, is_text
 
@@ -42,12 +44,31 @@ def split_deletes(chunk: Chunk, condition: str) -> tuple[Chunk, Chunk]:
     return kept, replace(chunk, table=chunk.table.filter(deleted), rows=chunk.rows[deleted])
 
 
+def roles_of_deletes(spec: Edges | Nodes, source: Source) -> Edges | Nodes | None:
+    """`spec` with its key and sequence as the source spells them; None if it lacks one."""
+    found: dict[str, Any] = {}
+    for role in (
+        "key" if isinstance(spec, Nodes) else "row_key",
+        *["sequence"] * bool(spec.sequence),
+    ):
+        name = str(getattr(spec, role))
+        if has_column(source, name):
+            found[role] = find_column(source, name, role)
+        elif not (name.startswith(AFTER) and has_column(source, _before(name))):
+            return None
+    return replace(spec, **found)
+
+
+def _before(name: str) -> str:
+    return BEFORE + name.removeprefix(AFTER)
+
+
 def column_of_deletes(chunk: Chunk, name: str) -> pa.Array:
     """Where `after.x` is empty, it is `before.x`."""
-    column = read_column(chunk, name)
+    column = read_column(chunk, name, required=not name.startswith(AFTER))
     if not (name.startswith(AFTER) and column.null_count):
         return column
-    before = read_column(chunk, BEFORE + name.removeprefix(AFTER), required=False)
+    before = read_column(chunk, _before(name), required=False)
     if column.null_count == len(column):
         return before
     return pc.coalesce(union_as_text(column), union_as_text(before).cast(column.type))

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arrowgraph.exceptions import InputError
 from arrowgraph.reading.cells import with_nulls
 from arrowgraph.reading.records import RecordChunk, slot_of
 from arrowgraph.reading.rows.changes import (
@@ -56,7 +57,8 @@ class TableRules:
 
     `spec` has its roles resolved. `spaces` has the key space of the source and the destination,
     or of the key. `type_label` is the type of a row that has no type column. The `ignored`
-    columns are not stored. `timeless`: the user said that these edges have no time.
+    columns are not stored. `timeless`: the user said that these edges have no time. With a
+    `refusal`, that is the error for any row but a delete.
     """
 
     spec: Edges | Nodes
@@ -65,6 +67,7 @@ class TableRules:
     times: Mapping[str, TimeColumn]
     ignored: Sequence[str] = ()
     timeless: bool = False
+    refusal: str = ""
 
     def __call__(self, chunk: Chunk) -> CheckedChunk:
         if nulls := self.spec.null_values:  # a text file's reader has done so, to find its types
@@ -73,6 +76,8 @@ class TableRules:
         if not self.spec.deleted:
             return self._check(chunk)
         kept, deleted = split_deletes(chunk, self.spec.deleted)
+        if self.refusal and len(kept.rows):
+            raise InputError(self.refusal)
         screen = Screen(chunk.origin, chunk.unit, deleted.rows)
         deletes = [self._deletes(deleted, screen)] if len(deleted.rows) else []
         if len(kept.rows):
