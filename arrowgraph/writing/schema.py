@@ -61,7 +61,9 @@ class Columns:
             name = self._place(
                 column, (each for each in _candidates(base, column) if each.casefold() not in taken)
             )
-            if name.casefold() != given.casefold():
+            # Such a column under another name is an error, and no notice should say otherwise.
+            is_refused = chunk.keyed and given in (chunk.keyed.key, chunk.keyed.sequence)
+            if name.casefold() != given.casefold() and (name == base or not is_refused):
                 cause = (
                     "the dataset has a column of its own by that name"
                     if name == base

@@ -273,9 +273,14 @@ class Sources:
         settled = replace(spec, time_format=time.format) if time else spec
         remember(catalog.tables, settled, source.decimal)
         self._remember_avro_schemas(settled, source.traits.avro_schemas)
-        return TableRules(
-            spec, spaces, self._type_label(spec), times, self._looked_up(spec, source)
-        )
+        label, ignored = self._type_label(spec), self._looked_up(spec, source)
+        return TableRules(spec, spaces, label, times, ignored, text_key=self._has_text_key(spec))
+
+    def _has_text_key(self, spec: Edges | Nodes) -> bool:
+        """A night's keys may happen to be all numbers, where earlier ones were not."""
+        stored = self._base.tables["edges"].schema if self._base else ()
+        name = str(getattr(spec, "row_key", None) or "").casefold()
+        return any(each.name.casefold() == name and is_text(each.type) for each in stored)
 
     def _looked_up(self, spec: Edges | Nodes, source: Source) -> list[str]:
         """The columns that `Dataset.node_table` has added, if the source is one of its tables."""

@@ -340,3 +340,17 @@ def test_a_night_of_deletes_needs_no_other_column(tmp_path, after):
     )
     assert (dataset.num_edges, column(dataset, "SELECT key FROM nodes")) == (0, ["a", "b"])
     assert upsert(ag.Edges(feed("e", "u", 2, id=7, src="a", dst="b", time=2))).num_edges == 0
+
+
+def test_integer_row_keys_continue_a_column_of_text(tmp_path, capsys):
+    convert(orders(["7", "x"]), tmp_path / "text", row_key="id", binary=False)
+    dataset = convert(orders([7, 8], "new"), tmp_path / "text", mode="upsert")
+    assert [row[:2] + row[3:4] for row in rows(dataset, EDGES)] == [
+        (0, "7", "new"),
+        (1, "x", "shop"),
+        (2, "8", "new"),
+    ]
+    convert(orders([7]), tmp_path / "numbers", row_key="id", binary=False)
+    with pytest.raises(InputError, match="one type throughout"):
+        convert(orders(["x"]), tmp_path / "numbers", mode="upsert")
+    assert "is kept as" not in capsys.readouterr().err

@@ -58,7 +58,7 @@ class TableRules:
     `spec` has its roles resolved. `spaces` has the key space of the source and the destination,
     or of the key. `type_label` is the type of a row that has no type column. The `ignored`
     columns are not stored. `timeless`: the user said that these edges have no time. With a
-    `refusal`, that is the error for any row but a delete.
+    `refusal`, that is the error for any row but a delete. `text_key`: the stored row keys are text.
     """
 
     spec: Edges | Nodes
@@ -68,6 +68,7 @@ class TableRules:
     ignored: Sequence[str] = ()
     timeless: bool = False
     refusal: str = ""
+    text_key: bool = False
 
     def __call__(self, chunk: Chunk) -> CheckedChunk:
         if nulls := self.spec.null_values:  # a text file's reader has done so, to find its types
@@ -120,7 +121,10 @@ class TableRules:
     ) -> dict[str, pa.Array]:
         keyed = self._keyed
         roles = [(keyed.key, as_row_key), (keyed.sequence, as_sequence)] if keyed else []
-        return {name: check(read(name), name, screen) for name, check in roles if name}
+        columns = {name: check(read(name), name, screen) for name, check in roles if name}
+        if self.text_key and keyed and keyed.key:
+            columns[keyed.key] = columns[keyed.key].cast(pa.string())
+        return columns
 
     def _deletes(self, chunk: Chunk, screen: Screen) -> Rows:
         read, keys = partial(column_of_deletes, chunk), []
