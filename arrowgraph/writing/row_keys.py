@@ -104,6 +104,7 @@ class _Matcher:
         sequenced = {bool(chunk.keyed and chunk.keyed.sequence) for chunk in chunks}
         if len(sequenced) > 1:
             raise ArgumentError("Give a sequence to all tables of one type, or to none of them.")
+        self._note_other_sequence(feed, place)
         if self._all_are_new(feed):
             return
         paths, size, is_text_key = [], 0, False
@@ -178,6 +179,15 @@ class _Matcher:
         for name, cause in causes.items():
             if self._counts[name]:
                 self._job.reporter.notice(f"{counted(self._counts[name], 'row')} skipped: {cause}.")
+
+    def _note_other_sequence(self, feed: _Feed, place: int) -> None:
+        earlier = self._old.meta.tables[feed.table].row_keys[place:][:1] if self._old else ()
+        for key in (key for key in earlier if key.sequence not in (None, feed.key.sequence)):
+            self._job.reporter.notice(
+                f"The sequence was {key.sequence!r}, and is now {feed.key.sequence!r}. A stored "
+                "row without that is replaced by any row of its key, however old, and the "
+                "remembered deletes keep their old sequences."
+            )
 
     def _all_are_new(self, feed: _Feed) -> bool:
         """A first load's integer keys are told apart far faster by a sort than by a hash table."""

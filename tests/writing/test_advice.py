@@ -157,11 +157,11 @@ def test_an_option_that_the_format_has_no_use_for_gets_a_notice(notices, tmp_pat
         (text, {"sheet": "May", "delimiter": ";", "header": True}, ["sheet"]),
         (lines, {"skip_rows": 1, "encoding": "utf-8"}, ["skip_rows"]),
         ([ag.Edges(edges(1)), ag.Edges(text)], {"delimiter": ";"}, []),
-        ([ag.Edges(edges(1)), ag.Edges(lines)], {"delimiter": ";"}, ["delimiter"]),
+        ([ag.Edges(edges(1)), ag.Edges(lines)], {"ragged": True}, ["ragged"]),
     ]:
         said = notices(source, mode="overwrite", **options)
         assert re.findall(r"\((\w+)=\) has no effect", said) == unused
-    assert not notices([ag.Edges(edges(2))], mode="append")  # it only inherits the delimiter
+    assert not notices([ag.Edges(edges(2))], mode="append")  # it only inherits ragged
 
 
 def test_a_shared_time_unit_passes_over_timeless_edges(tmp_path):

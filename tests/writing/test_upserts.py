@@ -354,3 +354,10 @@ def test_integer_row_keys_continue_a_column_of_text(tmp_path, capsys):
     with pytest.raises(InputError, match="one type throughout"):
         convert(orders(["x"]), tmp_path / "numbers", mode="upsert")
     assert "is kept as" not in capsys.readouterr().err
+
+
+def test_another_sequence_column_gets_a_notice(tmp_path, capsys):
+    for name, is_other in (("seq", False), ("SEQ", False), ("lsn", True)):
+        table = orders([1]).append_column(name, [[5]])
+        convert(table, tmp_path, mode="upsert", row_key="id", sequence=name, binary=False)
+        assert ("The sequence was 'seq'" in capsys.readouterr().err) == is_other
