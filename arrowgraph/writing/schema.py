@@ -115,19 +115,21 @@ class Columns:
 def check_widening(previous: Snapshot, tables: Mapping[str, TableMeta]) -> None:
     """Raise unless all stored values fit their new types. Reads only the columns that widen."""
     for table in tables.keys() & previous.meta.tables.keys():
-        for before in previous.meta.tables[table].schema:
-            wider = tables[table].schema.field(before.name).type
-            if before.type in (wider, pa.null()):
-                continue
-            try:
-                for batch in previous.scan(table, [before.name]):
-                    batch.column(0).cast(wider)
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-                raise InputError(
-                    f"The new rows need column {before.name!r} of {table} to be {wider}, and the "
-                    f"{before.type} values in the dataset do not fit in that ({error}). Give the "
-                    "new column the dataset's type, or another name."
-                ) from None
+        new, stored = tables[table].schema, previous.meta.tables[table].schema
+        names = [
+            each.name for each in stored if each.type not in (new.field(each.name).type, pa.null())
+        ]
+        # All at once: opening a file takes as long as it has columns.
+        for batch in previous.scan(table, names) if names else ():
+            for name, column in zip(names, batch.columns, strict=True):
+                try:
+                    column.cast(wider := new.field(name).type)
+                except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+                    raise InputError(
+                        f"The new rows need column {name!r} of {table} to be {wider}, and the "
+                        f"{column.type} values in the dataset do not fit in that ({error}). Give "
+                        "the new column the dataset's type, or another name."
+                    ) from None
 
 
 def _candidates(base: str, column: StagedColumn) -> Iterator[str]:

@@ -11,6 +11,7 @@ import arrowgraph as ag
 from arrowgraph.binary import MemoryGraph
 from arrowgraph.decoders import EdgeListDecoder
 from arrowgraph.storage.commit import transaction
+from arrowgraph.storage.snapshot import Snapshot
 from tests.datasets import column, convert, files_of, random_edges, rows
 
 
@@ -257,3 +258,12 @@ def test_times_in_another_zone_stay_in_their_column(tmp_path, capsys, zones):
     query = "SELECT epoch(seen), epoch(nested.all[1]) FROM edges ORDER BY eid"
     assert rows(dataset, query) == [(0, 0), (3600, 3600)]
     assert rows(dataset.compact(), query) == [(0, 0), (3600, 3600)]
+
+
+def test_widening_opens_a_file_no_more_often_for_more_columns(tmp_path, monkeypatch):
+    scans, scan = [], Snapshot.scan
+    monkeypatch.setattr(Snapshot, "scan", lambda *a, **k: scans.append(a[1]) or scan(*a, **k))
+    for value, mode in ((1, "create"), (0.5, "append")):
+        table = {"src": [0], "dst": [1]} | {f"c{n}": [value] for n in range(30)}
+        convert(table, tmp_path, mode=mode, binary=False)
+    assert scans.count("edges") == 1
