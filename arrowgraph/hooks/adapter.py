@@ -74,15 +74,26 @@ def is_names(value: object) -> bool:
     )
 
 
-def _declared(hook: Any) -> HookContract:
+def declares_its_state(hook: DGHook) -> bool:
+    """Whether its contract's `state` is all that it has. A subclass may have added some."""
+    author = _author(hook)
+    return author is not None and _behaves_as(author, hook) and _declared(hook).state is not None
+
+
+def _author(hook: Any) -> type | None:
     # On the class, so that a wrapper which forwards attributes does not borrow a contract.
-    author = next((cls for cls in type(hook).__mro__ if "__hook_contract__" in vars(cls)), None)
-    if author is None:
+    return next((cls for cls in type(hook).__mro__ if "__hook_contract__" in vars(cls)), None)
+
+
+def _declared(hook: Any) -> HookContract:
+    if (author := _author(hook)) is None:
         return _NOTHING_DECLARED
     if not isinstance(contract := hook.__hook_contract__(), HookContract):
         raise BadHookProtocolError(
             f"{hook_name(hook)}.__hook_contract__() must return a HookContract, not {contract!r}"
         )
+    if contract.seeded and not hasattr(hook, "seed"):
+        raise BadHookProtocolError(f"{hook_name(hook)} says seeded=True, so give it an int `seed`")
     if _behaves_as(author, hook):
         return contract
     ranks = "apart" if contract.ranks == "edges" else contract.ranks

@@ -2,13 +2,14 @@
 
 import io
 import pickle
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from arrowgraph.exceptions import UsageError
-from arrowgraph.hooks.adapter import contract_of, hook_name
+from arrowgraph.hooks.adapter import contract_of, declares_its_state, hook_name
 from arrowgraph.hooks.contract import DGHook
 from arrowgraph.util.settings import plain
 
@@ -16,7 +17,12 @@ _DECLARED = "graphs"  # the key, as released checkpoints spell it, of a contract
 
 
 def settings_of(hook: DGHook) -> dict[str, Any]:
-    return {"class": hook_name(hook), **plain(contract_of(hook).settings or {})}
+    return {"class": hook_name(hook), **plain(contract_of(hook).settings or {}, _as_text)}
+
+
+def _as_text(value: Any) -> str:
+    """Tells two dtypes, paths, enums or functions apart, and is the same in every process."""
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
 def seed_of(hook: Any) -> int | None:
@@ -64,7 +70,7 @@ def _saves_itself(hook: DGHook) -> bool:
     """Raises for a hook whose state would be lost. A subclass may have added some."""
     if all(callable(getattr(hook, name, None)) for name in ("state_dict", "load_state_dict")):
         return True
-    if hook.has_state and not contract_of(hook).pure:
+    if hook.has_state and not (contract_of(hook).pure or declares_its_state(hook)):
         raise UsageError(
             f"{hook_name(hook)} has state, which a resume would lose. Give it the methods "
             "state_dict() and load_state_dict(state); if it has nothing to save, return {}."

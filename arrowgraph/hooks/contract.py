@@ -78,3 +78,11 @@ class HookContract:
                 raise ArgumentError(f"{name} must be one of {allowed}, not {value!r}.")
         if self.call_block is not None and not self.pure:
             raise ArgumentError("call_block needs pure=True, since blocks are made ahead.")
+        if not (self.settings is None or isinstance(self.settings, Mapping)):
+            raise ArgumentError(f"settings must be a dict, not {self.settings!r}.")
+        methods = ("state_dict", "load_state_dict")
+        if self.state is not None and not all(hasattr(self.state, name) for name in methods):
+            raise ArgumentError(
+                "state must have the methods state_dict() and load_state_dict(state), which a "
+                f"{type(self.state).__name__} lacks."
+            )

@@ -1,7 +1,7 @@
 """The settings of loaders and hooks: checked, and as plain values for a checkpoint to hold."""
 
 import re
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from datetime import date, timedelta
 from numbers import Integral, Real
 from typing import Any
@@ -19,14 +19,14 @@ _LISTED = 32  # longer sequences become a digest
 _FORMAT = 1
 
 
-def plain(value: Any) -> Any:
-    """Small, and made of built-in types. Of an object of an unknown kind only the class is left."""
+def plain(value: Any, unknown: Callable[[Any], str] = lambda each: type(each).__name__) -> Any:
+    """Small, and made of built-in types. Any other kind of object goes through `unknown`."""
     if isinstance(value, torch.Tensor):
         value = value.double() if value.dtype == torch.bfloat16 else value
         value = value.numpy(force=True)
     if isinstance(value, np.ndarray | np.generic):
         if value.size <= _LISTED or value.dtype.hasobject:
-            return plain(value.tolist())
+            return plain(value.tolist(), unknown)
         return _digest(value.size, np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
     if value is None or isinstance(value, bool):
         return value
@@ -37,13 +37,13 @@ def plain(value: Any) -> Any:
     if isinstance(value, Real | str | bytes | date | timedelta | TimeDeltaDG):
         return str(value)
     if isinstance(value, Mapping):
-        return {str(name): plain(each) for name, each in value.items()}
+        return {str(name): plain(each, unknown) for name, each in value.items()}
     if isinstance(value, Set):
         value = sorted(value, key=repr)
     if isinstance(value, list | tuple | range):
-        items = list(map(plain, value))
+        items = [plain(each, unknown) for each in value]
         return items if len(items) <= _LISTED else _digest(len(items), repr(items).encode())
-    return type(value).__name__
+    return unknown(value)
 
 
 def new_state(owner: str, settings: Settings, **values: Any) -> dict[str, Any]:

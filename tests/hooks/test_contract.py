@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torch
 import arrowgraph as ag
 from arrowgraph import hooks
 from arrowgraph.data import DGDataLoader, NodeLoader
+from arrowgraph.exceptions import ArgumentError, ArrowGraphError, UsageError
 from arrowgraph.hooks import HookContract, neighbors
 from arrowgraph.hooks.adapter import contract_of
 from tests.core import plain
@@ -163,3 +165,49 @@ def test_a_bad_contract_is_refused(graph):
     hook = type("Wrong", (Context,), {"__hook_contract__": lambda self: {"pure": True}})()
     with pytest.raises(ag.BadHookProtocolError, match="must return a HookContract"):
         batches(graph, hook)
+
+
+class Memory(hooks.StatefulHook):
+    produces = {"seen"}
+
+    def __init__(self, **declared):
+        self.memory = torch.nn.Module()
+        self.memory.register_buffer("seen", torch.zeros(()))
+        self.declared = {"state": self.memory} | declared
+
+    def __hook_contract__(self):
+        return HookContract(**self.declared)
+
+    def __call__(self, dg, batch):
+        batch.seen = int(self.memory.seen.add_(1))
+        return batch
+
+
+def test_a_stateful_hook_is_saved_through_its_contract_alone(graph):
+    class WithMore(Memory):
+        def __call__(self, dg, batch):
+            return batch
+
+    first, second = (DGDataLoader(graph, 5, hooks=[Memory()]) for _ in range(2))
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    assert next(iter(second)).seen == 2
+    with pytest.raises(UsageError, match="which a resume would lose"):
+        DGDataLoader(graph, 5, hooks=[WithMore()]).state_dict()
+
+
+def test_settings_of_any_kind_are_compared(graph):
+    def loader(value):
+        return DGDataLoader(graph, 5, hooks=[Memory(settings={"own": [value]})])
+
+    loader(object()).load_state_dict(loader(object()).state_dict())
+    for saved, now in [(torch.half, torch.float), (Path("a"), Path("b")), (batches, graph_of)]:
+        loader(saved).load_state_dict(state := loader(saved).state_dict())
+        with pytest.raises(ArgumentError, match="own: saved"):
+            loader(now).load_state_dict(state)
+
+
+@pytest.mark.parametrize("declared", [{"seeded": True}, {"state": {}}, {"settings": [1]}])
+def test_a_contract_that_cannot_be_kept_is_refused_at_once(graph, declared):
+    with pytest.raises(ArrowGraphError, match=next(iter(declared))):
+        next(iter(DGDataLoader(graph, 5, hooks=[Memory(**declared)])))
