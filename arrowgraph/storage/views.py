@@ -28,8 +28,8 @@ def view_statements(
     """A CREATE VIEW for each table in `sources`, which maps its name to a FROM expression."""
     kind = "TEMPORARY VIEW" if temporary else "VIEW"
     return [
-        f"CREATE OR REPLACE {kind} {table} AS {view_query(meta, table, source)}"
-        for table, source in sources.items()
+        f"CREATE OR REPLACE {kind} {table} AS {view_query(meta, table, sources[table])}"
+        for table in sorted(sources, key=lambda table: table != "nodes")  # events may join it
     ]
 
 

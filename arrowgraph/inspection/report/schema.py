@@ -30,22 +30,25 @@ def picture(meta: Meta, relations: Sequence[RelationFacts]) -> Markup:
         if {*(ends := (each.relation.src, each.relation.dst))} <= {*types}:
             arrows[ends].append(each)
     height = 150 if len(types) < 3 else 120 + 44 * len(types)
-    places = _ring(_untangled(types, arrows), height)
+    width = min(140 + 320 * len(types), _WIDTH)
+    places = _ring(_untangled(types, arrows), width, height)
     taken = [(at + row, _HALF_BOX.real) for at in places.values() for row in (-14j, 14j)]
     drawn = [
         list(_arrow(pair, own, places, arrows, taken, meta.temporal))
         for pair, own in arrows.items()
     ]
-    return tag(
+    svg = tag(
         "svg",
         *(line for parts in drawn for line in parts[:-1]),
         *(_box(meta, number, at) for number, at in places.items()),
         *(parts[-1] for parts in drawn),
         class_="schema",
         role="img",
-        viewBox=f"0 0 {_WIDTH} {height}",
+        viewBox=f"0 0 {width} {height}",
+        style=f"min-width: {0.7 * width:.0f}px; max-width: {width}px; margin: auto",
         **{"aria-label": "Schema"},
     )
+    return tag("div", svg, style="overflow-x: auto")  # shrunk further, it could not be read
 
 
 def _untangled(types: Sequence[int], pairs: Collection[Pair]) -> list[int]:
@@ -65,8 +68,8 @@ def _untangled(types: Sequence[int], pairs: Collection[Pair]) -> list[int]:
     return best
 
 
-def _ring(order: Sequence[int], height: int) -> dict[int, complex]:
-    center = complex(_WIDTH, height) / 2
+def _ring(order: Sequence[int], width: int, height: int) -> dict[int, complex]:
+    center = complex(width, height) / 2
     reach = center - _HALF_BOX - complex(_MARGIN, _MARGIN)
     across = min(reach.real, 130 * len(order)) * (len(order) > 1)
     angles = (math.pi + 2 * math.pi * number / len(order) for number in range(len(order)))
