@@ -35,6 +35,7 @@ class Channel:
     """Edges that share a fan-out: those of `relation`, or all, that go out of a node or come in.
 
     `near` is that node's type and `far` the neighbour's. In `name`, the neighbour's comes first.
+    `twin` is the stored relation whose way out this one stands for.
     """
 
     relation: Relation | None
@@ -43,6 +44,7 @@ class Channel:
     near: int
     far: int
     name: Name
+    twin: Name | None = None
 
 
 def channels_of(dg: Any, direction: Direction, pooled: bool) -> tuple[Channel, ...]:
@@ -54,14 +56,17 @@ def channels_of(dg: Any, direction: Direction, pooled: bool) -> tuple[Channel, .
     stored = _relations(dg)
     names = [_name(meta, each) for each in stored]
     reverses = {(dst, _REVERSE + name, src): (src, name, dst) for src, name, dst in names}
-    paired = {each for name in names if name in reverses for each in (name, reverses[name])}
+    twins = {name: reverses[name] for name in names if name in reverses and direction == "both"}
+    twins |= {twin: name for name, twin in twins.items()}
     channels = []
     for relation, name in zip(stored, names, strict=True):
         src, dst = relation.src, relation.dst
         incoming = direction != "out"
-        outgoing = direction == "out" or (direction == "both" and name not in paired)
+        outgoing = direction == "out" or (direction == "both" and name not in twins)
         if incoming:
-            channels.append(Channel(relation, outgoing and src == dst, True, dst, src, name))
+            channels.append(
+                Channel(relation, outgoing and src == dst, True, dst, src, name, twins.get(name))
+            )
         if outgoing and not (incoming and src == dst):
             reverse = name[2], _REVERSE + name[1], name[0]
             channels.append(Channel(relation, True, False, src, dst, reverse))
@@ -94,7 +99,8 @@ def limits_of(meta: Meta, channels: Sequence[Channel], fanouts: Fanouts) -> np.n
         keys: list[Any] = [None]
         if (relation := channel.relation) is not None:
             stored = _name(meta, relation)
-            keys = [channel.name, stored, channel.name[1], stored[1], relation.type, None]
+            keys = [channel.name, stored, channel.name[1], stored[1], relation.type]
+            keys += [channel.twin, channel.twin[1], None] if channel.twin else [None]
         unused.difference_update(keys)
         limits[:, number] = next((counts[key] for key in keys if key in counts), 0)
     if unused:

@@ -16,7 +16,7 @@ from torch import Tensor
 from arrowgraph._random import hash_key
 from arrowgraph.batching.transfer import TensorHolder
 from arrowgraph.core import cuts
-from arrowgraph.core.arguments import as_int64, as_ticks, edge_type_numbers
+from arrowgraph.core.arguments import as_int64, edge_type_numbers, seed_ticks
 from arrowgraph.core.context import history_of, visible_end
 from arrowgraph.core.engine import Engine
 from arrowgraph.core.static_nodes import NodeView
@@ -268,7 +268,7 @@ def given_seeds(view: NodeView, ids: Any, times: Any) -> tuple[np.ndarray, np.nd
     nodes = np.array(as_int64(ids, "ids"), ndmin=1)
     if nodes.ndim != 1:
         raise ArgumentError(f"ids must be one-dimensional, not of shape {list(nodes.shape)}.")
-    ticks_given = as_ticks(time_after(view) if times is None else times, view.time_delta)
+    ticks_given = seed_ticks(time_after(view) if times is None else times, view._engine.store.meta)
     if ticks_given.ndim and ticks_given.shape != nodes.shape:
         raise ArgumentError(
             f"There are {len(nodes)} ids, but times has shape {list(ticks_given.shape)}."

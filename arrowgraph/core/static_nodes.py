@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arrowgraph.core.arguments import as_int64, as_ticks, type_number
+from arrowgraph.core.arguments import as_int64, seed_ticks, type_number
 from arrowgraph.core.layout import FeatureLayout, layout_of
 from arrowgraph.core.node_features import node_tensor
 from arrowgraph.core.view import EventView
@@ -71,7 +71,7 @@ class NodeView(EventView):
             if len(others := wanted[(self._node_types(wanted) != number) & (wanted != -1)]):
                 raise ArgumentError(f"Node {others[0]} is not of type {type!r}.")
         if times is not None:
-            times = as_ticks(times, self.time_delta)
+            times = seed_ticks(times, self._engine.store.meta)
             if not _broadcasts(times.shape, wanted.shape):
                 raise ArgumentError(
                     f"ids has shape {list(wanted.shape)}, but times has {list(times.shape)}. Give "

@@ -156,7 +156,7 @@ class SubgraphSampler:
         `hidden` has sorted `(request, node, eid)` rows: edges that those nodes do not see.
         """
         graph = history_of(view)
-        engine, horizon = graph._engine, _horizon(view)
+        engine, horizon = graph._engine, horizon_of(view)
         subgraphs = [Subgraph(each, self.merge, self.keeps_repeats) for each in requests]
         end_edges = np.array([each.end_edge for each in requests])
         for hop in self._hops(graph, self.timed or horizon < LATEST):
@@ -273,7 +273,7 @@ def together(count: int) -> list[slice]:
     return [slice(number, number + 1) for number in range(count)]
 
 
-def _horizon(view: NodeView) -> int:
+def horizon_of(view: NodeView) -> int:
     """Nodes that were created from then on lie past the end of the view or of its history."""
     if view._engine.own.created_at is None:
         return LATEST

@@ -15,11 +15,14 @@ from torch import Tensor
 
 from arrowgraph.batching.from_arrow import column_tensor
 from arrowgraph.core import DGraph
-from arrowgraph.core.arguments import as_int64, as_ticks
-from arrowgraph.core.lookups import cursor, id_dtype, is_temporal, max_node_id
+from arrowgraph.core.arguments import as_int64, seed_ticks
+from arrowgraph.core.lookups import cursor, dataset_meta, id_dtype, max_node_id
 from arrowgraph.data.stream import in_fixed_order
 from arrowgraph.exceptions import ArgumentError, InvalidNodeIDError
 from arrowgraph.index.store import query_errors
+from arrowgraph.storage.expressions import reads_only_typed_views
+from arrowgraph.storage.graph_schema import CREATED_AT
+from arrowgraph.storage.meta import Meta
 from arrowgraph.storage.views import OWN_COLUMNS
 
 
@@ -32,10 +35,14 @@ class NodeSeeds:
     labels: Tensor | None
 
 
-def read_seeds(dg: DGraph, nodes: Any, times: Any, labels: Any) -> NodeSeeds:
-    """See `NodeLoader` for the arguments."""
+def read_seeds(
+    dg: DGraph, nodes: Any, times: Any, labels: Any, argument: str = "times"
+) -> NodeSeeds:
+    """See `NodeLoader` for the arguments. `argument` is the caller's name for `times`."""
     if isinstance(nodes, str | duckdb.DuckDBPyRelation | pa.Table | pa.RecordBatch):
-        nodes, times, labels = _from_table(_as_table(dg, nodes), times, labels, is_temporal(dg))
+        nodes, times, labels = _from_table(
+            _as_table(dg, nodes), times, labels, dataset_meta(dg), argument
+        )
     elif _names(labels):
         raise ArgumentError("labels= can name columns only if the nodes are a query or a table.")
     ids = _checked_ids(dg, nodes)
@@ -57,11 +64,23 @@ def _as_table(dg: DGraph, nodes: Any) -> pa.Table:
         return pa.table(nodes)
     with query_errors():
         relation = in_fixed_order(cursor(dg), nodes) if isinstance(nodes, str) else nodes
-        return relation.to_arrow_table()
+        table = relation.to_arrow_table()
+    has_own_ids = dataset_meta(dg).ids != "keep"
+    if has_own_ids and reads_only_typed_views(
+        nodes if isinstance(nodes, str) else nodes.sql_query()
+    ):
+        raise ArgumentError(
+            "The seeds come from `node.` and `edge.` views, which have your own keys and not the "
+            "dataset's ids. Select `n.id` after `JOIN nodes n ON n.key = <your key> AND "
+            "n.type_name = '<its type>'`."
+        )
+    return table
 
 
-def _from_table(table: pa.Table, times: Any, labels: Any, temporal: bool) -> tuple[Any, Any, Any]:
-    names = table.column_names
+def _from_table(
+    table: pa.Table, times: Any, labels: Any, meta: Meta, argument: str
+) -> tuple[Any, Any, Any]:
+    names, temporal = table.column_names, meta.temporal
 
     def column(name: str) -> pa.ChunkedArray:
         if names.count(name) != 1:
@@ -75,8 +94,9 @@ def _from_table(table: pa.Table, times: Any, labels: Any, temporal: bool) -> tup
         raise ArgumentError("Select the nodes' `id`, not their `key`.")
     ids = column_tensor(id_name, column(id_name))
     if times is None and temporal:
-        times = _time_column(table.schema)
+        times = _time_column(table.schema, argument)
     used = {id_name, "time", *(["timestamp"] if temporal else []), *OWN_COLUMNS["nodes"]}
+    used |= {CREATED_AT} if meta.has_created_at else set()
     if isinstance(times, str) and (times in names or times.isidentifier()):
         used.add(times)
         ticks, kind = column_tensor(times, column(times)), column(times).type
@@ -92,14 +112,14 @@ def _from_table(table: pa.Table, times: Any, labels: Any, temporal: bool) -> tup
     return ids, times, labels
 
 
-def _time_column(schema: pa.Schema) -> str | None:
+def _time_column(schema: pa.Schema, argument: str) -> str | None:
     for name in ("time", "timestamp"):
         if name in schema.names:
             return name
     if dates := [field.name for field in schema if _is_moment(field.type)]:
         warnings.warn(
             "These seeds have no column `time` or `timestamp`, so they see the graph up to its "
-            f"end. If {dates[0]!r} is their time, pass times={dates[0]!r}.",
+            f"end. If {dates[0]!r} is their time, pass {argument}={dates[0]!r}.",
             stacklevel=5,
         )
     return None
@@ -143,7 +163,7 @@ def _checked_ids(dg: DGraph, nodes: Any) -> np.ndarray:
 
 
 def _ticks(dg: DGraph, times: Any, count: int) -> np.ndarray:
-    ticks = as_ticks(times, dg.time_delta)
+    ticks = seed_ticks(times, dataset_meta(dg))
     if ticks.shape not in ((), (count,)):
         raise ArgumentError(f"There are {count} nodes, but times has shape {list(ticks.shape)}.")
     return np.broadcast_to(ticks, count).copy()

@@ -18,7 +18,9 @@ from arrowgraph.core.arguments import as_int64
 from arrowgraph.core.channels import Channel, Name, node_type_name
 from arrowgraph.core.lookups import creation_times, dataset_meta
 from arrowgraph.core.positions import ends_by_eid, first_created, node_numbering
+from arrowgraph.core.subgraphs import horizon_of
 from arrowgraph.exceptions import ArgumentError
+from arrowgraph.index.columns import LATEST
 from arrowgraph.pyg.nodes import checked_times, ids_at
 from arrowgraph.pyg.sampling import Seeds
 from arrowgraph.pyg.stores import Stores
@@ -39,9 +41,13 @@ class Negatives:
     def draw(
         self, view: DGraph, end: int, type: int, keys: np.ndarray, times: np.ndarray | None
     ) -> np.ndarray:
-        """A node for each key; if possible, one that exists at its time."""
+        """A node for each key; if possible, one that exists at its time and by the view's end."""
         ids, totals = node_numbering(view, type), self.totals[end]
         drawn, again = np.empty(len(keys), np.int64), np.arange(len(keys))
+        if (horizon := horizon_of(view)) < LATEST:
+            times = (
+                np.full(len(keys), horizon - 1) if times is None else times.clip(max=horizon - 1)
+            )
         for attempt in range(_MOST_DRAWS):
             shares = (hashed(keys[again], 2 * attempt + end) >> 11) * 2.0**-52
             if totals is None:

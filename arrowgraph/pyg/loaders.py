@@ -86,6 +86,9 @@ class _Loader(NodeLoader):
             raise ArgumentTypeError(f"frames takes a TensorFrames, not {type(frames).__name__}.")
         dg = dg if frames is None else frames._graph(dg)
         layout = Layout(dg, sampler, given["time_attr"], labels)
+        for name in ("sampler", "batch_sampler", "collate_fn"):
+            if options.get(name) is None:  # torch's default
+                options.pop(name, None)
         seed = options.pop("seed", None)
         settings = plain(vars(sampler) | vars(inputs))
         settings["negatives"] = plain(getattr(vars(inputs).get("negatives"), "__dict__", None))

@@ -12,11 +12,13 @@ import torch
 from torch import Tensor
 
 from arrowgraph.core import DGraph
-from arrowgraph.core.arguments import as_int64, as_ticks, type_number
+from arrowgraph.core.arguments import as_int64, seed_ticks, type_number
 from arrowgraph.core.lookups import creation_times, dataset_meta, node_types
 from arrowgraph.core.positions import node_numbering
+from arrowgraph.core.subgraphs import horizon_of
 from arrowgraph.data.node_seeds import read_seeds
 from arrowgraph.exceptions import ArgumentError, InvalidNodeIDError
+from arrowgraph.index.columns import LATEST
 from arrowgraph.pyg.sampling import Seeds
 from arrowgraph.pyg.stores import Stores
 
@@ -57,7 +59,7 @@ def node_inputs(
     type = None if name is None else type_number(name, meta.node_types, "node")
     is_hetero, input_id, labels = is_hetero or name is not None, None, None
     if isinstance(nodes, str | duckdb.DuckDBPyRelation | pa.Table | pa.RecordBatch):
-        seeds = read_seeds(dg, nodes, input_time, None)
+        seeds = read_seeds(dg, nodes, input_time, None, "input_time")
         ids, times, labels = seeds.ids, seeds.times, seeds.labels
         type = _common_type(dg, ids, type)
     else:
@@ -69,8 +71,12 @@ def node_inputs(
         type = type or 0
         ids, input_id = _chosen(dg, type, nodes)
         times = None if input_time is None else checked_times(dg, input_time, "input_time")
-        if times is not None and input_id is not None and len(times) == len(nodes) != len(ids):
-            times = times[input_id]  # one for each place of the mask
+        if (
+            times is not None
+            and input_id is not None
+            and len(ids) != len(times) == node_numbering(dg, type).count
+        ):
+            times = times[input_id]  # one for each node of the type
         if times is not None and len(times) != len(ids):
             raise ArgumentError(f"There are {len(ids)} input_nodes, but {len(times)} input_time.")
     if times is None and time_attr is not None:
@@ -95,17 +101,20 @@ def ids_at(dg: DGraph, type: int, positions: Any, argument: str) -> np.ndarray:
 
 
 def checked_times(dg: DGraph, times: Any, argument: str) -> np.ndarray:
-    ticks = np.array(as_ticks(times, dg.time_delta))
+    ticks = np.array(seed_ticks(times, dataset_meta(dg)))
     if ticks.ndim != 1:
         raise ArgumentError(f"{argument} must be 1-D, but has shape {list(ticks.shape)}.")
     return ticks
 
 
 def _chosen(dg: DGraph, type: int, nodes: Any) -> tuple[np.ndarray, np.ndarray | None]:
-    """The ids and, for a mask, their positions."""
+    """The ids and, for a mask, their positions. By default, those that exist by the view's end."""
     ids = node_numbering(dg, type)
     if nodes is None:
-        return ids.at(np.arange(ids.count)), None
+        every, horizon = ids.at(np.arange(ids.count)), horizon_of(dg)
+        if horizon == LATEST or type not in dataset_meta(dg).timed_node_types:
+            return every, None
+        nodes = creation_times(dg, every) < horizon
     given = nodes.numpy(force=True) if isinstance(nodes, Tensor) else np.asarray(nodes)
     if given.ndim != 1:
         raise ArgumentError(f"input_nodes must be 1-D, but has shape {list(given.shape)}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +23,7 @@ from arrowgraph.index.columns import EDGES, NODES, Column
 from arrowgraph.sampling.numbering import by_label
 from arrowgraph.storage.columns import label_column, value_column
 from arrowgraph.storage.features import feature_width, features_by_type
-from arrowgraph.storage.meta import Meta
+from arrowgraph.storage.meta import Feature, Meta
 
 # A `Data` has the one store None.
 Stores = dict[str | Name | None, dict[str, Any]]
@@ -30,6 +31,7 @@ Rows = np.ndarray | slice
 _Finish = Callable[[np.ndarray], np.ndarray]
 # An attribute that is stored: its name, its column, and what is still to be done to the values.
 _Stored = tuple[str, Column, _Finish]
+_INTEGERS = re.compile(r"\bu?int\d")  # in the name of an Arrow type
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ class Layout:
         by_type = features_by_type(meta.tables[NODES].labels)
         own = by_type.get(number, by_type[None])
         if labels and (column := label_column(meta, NODES, own)) is not None:
-            stored.append(("y", column, partial(_as_labels, feature_width(own))))
+            stored.append(("y", column, _as_labels(meta, number, own)))
         if number in meta.timed_node_types and dg._engine.own.created_at is not None:
             stored.append((time_name, dg._engine.own.created_at, np.asarray))
         for name, source in _masks(meta, number):
@@ -214,7 +216,18 @@ def _narrowed(width: int, values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values[:, :width])
 
 
-def _as_labels(width: int, values: np.ndarray) -> np.ndarray:
-    if values.ndim == 1:
-        return values
-    return np.ascontiguousarray(values[:, :width] if width > 1 else values[:, 0])
+def _as_labels(meta: Meta, type: int, labels: Sequence[Feature]) -> _Finish:
+    """Integers stay so in a vector, like OGB's classes, and beside another type's floats."""
+    schema = meta.tables[NODES].schema
+    given = {each.stored: each.type for each in meta.node_schema(type).columns or ()}
+    kinds = [given.get(each.column) or str(schema.field(each.column).type) for each in labels]
+    are_whole = len(kinds) == 1 and _INTEGERS.search(kinds[0]) is not None
+    return partial(_shaped, feature_width(labels), are_whole)
+
+
+def _shaped(width: int, are_whole: bool, values: np.ndarray) -> np.ndarray:
+    if values.ndim > 1:
+        values = np.ascontiguousarray(values[:, :width])
+    if are_whole and values.dtype.kind == "f":
+        return np.nan_to_num(values, nan=-1).astype(np.int64)
+    return values

@@ -48,6 +48,11 @@ def pyg_tables(spec: Edges, notify: Notify) -> list[Edges | Nodes]:
             typed = replace(spec, src_type=src_type, dst_type=dst_type, edge_type=edge_type)
             tables.append(_edges(typed, store, store.keys(), left_out))
         left_out += data.stores[0].keys()
+        if empty := [name for name, store in data.edge_items() if not store.num_edges]:
+            notify(
+                f"The graph's {', '.join(map(str, empty))} have no edges, so the dataset and its "
+                "batches lack those relations. Build a model from a batch's metadata()."
+            )
     else:
         store = data.stores[0]
         if is_instance(data, "torch_geometric.data", "TemporalData"):

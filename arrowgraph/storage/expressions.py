@@ -41,6 +41,7 @@ _CLOCKS = re.compile(
     r"current_\w+|get_current_\w+|localtime(stamp)?|now|today|transaction_timestamp|txid_current"
     r"|getvariable|getenv|in_search_path|version"
 )
+_RANGES = ("range", "generate_series", "unnest")
 _CLOCK_WORDS = re.compile(r"current_(date|time|timestamp)|localtime(stamp)?")
 
 
@@ -75,6 +76,22 @@ def parse(text: str) -> Parsed:
     return Parsed(frozenset(words), alias or None, column)
 
 
+def reads_only_typed_views(query: str) -> bool:
+    """Whether all its rows come from `node.<type>` and `edge.<relation>`, and from ranges."""
+    with database.cursor() as cursor:
+        [(tree,)] = cursor.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+    parts = list(_parts(json.loads(tree)))
+    named = {each["key"] for part in parts for each in part.get("cte_map", {}).get("map", ())}
+    sources = set()
+    for part in parts:
+        if (kind := part.get("type")) == "BASE_TABLE":
+            if part["schema_name"] or part["table_name"] not in named:
+                sources.add(part["schema_name"].casefold())
+        elif kind == "TABLE_FUNCTION" and part["function"].get("function_name") not in _RANGES:
+            return False
+    return bool(sources) and sources <= {"node", "edge"}
+
+
 def _select_list(text: str) -> list[Any]:
     with database.cursor() as cursor:
         [(tree,)] = cursor.execute("SELECT json_serialize_sql(?)", [f"SELECT {text}"]).fetchall()
@@ -84,11 +101,15 @@ def _select_list(text: str) -> list[Any]:
 
 
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    return (part for part in _parts(tree) if "class" in part)
+
+
+def _parts(tree: Any) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict):
-        yield from [tree] if "class" in tree else []
+        yield tree
         tree = list(tree.values())
     for each in tree if isinstance(tree, list) else ():
-        yield from _nodes(each)
+        yield from _parts(each)
 
 
 def _faults(tree: Any, expanded: set[str]) -> Iterator[tuple[str, str]]:
