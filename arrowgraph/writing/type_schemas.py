@@ -1,6 +1,6 @@
 """What each node type and relation has, out of many chunks and an earlier version."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from arrowgraph.exceptions import ArgumentError
@@ -57,6 +57,25 @@ class TypeSchemas:
 
     def is_timed(self, number: int) -> bool:
         return number in self._nodes and self._nodes[number].timed
+
+    def untimed_notices(self) -> Iterator[str]:
+        """For new tables of links that seem to have been meant to get a `created_at`."""
+        names, earlier = (
+            self._catalog.node_types.names,
+            self._base.node_counts if self._base else (),
+        )
+        for child in sorted({child for child, _ in self._links}):
+            if self.is_timed(child) or any(earlier[child : child + 1]):
+                continue
+            columns = self._nodes.get(child, NodeSchema(child)).columns or ()
+            dates = [c.name for c in columns if (c.type or "").startswith(("timestamp", "date"))]
+            parents = (parent for (own, _), (parent, _) in self._links.items() if own == child)
+            if dates or any(map(self.is_timed, parents)):
+                yield (
+                    f"{names[child]} has no created_at, so a sample can reach its rows before they "
+                    "happened. If they have a time, "
+                    + (f"pass created_at={dates[0]!r}." if dates else "name it with created_at.")
+                )
 
     def nodes(self) -> tuple[NodeSchema, ...]:
         described = not self._catalog.from_records

@@ -229,6 +229,8 @@ class VersionWriter:
             types[rows.table].update(numbers)
             in_use["nodes"].update(rows.spaces if catalog.typed_keys else ())
         self.next_eid = next_eid
+        for text in self.schemas.untimed_notices() if self.temporal else ():
+            notify(text)
         types["edges"].update(each.type for each in self.schemas.relations() if each.link)
         placed["nodes"] = [
             replace(each, lacks_time=not each.staged.has_created_at)

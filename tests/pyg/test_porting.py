@@ -109,3 +109,17 @@ def test_labels_keep_their_shape_and_kind_and_an_empty_relation_is_named(tmp_pat
     for name, y in labels.items():
         found = first(NeighborLoader(graph, [0], name, batch_size=3, sampler=None))[name].y
         assert found.dtype == y.dtype and torch.equal(found, y)
+
+
+def test_a_table_of_links_that_lacks_its_time_is_named_once(tmp_path, capsys):
+    def orders(key):
+        rows = {"id": [key], "buyer": [1], "at": [datetime(2024, 2, 1)]}
+        return ag.Nodes(rows, key="id", node_type="order", links={"buyer": "customer"})
+
+    joined = {"id": [1], "at": [datetime(2024, 1, 1)]}
+    customers = ag.Nodes(joined, key="id", node_type="customer", created_at="at")
+    ag.convert([customers, orders(1)], tmp_path / "ds", binary=False)
+    assert "order has no created_at" in (said := "".join(capsys.readouterr()))
+    assert "created_at='at'" in said
+    ag.convert(orders(2), tmp_path / "ds", mode="append")
+    assert "has no created_at" not in "".join(capsys.readouterr())
