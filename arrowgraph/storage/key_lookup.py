@@ -1,5 +1,6 @@
 """Between the users' keys and node ids."""
 
+from collections.abc import Iterator, MappingView, Set
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ from arrowgraph.storage.key_index import Found, Key, Types
 from arrowgraph.storage.meta import Meta
 
 _FEW = 32  # keys that are quicker to look up one by one than as an array
+_NO_SEQUENCES = Iterator, MappingView, Set
 
 
 class Keys(Protocol):
@@ -29,7 +31,9 @@ class Keys(Protocol):
 
 
 def as_numpy(values: Any) -> np.ndarray:
-    """A tensor on any device, an Arrow array or a sequence, as NumPy."""
+    """A tensor on any device, an Arrow array or a collection, as NumPy."""
+    if isinstance(values, _NO_SEQUENCES):  # which NumPy would take for one value
+        values = list(values)
     if hasattr(values, "detach"):
         tensor = values.detach().cpu()
         return np.asarray(tensor.float() if "bfloat" in str(tensor.dtype) else tensor)
@@ -121,8 +125,9 @@ def as_keys(keys: np.ndarray, meta: Meta) -> pa.Array:
     """`keys` in the dataset's key type; null for those that cannot be one."""
     try:
         given = pa.array(keys)
-    except (pa.ArrowException, OverflowError):  # integers among text, or beyond 64 bits
-        given = pa.array(keys.astype(str))
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        # Integers among text, or beyond 64 bits; or text that UTF-8 cannot spell.
+        given = pa.array([None if key is None else _as_text(key) for key in keys.tolist()])
     if not (pa.types.is_integer(given.type) or given.type in (pa.string(), pa.null())):
         raise ArgumentTypeError(f"Keys are integers or text, not {given.type}.")
     if pa.types.is_signed_integer(given.type) and meta.key_type == "int64":
@@ -135,6 +140,13 @@ def as_keys(keys: np.ndarray, meta: Meta) -> pa.Array:
     wide = plain.cast(pa.decimal128(19, 0))
     fits = pc.and_(pc.greater_equal(wide, -(2**63)), pc.less_equal(wide, 2**63 - 1))
     return pc.if_else(fits, plain, None).cast(pa.int64())
+
+
+def _as_text(key: Any) -> str | None:
+    try:
+        return (key if isinstance(key, bytes) else str(key).encode()).decode()
+    except UnicodeError:
+        return None
 
 
 def key_space(meta: Meta, node_type: str | int | None) -> int | None:

@@ -97,6 +97,14 @@ def people(tmp_path):
     return convert({"src": keys, "dst": keys[::-1]}, tmp_path / "people", binary=False)
 
 
+def test_keys_may_come_from_any_collection(tmp_path):
+    ds = convert({"src": ["ann"], "dst": ["7"]}, tmp_path, binary=False)
+    for keys in ({"7": 0}.keys(), {0: "7"}.values(), {"7"}, iter(["7"])):
+        assert ds.to_ids(keys, missing=-1).tolist() == [1]
+    assert ds.to_keys(map(int, "10")).tolist() == ["7", "ann"]
+    assert ds.to_ids(["\ud800", 7, None, "ann"], missing=-1).tolist() == [-1, 1, -1, 0]
+
+
 def test_neither_a_look_up_nor_an_append_reads_indexed_keys_again(people, monkeypatch):
     known, read, scan = people.to_ids("person 7 é"), [], Snapshot.read
 
