@@ -149,7 +149,10 @@ def _refuse_type(kind: str, argument: str, names: Sequence[str]) -> str:
 
 
 def _ticks(meta: Meta) -> str:
-    """The tick at or before the number or moment `x` or, with `up`, at or after it."""
+    """The tick at or before the number or moment `x` or, with `up`, at or after it.
+
+    Beyond 64 bits, as infinity is, it is the first or the last tick.
+    """
     if not meta.temporal:
         return "NULL::BIGINT"
     if meta.time_unit.is_event_ordered:
@@ -166,6 +169,8 @@ def _ticks(meta: Meta) -> str:
     return f"""CASE WHEN x IS NULL THEN NULL
         WHEN NOT {is_number("x")}
         THEN greatest(least({moment}, {2**63 - 1}), {-(2**63)})::BIGINT
+        WHEN TRY_CAST(x::VARCHAR AS BIGINT) IS NULL AND NOT isnan(x::VARCHAR::DOUBLE)
+        THEN if(x::VARCHAR LIKE '-%', {-(2**63)}, {2**63 - 1})::BIGINT
         WHEN x::VARCHAR SIMILAR TO '-?[0-9]+' THEN x::VARCHAR::BIGINT
         WHEN up THEN ceil(x::VARCHAR::DECIMAL(38, 18))::BIGINT
         ELSE floor(x::VARCHAR::DECIMAL(38, 18))::BIGINT END"""

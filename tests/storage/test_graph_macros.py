@@ -86,6 +86,16 @@ def test_k_hop_and_reach(graph):
         )
 
 
+def test_a_bound_beyond_all_times_is_none(graph):
+    ds, rows = graph
+    query = "SELECT key FROM reach($node, $start, $end, before := $end) ORDER BY key"
+    found = [
+        ds.sql(query, {"node": rows[0]["src"], "start": -far, "end": far}).fetchall()
+        for far in (1000, float("inf"), 1e30, 2**64)
+    ]
+    assert all(each == found[0] for each in found)
+
+
 def test_components(graph):
     ds, rows = graph
     for types, before in FILTERS:
