@@ -18,6 +18,7 @@ from arrowgraph.timedelta import TimeDeltaDG
 TypeLabel = str | int
 
 REJECTS = pa.schema([("file", pa.string()), ("row", pa.int64()), ("reason", pa.string())])
+CORRECT_OR_SKIP = 'Correct it, or set such rows aside with --on-error skip (on_error="skip").'
 
 
 @dataclass(frozen=True)
@@ -144,10 +145,7 @@ def settle(rejects: pa.Table, unit: str, skip_errors: bool) -> pa.Table:
     if skip_errors:
         return rejects
     file, row, reason = rejects.slice(0, 1).to_pylist()[0].values()
-    raise InputError(
-        f"{file}, {unit} {row}: {reason.rstrip('.')}. Correct it, or set such rows aside with "
-        '--on-error skip (on_error="skip").'
-    )
+    raise InputError(f"{file}, {unit} {row}: {reason.rstrip('.')}. {CORRECT_OR_SKIP}")
 
 
 def is_null(column: pa.Array) -> np.ndarray:

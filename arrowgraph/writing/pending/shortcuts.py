@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrowgraph.exceptions import ArrowGraphError
+from arrowgraph.exceptions import ArrowGraphError, InputError
 from arrowgraph.reading.memory import as_table
-from arrowgraph.reading.rows.checked import Screen
+from arrowgraph.reading.rows.checked import CORRECT_OR_SKIP, Screen
 from arrowgraph.reading.rows.rules import TableRules
 from arrowgraph.reading.rows.ticks import TimeColumn, column_to_unit
 from arrowgraph.reading.rows.values import plain
@@ -73,7 +73,11 @@ class Intake:
             except (_LongWay, pa.ArrowException, ArrowGraphError, OverflowError):
                 pass
         columns = {key: value for key, value in arguments.items() if key != "decoder"}
-        taken = take_in(self._pending, Edges(source, **columns), arguments.get("decoder"))
+        try:
+            taken = take_in(self._pending, Edges(source, **columns), arguments.get("decoder"))
+        except InputError as error:  # an add cannot skip rows
+            error.args = (str(error).replace(CORRECT_OR_SKIP, "None of these rows was added."),)
+            raise
         if taken is None:
             return None
         self._taken = taken, name, rows
