@@ -65,8 +65,9 @@ def test_a_bad_row_is_refused_with_its_whole_add(shared, problem):
     live.add([ROW, ROW])
     before = live.pinned()
     for change in BAD[problem]:
-        with pytest.raises(ag.InputError, match=problem):
+        with pytest.raises(ag.InputError, match=problem) as refusal:
             live.add([ROW | {"src": "new", "via": "web"}, ROW | change])
+        assert "on_error" not in str(refusal.value)  # which add() does not take
     assert live.pinned() is before and live.to_ids("new", missing=-1) == -1
     live.add(ROW | {"src": "next"})
     assert live.to_ids("next") == 3 and live.eid.tolist() == [0, 1, 2, 3, 4]
@@ -145,6 +146,36 @@ def test_a_committed_row_stands_for_one_like_it(tmp_path):
     assert live.to_ids(["eve", "dee"]).tolist() == [3, 4]
 
 
+def test_a_blank_value_is_like_a_missing_one(tmp_path):
+    live = payments(tmp_path).graph().live()
+    live.add([ROW | {"fee": float("nan"), "note": ""}, ROW | {"fee": 1.0, "note": "kept"}])
+    convert([ROW | {"fee": None, "note": None}], tmp_path, mode="append")
+    assert live.refresh().num_edge_events == 4
+
+
+@pytest.mark.parametrize("types", [{}, {"src_type": "user", "dst_type": "shop"}])
+def test_a_node_keeps_its_values_when_only_its_edges_are_committed(tmp_path, types):
+    type = types.get("src_type")
+
+    def ages(**given):
+        rows = {"key": list(given), "age": list(given.values())}
+        return ag.Nodes(rows, key="key", node_type=type, features=["age"])
+
+    def seen():
+        live.refresh()
+        assert len(live.node_ids()) == ds.num_nodes
+        return live.node_features(live.to_ids(["ann", "dee"], type), type).flatten().tolist()
+
+    payments(tmp_path, **types)
+    live = convert(ages(ann=30.0), tmp_path, mode="upsert").graph().live()
+    live.add(ages(dee=40.0))
+    for time in (31, 32):
+        ds = convert([ROW | {"src": "dee", "time": time}], tmp_path, mode="append")
+        assert seen() == [30, 40]
+    convert(ages(dee=41.0), tmp_path, mode="upsert")
+    assert seen() == [30, 41]
+
+
 def test_a_refresh_follows_an_erasure_and_an_overwrite(tmp_path):
     ds = payments(tmp_path)
     live = ds.graph().live()
@@ -182,6 +213,8 @@ def test_row_keys_are_skipped_as_by_an_append(tmp_path, capsys):
     convert([row("two", x=5.0)], tmp_path, mode="upsert")
     assert live.refresh().edge_x.flatten().tolist() == [0, 5, 0, 0]
     assert live.add(row("three")) == 0
+    convert([row("three", time=9)], tmp_path, mode="upsert").delete("id = 'three'", progress=False)
+    assert live.refresh().num_edge_events == 3  # one and two, and the live row "gone"
 
 
 def test_a_parent_cannot_move_the_edges_of_its_children(tmp_path):

@@ -184,7 +184,8 @@ class PendingWriter(VersionWriter):
                 pending.arrivals += chunk.count
         assert self.previous is not None
         arrivals = list(self._arrivals.values())
-        return Numbering(pending.keys, self.previous, self.staged.rows, arrivals, self.job.scratch)
+        given = self.previous, self.staged.rows, arrivals, self.job.scratch
+        return Numbering(pending.keys, *given, redeclares=self._is_replay)
 
     def _assembler(self, table: str, schema: pa.Schema) -> Assembler:
         given = table, schema.append(MARK), self.time_unit, self.job.scratch, self.job.settings

@@ -27,7 +27,10 @@ class _Ids:
 
 
 class Numbering:
-    """New keys get their ids in the order of `arrivals`, which has a number for each row."""
+    """New keys get their ids in the order of `arrivals`, which has a number for each row.
+
+    With `redeclares`, a node's row may take the place of a declared one.
+    """
 
     def __init__(
         self,
@@ -36,7 +39,9 @@ class Numbering:
         chunks: Sequence[StagedRows],
         arrivals: Sequence[np.ndarray],
         scratch: Scratch,
+        redeclares: bool,
     ) -> None:
+        self._redeclares = redeclares
         meta = self._meta = known.meta
         self._known, self._previous, self._chunks, self._scratch = known, previous, chunks, scratch
         self.ids, self.key_type = meta.ids, key_type_of(chunks, previous, meta.ids)
@@ -80,7 +85,7 @@ class Numbering:
             keys, mapped = keys.cast(self.key_type), self._mapped[number][end]
             found = self._known.find(keys, [space] if self._meta.typed_keys else None)
             mapped["id"], mapped["known"] = found.ids, found.ids >= 0
-            mapped["repeated"] = found.declared & (chunk.table == "nodes")
+            mapped["repeated"] = found.declared & (chunk.table == "nodes" and not self._redeclares)
             rows = np.flatnonzero(found.ids < 0)
             listed = arrivals[rows].tolist(), rows.tolist(), keys.take(rows).to_pylist()
             yield from ((at, end, number, row, key) for at, row, key in zip(*listed, strict=True))

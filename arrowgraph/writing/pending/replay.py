@@ -18,7 +18,7 @@ from arrowgraph.storage.feature_types import is_number, is_number_list
 from arrowgraph.storage.features import single_array
 from arrowgraph.storage.key_index import KeyIndex
 from arrowgraph.storage.key_lookup import as_keys
-from arrowgraph.storage.meta import ALWAYS, Meta
+from arrowgraph.storage.meta import ALWAYS, DataFile, Meta
 from arrowgraph.storage.meta_file import read_newest
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.spill import Scratch
@@ -44,7 +44,8 @@ def replayed(old: Pending, rows: Mapping[str, pa.Table], new: Pending) -> Additi
             if not len(given):
                 continue
             if table == "nodes":
-                left = given.filter(~_are_declared(given, old.meta, versions))
+                held = _are_declared(given, old.meta, versions)
+                left = given.filter(~held | _are_only_named(given, old, new))
             else:
                 left = given.filter(~_are_committed(table, given, old, versions))
             left = _without_erased(table, left, old, new)
@@ -95,6 +96,31 @@ def _are_declared(rows: pa.Table, old: Meta, versions: Sequence[Snapshot]) -> np
     return np.asarray(np.logical_or.reduce(found))
 
 
+def _are_only_named(rows: pa.Table, old: Pending, new: Pending) -> np.ndarray:
+    """Whether the version has the node without any value, so that its live row must stay.
+
+    Where a type has no node table, an edge that names a node declares it.
+    """
+    meta, ids = new.base.meta, _stored_ids(rows, "id", old.meta, new.keys.stored)[0]
+    spaces = new.keys.stored.nodes(ids)[1] if meta.typed_keys else np.zeros(len(ids), int)
+    named = (ids >= 0) & ~np.isin(spaces, meta.options["declared_spaces"])
+    named &= _have_values(rows, _users_columns(old.meta))
+    if named.any() and (names := _users_columns(meta)):
+        files, _ = _since(old.base.meta, meta, "nodes")
+        for batch in new.base.scan("nodes", ["id", *names], files):
+            named &= ~np.isin(ids, batch["id"].to_numpy()[_have_values(batch, names)])
+    return np.asarray(named)
+
+
+def _users_columns(meta: Meta) -> list[str]:
+    return [name for name in meta.tables["nodes"].schema.names if name not in OWN_COLUMNS["nodes"]]
+
+
+def _have_values(rows: pa.Table | pa.RecordBatch, names: Sequence[str]) -> np.ndarray:
+    filled = [np.asarray(_null_if_blank(rows[name]).is_valid()) for name in names]
+    return np.asarray(np.logical_or.reduce([np.zeros(len(rows), bool), *filled]))
+
+
 def _without_erased(table: str, rows: pa.Table, old: Pending, new: Pending) -> pa.Table:
     """After an erasure, no pending row may bring back a node that has left the dataset.
 
@@ -139,6 +165,8 @@ def _are_committed(
 ) -> np.ndarray:
     """Each row that has been committed since `old`'s version stands for one pending row like it."""
     held, seen = np.zeros(len(rows), bool), np.empty(0, np.int64)
+    if table == "edges":
+        held = _have_committed_keys(rows, old, versions)
     for snapshot in versions:
         if table not in snapshot.meta.tables or not len(places := np.flatnonzero(~held)):
             continue
@@ -152,6 +180,37 @@ def _are_committed(
         if len(theirs):
             held[places[_matches(ours, theirs)]] = True
     return held
+
+
+def _have_committed_keys(rows: pa.Table, old: Pending, versions: Sequence[Snapshot]) -> np.ndarray:
+    """Whether an edge since `old`'s version had the row key, whatever became of that edge."""
+    held, types = np.zeros(len(rows), bool), rows["type"].to_numpy()
+    read: set[DataFile] = set()
+    for snapshot in versions:
+        meta, (files, first_eid) = snapshot.meta, _since(old.base.meta, snapshot.meta, "edges")
+        files = [file for file in files if file not in read]
+        for key in meta.tables["edges"].row_keys:
+            if key.column not in rows.schema.names:
+                continue
+            read.update(files)
+            names = {meta.edge_types[number] for number in key.types}
+            ours = single_array(rows[key.column]).cast(pa.string())
+            is_keyed = np.array([name in names for name in old.meta.edge_types])[types]
+            for batch in snapshot.scan("edges", ["eid", "type", key.column], files):
+                is_new = batch["eid"].to_numpy() >= first_eid
+                theirs = batch[key.column].filter(is_new & np.isin(batch["type"], key.types))
+                if len(theirs):
+                    found = pc.is_in(ours, theirs.cast(pa.string()), skip_nulls=True)
+                    held |= is_keyed & np.asarray(found)
+    return held
+
+
+def _since(base: Meta, meta: Meta, table: str) -> tuple[list[DataFile], int]:
+    """The table's files that `base` lacks, and the first `eid` that was given after it."""
+    earlier = base.tables.get(table) if meta.dataset_id == base.dataset_id else None
+    known = {file.path for file in earlier.files} if earlier else ()
+    files = [file for file in meta.tables[table].files if file.rows and file.path not in known]
+    return files, earlier.eids_used if earlier else 0
 
 
 def _in_terms_of(snapshot: Snapshot, table: str, rows: pa.Table, old: Meta) -> dict[str, pa.Array]:
@@ -181,16 +240,13 @@ def _candidates(
     snapshot: Snapshot, table: str, ours: Mapping[str, pa.Array], base: Meta
 ) -> Iterator[pa.RecordBatch]:
     """The rows since `base` that have one of our times and first ends; dead ones too."""
-    stored, same = snapshot.meta.tables[table], snapshot.meta.dataset_id == base.dataset_id
-    earlier = base.tables.get(table) if same else None
-    known = {file.path for file in earlier.files} if earlier else ()
-    files = [file for file in stored.files if file.rows and file.path not in known]
+    stored, (files, first_eid) = snapshot.meta.tables[table], _since(base, snapshot.meta, table)
     if "time" in ours and "time" in stored.schema.names:
         first, last = pc.min_max(ours["time"]).as_py().values()
         files = [f for f in files if f.extent[0] <= last and f.extent[1] >= first]
     names = ["eid", *(name for name in ours if name in stored.schema.names)]
     for batch in snapshot.scan(table, names, files):
-        wanted = batch["eid"].to_numpy() >= (earlier.eids_used if earlier else 0)
+        wanted = batch["eid"].to_numpy() >= first_eid
         for name in {*names} & {"time", ends_of(table)[0]} if wanted.any() else ():
             wanted &= np.asarray(pc.is_in(batch[name], ours[name]))
         if wanted.any():
@@ -223,13 +279,22 @@ def _comparable(*columns: pa.Array | pa.ChunkedArray) -> list[pa.Array | pa.Chun
     """In one type. Fractions count as they do in a tensor: a text file may have rounded them."""
     kinds = [each.type for each in columns if each.type != pa.null()]
     if all(map(is_number, kinds)) and any(map(pa.types.is_floating, kinds)):
-        return [each.cast(pa.float32(), safe=False) for each in columns]
+        return [_null_if_blank(each.cast(pa.float32(), safe=False)) for each in columns]
     if all(map(is_number_list, kinds)):
         return [each.cast(pa.list_(pa.float32()), safe=False) for each in columns]
     for kind in (*kinds, pa.string()):
         with suppress(pa.ArrowException):
-            return [each.cast(kind) for each in columns]
+            return [_null_if_blank(each.cast(kind)) for each in columns]
     return list(columns)
+
+
+def _null_if_blank(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """On the way to a commit, pandas makes a null of NaN, and a text file of empty text."""
+    if pa.types.is_floating(column.type):
+        return pc.if_else(pc.is_nan(column), None, column)
+    if column.type in (pa.string(), pa.large_string()):
+        return pc.if_else(pc.equal(column, ""), None, column)
+    return column
 
 
 def _staged(
