@@ -1,6 +1,6 @@
 """Between the users' keys and node ids."""
 
-from collections.abc import Iterator, MappingView, Set
+from collections.abc import Iterator, Set, ValuesView
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +12,7 @@ from arrowgraph.storage.key_index import Found, Key, Types
 from arrowgraph.storage.meta import Meta
 
 _FEW = 32  # keys that are quicker to look up one by one than as an array
-_NO_SEQUENCES = Iterator, MappingView, Set
+_NO_SEQUENCES = Iterator, Set, ValuesView
 
 
 class Keys(Protocol):

@@ -190,7 +190,7 @@ def _have_committed_keys(rows: pa.Table, old: Pending, versions: Sequence[Snapsh
         meta, (files, first_eid) = snapshot.meta, _since(old.base.meta, snapshot.meta, "edges")
         files = [file for file in files if file not in read]
         for key in meta.tables["edges"].row_keys:
-            if key.column not in rows.schema.names:
+            if key.column is None or key.column not in rows.schema.names:
                 continue
             read.update(files)
             names = {meta.edge_types[number] for number in key.types}
