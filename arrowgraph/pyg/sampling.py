@@ -17,6 +17,7 @@ from arrowgraph.core.subgraphs import Request, together
 from arrowgraph.hooks import HookContract, StatelessHook
 from arrowgraph.hooks.base import as_array
 from arrowgraph.pyg.stores import Layout, Stores
+from arrowgraph.sampling import threads
 
 
 class Seeds(NamedTuple):
@@ -76,7 +77,8 @@ class StoresHook(StatelessHook):
     def _for_block(self, views: Sequence[DGraph], batches: Sequence[DGBatch]) -> Iterable[DGBatch]:
         view, rows = views[0].context.view, [as_array(batch.node_y) for batch in batches]
         keys = [dg.context.key(self.seed) for dg in views]
-        made = (self._stores(view, rows[own], keys[own]) for own in together(len(views)))
+        groups = together(len(views))
+        made = threads.several_at_once(lambda own: self._stores(view, rows[own], keys[own]), groups)
         coming = chain.from_iterable(made)
         for batch in batches:
             self.add_batch_attribute(batch, "stores", next(coming))

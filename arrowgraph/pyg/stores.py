@@ -31,6 +31,7 @@ Rows = np.ndarray | slice
 _Finish = Callable[[np.ndarray], np.ndarray]
 # An attribute that is stored: its name, its column, and what is still to be done to the values.
 _Stored = tuple[str, Column, _Finish]
+_Values = tuple[str | Name | None, str, Iterator[np.ndarray]]  # a store's attribute, batch by batch
 _INTEGERS = re.compile(r"\bu?int\d")  # in the name of an Arrow type
 
 
@@ -74,10 +75,13 @@ class Layout:
     def fill(
         self, view: DGraph, subgraphs: Sequence[Subgraph], seed_types: Sequence[np.ndarray]
     ) -> Iterator[tuple[Stores, np.ndarray]]:
-        """Each subgraph's stores, of arrays and lists; and its seeds' rows in theirs."""
+        """Each subgraph's stores, of arrays and lists; and its seeds' rows in theirs.
+
+        The stored values are gathered in each one's turn.
+        """
         graph, inclusive = history_of(view), self.sampler.inclusive
         splits = list(map(self._split, subgraphs, seed_types))
-        values: list[tuple[str | Name | None, str, Iterator[np.ndarray]]] = []
+        values: list[_Values] = []
         for number, store in self.nodes.items():
             ids = [each.ids[number] for each in splits]
             if store.has_x:
@@ -90,6 +94,11 @@ class Layout:
             rows = [each.edges("rows", number) for each in splits] if edges.stored else []
             for name, column, finish in edges.stored:
                 values.append((edges.name, name, map(finish, edge_rows(graph, column, rows))))
+        return self._filled(splits, values)
+
+    def _filled(
+        self, splits: list[_Split], values: Sequence[_Values]
+    ) -> Iterator[tuple[Stores, np.ndarray]]:
         while splits:
             stores, seed_rows = self._structure(splits.pop(0))
             for key, name, coming in values:

@@ -45,7 +45,7 @@ def customers(graph, counts=(3, 2), **options):
 
 def likes(graph, **options):
     links = torch.arange(18).view(2, 9) % shop.PRODUCTS
-    options |= {"neg_sampling": "triplet", "time_attr": "time", "batch_size": 3, "seed": 0}
+    options = {"neg_sampling": "triplet", "time_attr": "time", "batch_size": 3, "seed": 0} | options
     return LinkNeighborLoader(graph, [2, 2], (LIKES, links), None, torch.arange(9) * 4, **options)
 
 
@@ -196,6 +196,9 @@ def test_every_way_to_make_a_batch_gives_the_same(dataset, make, monkeypatch):
     for name in ("customer", "product", "order"):
         found = torch.cat([share[name].node_id for share in shares]).tolist()
         assert sorted(found) == sorted(expected[0][name]["node_id"][0])
+    alone = listed(make(graph, batch_size=1))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert len(alone) > 8 and listed(make(graph, batch_size=1)) == alone
     monkeypatch.setattr(reads, "FEW", 8)
     assert listed(make(dataset.graph(reads="planned"))) == expected
 
