@@ -1,3 +1,4 @@
+import gc
 import os
 
 from hypothesis import HealthCheck, settings
@@ -7,6 +8,7 @@ from tests.support import skip_syncs
 os.environ.setdefault("DGLBACKEND", "pytorch")  # else DGL writes to the home folder
 
 skip_syncs()
+gc.set_threshold(50_000)  # imports and numba make millions of objects that stay
 
 # Seeded, and without deadlines: a kernel's first call compiles it.
 settings.register_profile(
@@ -17,3 +19,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("arrowgraph")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # each later collection would walk through all that the tests have imported

@@ -1,11 +1,10 @@
 """Each page's Python blocks run, top to bottom, and its links lead somewhere."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 
+from tests.forked import run_script
 from tests.support import ROOT, need
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,10 +26,8 @@ def test_the_code_runs(page, tmp_path):
     if "pyg(" in code:
         need("torch_geometric")
     (tmp_path / "page.py").write_text(code)
-    done = subprocess.run(
-        [sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stderr
+    status, output = run_script(tmp_path / "page.py")
+    assert status == 0, output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
