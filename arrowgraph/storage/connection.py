@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import os
 import tempfile
 import threading
@@ -122,6 +123,7 @@ def register_remote_files(connection: duckdb.DuckDBPyConnection) -> None:
 
 
 def _abandon_inherited() -> None:
+    gc.freeze()  # the parent's garbage may hold connections that no Database knows
     for database in list(_databases):
         database._abandon()
 

@@ -30,6 +30,27 @@ def test_a_forked_child_gets_its_own_connection_and_exits_cleanly():
     subprocess.run([sys.executable, "-c", FORK], check=True, timeout=120)
 
 
+GARBAGE = """
+import gc, os, signal, sys
+from arrowgraph.storage.connection import Database
+
+gc.disable()
+circle = [Database(threads=2, memory_limit="1GB").cursor()]
+circle[0].sql("SELECT sum(range) FROM range(1000000)").fetchall()
+circle.append(circle)
+del circle
+if pid := os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+signal.alarm(60)
+assert Database().cursor().sql("SELECT 1").fetchall() == [(1,)]
+gc.collect()
+"""
+
+
+def test_a_forked_child_never_collects_a_connection_that_its_parent_dropped():
+    subprocess.run([sys.executable, "-c", GARBAGE], check=True, timeout=120)
+
+
 def test_no_extension_is_ever_fetched():
     query = "SELECT current_setting('autoinstall_known_extensions'), current_setting('TimeZone')"
     assert Database().cursor().sql(query).fetchall() == [(False, "UTC")]
