@@ -1,9 +1,12 @@
 """Timing, memory and printing that the benchmarks share."""
 
+import ctypes
+import gc
 import os
 import platform
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pyarrow as pa
 
 from arrowgraph._machine import cores
 
@@ -60,6 +64,36 @@ def _anonymous_bytes(process: psutil.Process) -> int:
     except psutil.NoSuchProcess:
         return 0
     return sum(each.rss - getattr(each, "shared", 0) for each in usage)
+
+
+def peak_bytes(work: Callable[[], object]) -> int:
+    """The most anonymous memory that one run of `work` adds to this process and its children.
+
+    What `work` returns is counted. Run it once before, or its imports and compiling count too.
+    """
+    command = [sys.executable, Path(__file__).with_name("_peak.py")]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as sampler:
+        release_memory()
+        print(file=sampler.stdin, flush=True)
+        sampler.stdout.readline()  # it has its baseline
+        try:
+            result = work()  # noqa: F841 (held for the last sample)
+        finally:
+            output = sampler.communicate("\n")[0]
+    return int(output)
+
+
+def release_memory() -> None:
+    """Return freed memory to the system, since reusing it would look free of cost."""
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+def megabytes(count: float) -> str:
+    return f"{count / 1e6:,.{1 if count < 1e7 else 0}f} MB"
 
 
 def evict(folder: Path) -> None:
