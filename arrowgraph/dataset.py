@@ -92,7 +92,7 @@ def convert(
     for a `decoder`; `Edges` and `Nodes`, or a TOML file of them; or a DeepGNN or RelBench folder.
     Rows may be in any order. A column is a name, a dotted path or a 0-based position. Left out, it
     is found by its usual names; False says that there is none. With `progress`, a terminal shows a
-    bar, and the end a summary. docs/convert.md describes every argument, and docs/changes.md
+    bar, and the end a summary. docs/reference/conversion.md describes every argument, and docs/reference/changes.md
     `row_key`, `sequence`, `deleted` and upserts.
     """
     given = locals()
@@ -231,7 +231,7 @@ class Dataset:
         """Take nodes, with their edges, events and labels, out of every file of every version.
 
         `keys` and `type` are as in `to_ids`. Their direct neighbours over the edge types in
-        `cascade` go too. It cannot be undone. docs/changes.md says what it cannot reach.
+        `cascade` go too. It cannot be undone. docs/reference/changes.md says what it cannot reach.
         """
         from arrowgraph.writing.erasure import erase
 

@@ -12,7 +12,7 @@ _SERVER.set_forkserver_preload(["torch", "numba", "pandas", "torch_geometric"]) 
 def run_script(path):
     """Its exit status and output. It runs in its own folder, and imports arrowgraph itself."""
     output = path.with_suffix(".log")
-    process = _SERVER.Process(target=_run, args=(path, output))
+    process = _SERVER.Process(target=_run, args=(path, output, dict(os.environ)))
     process.start()
     try:
         process.join()
@@ -21,7 +21,9 @@ def run_script(path):
     return process.exitcode, output.read_text()
 
 
-def _run(path, output):
+def _run(path, output, environment):
+    os.environ.clear()
+    os.environ.update(environment)  # the server has those of its first use
     multiprocessing.set_start_method(None, force=True)  # the platform's, as a user's script has
     os.chdir(path.parent)
     with output.open("w") as file:

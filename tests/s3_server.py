@@ -11,6 +11,8 @@ import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from unittest.mock import patch
 
+import pytest
+
 from tests.support import missing, peer
 
 KEY, SECRET = "dummy-key-id", "dummy-secret-value"
@@ -77,7 +79,10 @@ class S3Server:
                 socket.create_connection(("127.0.0.1", self.ports["s3.port"]), 1).close()
                 if not self.files().exists("bucket"):
                     self.files().mkdir("bucket")
-                self.files().pipe_file("bucket/ready", bytes(2000))
+                # A new server stalls its second write for so long that a test's client would send
+                # it again, and the first try would land after the file's removal.
+                for number in range(3):
+                    self.files().pipe_file(f"bucket/ready-{number}", bytes(2000))
                 return
             time.sleep(0.1)
         raise TimeoutError((self.folder / "log").read_text()[-2000:])
@@ -122,3 +127,21 @@ class S3Server:
         if self.process is not None:
             self.process.kill()
             self.process.wait()
+
+
+@contextmanager
+def running_s3(folder):
+    """A server with the bucket "bucket". In the block, every client goes to it and nowhere else."""
+    (folder / "server").mkdir()
+    server = S3Server(folder / "server")
+    with pytest.MonkeyPatch.context() as patched:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patched.delenv(name)
+        for name, value in (server.environment | {"XDG_CACHE_HOME": str(folder / "cache")}).items():
+            patched.setenv(name, value)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
+            peer("s3fs").S3FileSystem.clear_instance_cache()

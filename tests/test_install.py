@@ -13,8 +13,8 @@ from itertools import chain
 import fastavro
 import pytest
 
+from tests.doc_pages import blocks_of, script_of
 from tests.support import ROOT
-from tests.test_docs import code_of
 
 README = ROOT / "README.md"
 _PR_CAPBSET_DROP, _CAP_DAC_OVERRIDE = 24, 1
@@ -60,7 +60,8 @@ class Environment:
         _, busiest, _ = (self.run(*shlex.split(line), cwd=folder) for line in lines)
         assert busiest.split()[-4:] == ["0", "90", "1", "10"]
         assert "<svg" in (folder / "report.html").read_text()
-        shown = self.run("python", "-c", code_of(README), cwd=folder)
+        script = script_of([block for block in blocks_of(README) if block.fence == "python"])
+        shown = self.run("python", "-c", script, cwd=folder)
         assert "torch.Size([60]) torch.Size([60]) torch.Size([180, 10])" in shown
 
 

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 
 from arrowgraph._optional import require
 from arrowgraph.exceptions import MissingDependencyError
+from tests.doc_pages import PAGES
 from tests.support import ROOT
 
 SOURCES = sorted((ROOT / "arrowgraph").rglob("*.py"))
@@ -40,5 +41,5 @@ def test_every_install_command_names_a_package_that_we_declare():
 
 def test_nothing_sends_pip_to_an_index_for_arrowgraph():
     from_an_index = re.compile(r"""(pip install ['"]?arrowgraph\b|arrowgraph\[)(?!\S* @)""")
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "examples").glob("*.py")]
+    pages = [*PAGES, *(ROOT / "examples").glob("*.py")]
     assert [path for path in (*SOURCES, *pages) if from_an_index.search(path.read_text())] == []

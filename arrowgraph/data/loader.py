@@ -41,7 +41,7 @@ class DGDataLoader(HookedLoader):
     `hook_key`, that key's hooks run whichever is active. With `epoch`, every pass is that epoch.
 
     With `rank` and `world_size`, or `distributed=True`, the ranks divide each window among them.
-    `prefetch` batches are made ahead on a thread. See docs/distributed.md for both.
+    `prefetch` batches are made ahead on a thread. See docs/guides/distributed.md for both.
     """
 
     def __init__(

@@ -130,7 +130,7 @@ class HookedLoader(DataLoader[Any]):
         """Look for leaks: remake that many batches on a dataset without the events after them.
 
         Gives the name of each attribute that then differs, with an example; {} if none does. It
-        runs copies of the hooks, and changes neither them nor the loader. docs/evaluate.md says
+        runs copies of the hooks, and changes neither them nor the loader. docs/guides/evaluate.md says
         what it cannot see.
         """
         check_current(self._dg)

@@ -51,7 +51,7 @@ NOT_GIVEN = _NotGiven()
 
 @dataclass(frozen=True, eq=False)
 class TableSpec:
-    """What `Edges` and `Nodes` share. docs/convert.md describes each argument."""
+    """What `Edges` and `Nodes` share. docs/reference/conversion.md describes each argument."""
 
     source: Any = field(repr=False)
     _: KW_ONLY

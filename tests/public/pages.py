@@ -15,12 +15,12 @@ MARKER = f"<!-- The rest of this page is written from the code by `{UPDATE}`. --
 
 # A title, the module to import from, the start of the modules that define its names, and guides.
 _SECTIONS = (
-    ("Datasets", "", ("dataset", "reading"), "convert inputs inspect"),
-    ("Graphs", "", ("core", "timedelta"), "train"),
+    ("Datasets", "", ("dataset", "reading"), "conversion sources inspection"),
+    ("Graphs", "", ("core", "timedelta"), "graphs features"),
     ("Batches", "", ("batching", "data.stream"), "batches"),
-    ("Loaders and data", ".data", (), "train batches distributed"),
+    ("Loaders and data", ".data", (), "graphs batches"),
     ("More splits", ".data.split", (), ""),
-    ("Hooks", ".hooks", (), "hooks train"),
+    ("Hooks", ".hooks", (), "hooks graphs"),
     ("The hook registry", ".hooks.registry", (), ""),
     ("PyG's loaders", ".pyg", (), "pyg"),
     ("Decoders", ".decoders", (), "decoders"),
@@ -33,7 +33,8 @@ _MOVES = {"to", "cpu", "cuda", "pin_memory"}  # described once, above the marker
 
 def current():
     """Each page's text, by its path."""
-    blocks = {ROOT / "docs/api.md": _api(), ROOT / "docs/commands.md": _commands()}
+    folder = ROOT / "docs/reference"
+    blocks = {folder / "api.md": _api(), folder / "commands.md": _commands()}
     return {
         path: path.read_text().partition(MARKER)[0] + "\n".join([MARKER, *filter(None, rest)])
         for path, rest in blocks.items()

@@ -23,7 +23,7 @@ from arrowgraph.storage.location import Remote, locate
 from arrowgraph.storage.snapshot import Snapshot
 from arrowgraph.storage.stores import ObjectStore
 from tests.datasets import assert_tidy, column, convert, files_of, random_edges, rows
-from tests.s3_server import KEY, SECRET, S3Server
+from tests.s3_server import KEY, SECRET, running_s3
 from tests.support import peer
 
 EDGES = "FROM edges ORDER BY eid"
@@ -31,19 +31,8 @@ EDGES = "FROM edges ORDER BY eid"
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    started = S3Server(tmp_path_factory.mktemp("s3"))
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        cache = {"XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
-        for name, value in (started.environment | cache).items():
-            patch.setenv(name, value)
-        try:
-            started.start()
-            yield started
-        finally:
-            started.stop()
-            peer("s3fs").S3FileSystem.clear_instance_cache()
+    with running_s3(tmp_path_factory.mktemp("s3")) as started:
+        yield started
 
 
 @pytest.fixture
