@@ -50,7 +50,9 @@ def main() -> None:
             now = children()
             seen, counted = now, now & seen
         own = status(PARENT.pid)
-        peak = max(peak, own["RssAnon"] + anonymous(counted) - before)
+        total = own["RssAnon"] + anonymous(counted)
+        before = min(before, total)  # an allocator that frees late must not offset the work
+        peak = max(peak, total - before)
         mapped = max(mapped, own["RssFile"] + own["RssShmem"])
     # The kernel's mark has the peaks between samples. It includes mapped files, whose share of it
     # is known only if they are still mapped.

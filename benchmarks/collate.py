@@ -1,19 +1,22 @@
 """`collate` beside torch's `default_collate`, and graph collation beside PyG's.
 
 python -m benchmarks.collate
+
+Each row's results must be equal. Memory is what one call adds, in whole pages.
 """
 
 import statistics
 import timeit
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch.utils.data import default_collate
 from torch_geometric.data import Batch as PygBatch
 
 import arrowgraph as ag
-from benchmarks.harness import print_table
+from benchmarks.harness import exit_if_failed, peak_bytes, print_table, verdict
 
 ROUNDS = 41
 
@@ -32,6 +35,17 @@ def compare(ours: Callable[[], object], theirs: Callable[[], object]) -> list[st
     return [f"{our_time * 1e6:,.1f}", f"{their_time * 1e6:,.1f}", f"{their_time / our_time:.2f}x"]
 
 
+def with_memory(rows: list[list[Any]]) -> list[list[object]]:
+    """Measures the calls that end each row. It trims the heap, so it follows all the timings."""
+    return [[*row, *(f"{peak_bytes(work) / 1e3:,.0f}" for work in works)] for *row, works in rows]
+
+
+def check(ours: Any, theirs: Any) -> None:
+    if isinstance(ours, ag.Batch):
+        ours = ours.asdict()
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
 def tensor_rows() -> list[list[object]]:
     rows: list[list[object]] = []
     for count, shape in ((8, (16,)), (64, (128,)), (1024, (128,)), (32, (3, 64, 64))):
@@ -40,15 +54,15 @@ def tensor_rows() -> list[list[object]]:
         ]
         dicts, tensors = [dict(vars(each)) for each in samples], [each.x for each in samples]
         labelled = [Sample(each.x, each.mask, int(each.y)) for each in samples]
-        torch.testing.assert_close(ag.collate(samples).asdict(), default_collate(dicts))
         for title, ours, theirs in (
             ("Batchables (torch: dicts) of 3 tensors", samples, dicts),
             ("the same with an int label", labelled, [dict(vars(each)) for each in labelled]),
             ("dicts of 3 tensors", dicts, dicts),
             ("bare tensors", tensors, tensors),
         ):
-            timings = compare(partial(ag.collate, ours), partial(default_collate, theirs))
-            rows.append([title, count, list(shape), *timings])
+            works = partial(ag.collate, ours), partial(default_collate, theirs)
+            checked = verdict(check, *(work() for work in works))
+            rows.append([title, count, list(shape), *compare(*works), checked, works])
     return rows
 
 
@@ -64,9 +78,9 @@ def graph_rows() -> list[list[object]]:
         graphs = [random_graph(nodes) for _ in range(count)]
         datas = [graph.pyg() for graph in graphs]
         expected = PygBatch.from_data_list(datas).to_dict()
-        torch.testing.assert_close(ag.collate(graphs).pyg().to_dict(), expected)
-        timings = compare(partial(with_owners, graphs), partial(PygBatch.from_data_list, datas))
-        rows.append([count, nodes, *timings])
+        checked = verdict(check, ag.collate(graphs).pyg().to_dict(), expected)
+        works = partial(with_owners, graphs), partial(PygBatch.from_data_list, datas)
+        rows.append([count, nodes, *compare(*works), checked, works])
     return rows
 
 
@@ -79,10 +93,15 @@ def with_owners(graphs: list[ag.Graph]) -> object:
 def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)  # as in a DataLoader worker
+    tensors, graphs = tensor_rows(), graph_rows()
+    more = ["check", "peak memory, kB", "peer's memory, kB"]
     header = ["input", "items", "shape of x", "collate, µs", "default_collate, µs", "speed-up"]
-    print_table("Collating tensors, one thread", header, tensor_rows())
+    print_table("Collating tensors, one thread", header + more, with_memory(tensors))
     header = ["graphs", "nodes each", "collate, µs", "from_data_list, µs", "speed-up"]
-    print_table("Collating graphs with two edges a node, one thread", header, graph_rows())
+    print_table(
+        "Collating graphs with two edges a node, one thread", header + more, with_memory(graphs)
+    )
+    exit_if_failed()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ import psutil
 import pyarrow as pa
 
 from arrowgraph._machine import cores
+
+_failures: list[str] = []
 
 
 def median_seconds(work: Callable[[], object], repeats: int = 5, warm_up: int = 1) -> float:
@@ -87,6 +90,8 @@ def peak_bytes(work: Callable[[], object]) -> int:
 def release_memory() -> None:
     """Return freed memory to the system, since reusing it would look free of cost."""
     gc.collect()
+    if buffers := sys.modules.get("arrowgraph.sampling.buffers"):
+        buffers._free.clear()  # our own pool of output arrays
     pa.default_memory_pool().release_unused()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
@@ -94,6 +99,22 @@ def release_memory() -> None:
 
 def megabytes(count: float) -> str:
     return f"{count / 1e6:,.{1 if count < 1e7 else 0}f} MB"
+
+
+def verdict(check: Callable[..., object], *arguments: object) -> str:
+    """A row's cell for a check. A failure waits for `exit_if_failed`, so other rows are kept."""
+    try:
+        check(*arguments)
+    except Exception as error:
+        traceback.print_exc()
+        _failures.append(repr(error))
+        return "FAILED"
+    return "passed"
+
+
+def exit_if_failed() -> None:
+    if _failures:
+        sys.exit(f"Checks failed: {'; '.join(_failures)}")
 
 
 def evict(folder: Path) -> None:

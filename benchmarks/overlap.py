@@ -5,6 +5,7 @@
 The graph has 157,000 edges with 172 features. A step has 200 edges and their negatives. On the CPU
 the model gets one core, so that the thread has the other. "Idle" stands for an accelerator: the
 caller sleeps for 10 ms. Settings take turns, and each figure is the median of three rounds.
+Both settings' batches are checked against NumPy. Memory is what one more round adds.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import itertools
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -20,10 +22,11 @@ from torch import nn
 import arrowgraph as ag
 from arrowgraph.data import DGDataLoader
 from arrowgraph.hooks import NegativeEdgeSamplerHook, RecencyNeighborHook
-from benchmarks.harness import print_table
+from benchmarks.harness import exit_if_failed, megabytes, peak_bytes, print_table, verdict
 from benchmarks.loader import BATCH, Graph
 
 DEPTHS = (0, 2)
+CHECKED = 5  # batches, each in full
 
 
 def training_step(width, device):
@@ -54,17 +57,32 @@ def timed(loader, step, steps):
     return (time.perf_counter() - start) / steps, waited / steps, checksum
 
 
-def compare(graph, hops, step, steps):
+def compare(graph, twin, hops, step, steps):
+    def loader(depth):
+        hooks = [NegativeEdgeSamplerHook(seed=0), RecencyNeighborHook(num_nbrs=hops)]
+        return DGDataLoader(graph, BATCH, hooks=hooks, prefetch=depth)
+
+    def one_round(depth):
+        return timed(loader(depth), step, steps)
+
+    def check():
+        assert len({checksum for each in rounds.values() for *_, checksum in each}) == 1
+        first = twin.count - graph.num_events
+        for depth in DEPTHS:
+            batches = iter(loader(depth))
+            for number in range(CHECKED):
+                batch = next(batches)
+                step(batch)
+                twin.check_batch(batch, first + number * BATCH, hops)
+
     rounds = {depth: [] for depth in DEPTHS}
     for _, depth in itertools.product(range(3), DEPTHS):
-        hooks = [NegativeEdgeSamplerHook(seed=0), RecencyNeighborHook(num_nbrs=hops)]
-        rounds[depth].append(
-            timed(DGDataLoader(graph, BATCH, hooks=hooks, prefetch=depth), step, steps)
-        )
-    assert len({checksum for each in rounds.values() for *_, checksum in each}) == 1
-    for each in rounds.values():
+        rounds[depth].append(one_round(depth))
+    for depth, each in rounds.items():
         yield f"{1000 * statistics.median(total for total, _, _ in each):.2f} ms"
         yield f"{statistics.median(waited / total for total, waited, _ in each):.1%}"
+        yield megabytes(peak_bytes(partial(one_round, depth)))
+    yield verdict(check)
 
 
 def main():
@@ -74,7 +92,8 @@ def main():
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
-        graph = ag.open(Graph("wide", Path(scratch)).path).graph().to(arguments.device)
+        wide = Graph("wide", Path(scratch))
+        graph = ag.open(wide.path).graph().to(arguments.device)
         graph = graph.slice_events(graph.num_events // 2)  # where nodes have a history
         steps = min(arguments.steps, graph.num_events // BATCH - 1)
         consumers = {
@@ -82,14 +101,16 @@ def main():
             "Idle": lambda batch: time.sleep(0.01),
             "None": lambda batch: None,
         }
+        columns = "Step", "Waiting", "Peak memory"
         print_table(
             f"Waiting for data, on {arguments.device}",
-            ("Training", "Neighbours", "Step", "Waiting", "Step, prefetch=2", "Waiting"),
+            ("Training", "Neighbours", *columns, "Step, prefetch=2", *columns[1:], "Check"),
             [
-                (name, hops, *compare(graph, hops, step, steps))
+                (name, hops, *compare(graph, wide.twin, hops, step, steps))
                 for (name, step), hops in itertools.product(consumers.items(), ([10], [10, 5]))
             ],
         )
+    exit_if_failed()
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ python -m benchmarks.ranking
 
 The graph is made up, in the shape of JODIE's Wikipedia: nearly every edge has a time of its own.
 The first row is the only way that the first release had. Rounds are taken in turns.
+Each way's first batch is checked against NumPy. Memory is what one more round adds.
 """
 
 import statistics
@@ -18,7 +19,15 @@ import pyarrow as pa
 import arrowgraph as ag
 from arrowgraph.data import DGDataLoader
 from arrowgraph.hooks import NegativeEdgeSamplerHook, RecencyNeighborHook
-from benchmarks.harness import print_table, skewed_ids
+from benchmarks.harness import (
+    exit_if_failed,
+    megabytes,
+    peak_bytes,
+    print_table,
+    skewed_ids,
+    verdict,
+)
+from benchmarks.twin import Twin, same
 
 EDGES, USERS, PAGES, SECONDS, WIDTH = 157_474, 8_227, 1_000, 2_678_373, 172
 BATCH, NEGATIVES, NEIGHBORS, ROUNDS = 200, 1_000, 10, 3
@@ -72,12 +81,38 @@ def describe(loader: DGDataLoader) -> list[str]:
     return [f"{np.mean(distinct):,.0f}", f"{len(features):,}", f"{features.nbytes / 1e6:,.0f}"]
 
 
+def check(graph: ag.DGraph, way: str) -> None:
+    options, _, batches = WAYS[way]
+    columns = graph.edge_src, graph.edge_dst, graph.edge_time, graph.edge_x
+    twin = Twin(*(column.numpy() for column in columns))
+    batch = next(iter(make_loader(graph, way)))
+    twin.check_batch(batch, EDGES - batches * BATCH, [NEIGHBORS])
+    pages, first_edges = np.unique(twin.dst, return_index=True)
+    rows = batch.neg.view(BATCH, NEGATIVES).numpy()
+    for row, dst, when in zip(rows, batch.edge_dst.tolist(), batch.edge_time.tolist(), strict=True):
+        allowed = pages[twin.time[first_edges] <= when] if options.get("existing") else pages
+        if options.get("exclude"):
+            allowed = allowed[allowed != dst]
+        drawn = row[row >= 0]
+        assert np.isin(drawn, allowed).all(), "a negative is not a candidate"
+        if options.get("replace", True):
+            same(len(drawn), NEGATIVES, "negatives")
+        else:
+            expected = min(NEGATIVES, len(allowed))
+            same([len(drawn), len(np.unique(drawn))], [expected, expected], "distinct negatives")
+
+
+def memory(graph: ag.DGraph, way: str) -> str:
+    return megabytes(peak_bytes(lambda: positives_a_cpu_second(make_loader(graph, way))))
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         graph = make_graph(Path(folder) / "graph")
         loaders = [make_loader(graph, way) for way in WAYS]
         shapes = list(map(describe, loaders))
         rounds = [list(map(positives_a_cpu_second, loaders)) for _ in range(ROUNDS)]
+        more = {way: (memory(graph, way), verdict(check, graph, way)) for way in WAYS}
     rates = list(map(statistics.median, zip(*rounds, strict=True)))
     print_table(
         f"One against {NEGATIVES:,}, batches of {BATCH}",
@@ -88,12 +123,15 @@ def main() -> None:
             "Features, MB",
             "Positives a CPU second",
             "Gain",
+            "Peak memory",
+            "Check",
         ],
         [
-            [way, *shape, f"{rate:,.0f}", f"{rate / rates[0]:.1f}x"]
+            [way, *shape, f"{rate:,.0f}", f"{rate / rates[0]:.1f}x", *more[way]]
             for way, shape, rate in zip(WAYS, shapes, rates, strict=True)
         ],
     )
+    exit_if_failed()
 
 
 if __name__ == "__main__":
