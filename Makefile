@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint $(LOCK)
 # The tests start hundreds of interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-install lint format peers pyg-lib bench lock
+.PHONY: demo test test-install test-released lint format peers pyg-lib bench lock
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py build/demo
@@ -17,6 +17,9 @@ test: $(VENV)/.dev
 
 test-install: $(VENV)/.dev
 	$(BIN)/python -m pytest -m install tests/test_install.py
+
+test-released:
+	$(MAKE) test ARGS="-m released tests/released tests/examples"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -132,6 +132,33 @@ def test_format_2_opens_whole_and_goes_on(tmp_path):
     dataset.verify()
 
 
+def test_related_tables_of_format_2_open_whole_and_go_on(tmp_path):
+    folder = shutil.copytree(FORMAT_1.with_name("format-2-tables"), tmp_path / "d")
+    jsonschema.validate(document_of(folder), SCHEMA)
+    query = """SELECT src_key, type_name, dst_key, "time" FROM edges
+        WHERE type_name NOT LIKE 'rev%' ORDER BY eid"""
+    first = [
+        ("1", "goes_with", "2", None),
+        ("101", "f2p_buyer", "ann", 10),
+        ("101", "f2p_item", "1", 10),
+        ("102", "f2p_item", "1", 20),
+        ("103", "f2p_item", "2", 30),
+    ]
+    assert rows(ag.open(folder, version=1), query) == first
+    dataset, second = ag.open(folder), [*first, ("102", "f2p_buyer", "bob", 25)]
+    dataset.verify()
+    assert rows(dataset, query) == second and dataset.num_edges == 11
+    assert rows(dataset, "SELECT sku, price FROM node.product ORDER BY 1") == [(1, 9.5), (2, 20)]
+    ann = dataset.to_ids(["ann"] * 3, "customer")
+    credit = dataset.graph().node_features(ann, "customer", times=[7, 17, 18])
+    assert credit.tolist() == [[0], [1], [2]]
+
+    late = {"name": ["cy"], "joined": [40]}
+    parent = ag.Nodes(late, key="name", node_type="customer", created_at="joined")
+    dataset = convert([parent], folder, mode="append")
+    assert rows(dataset, query) == [*second, ("103", "f2p_buyer", "cy", 40)]
+
+
 def test_unknown_keys_are_ignored_and_unknown_features_refused(tmp_path):
     convert(random_edges(3), tmp_path)
     document = document_of(tmp_path)
