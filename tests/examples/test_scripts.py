@@ -9,14 +9,15 @@ import pytest
 
 import arrowgraph as ag
 from tests.datasets import convert, rows
+from tests.released.programs import in_both_releases
 from tests.support import ROOT, need, shared
 
 
 @pytest.fixture
-def run(monkeypatch, capsys):
+def run(examples, monkeypatch, capsys):
     def run_example(name, *arguments):
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        runpy.run_path(str(examples / name), run_name="__main__")
         return capsys.readouterr().out
 
     return run_example
@@ -32,17 +33,24 @@ def figure(label, text):
     return float(re.search(rf"{label}:? ([\d.]+)", text)[1])
 
 
-def test_the_demo_beats_memorisation(tmp_path):
-    command = [sys.executable, ROOT / "examples/demo.py", tmp_path, "--epochs", "1"]
+@in_both_releases
+def test_the_demo_beats_memorisation(examples, tmp_path):
+    command = [sys.executable, examples / "demo.py", tmp_path, "--epochs", "1"]
     shown = subprocess.check_output(command, text=True)
     assert "59,835" in shown and "9 sent 1,091 messages" in shown
     assert figure("validation AP", shown) > 0.9 and figure("test AP", shown) > 0.9
+    if examples.parent == ROOT:
+        before, changed, first = re.findall(r"^Version \d.*: (.*)", shown, re.MULTILINE)
+        assert before == first == "[389, 466, 465, 391, 194]"
+        assert changed == "[177, 389, 466, 465, 391]"
 
 
+@in_both_releases
 def test_edgebank_gives_the_published_figures_on_collegemsg(run, messages):
     assert run("edgebank.py", messages.path) == "test AP 76.20, AUC 77.30\n"
 
 
+@in_both_releases
 def test_edgebank_gives_the_published_figure_on_wikipedia(run, tmp_path):
     convert(shared("data/temporal/wikipedia_nofeatures.csv"), tmp_path, binary=False)
     assert figure("test AP", run("edgebank.py", tmp_path)) == 90.37
@@ -54,12 +62,14 @@ def test_ranking_is_audited_and_beats_chance_for_new_nodes_too(run, messages):
     assert figure("all nodes: MRR", shown) > 0.6 and figure("new nodes: MRR", shown) > 0.6
 
 
+@in_both_releases
 def test_graphmixer_beats_edgebank_after_one_epoch(run, messages):
     shown = run("graphmixer.py", messages.path, "--epochs", 1)
     assert figure("test AP", shown) > 88
     assert re.search(r"[\d.]+% of it waiting for data", shown)
 
 
+@in_both_releases
 def test_graphsage_learns_cora(run, tmp_path):
     need("torch_geometric")
     short = "--splits", 1, "--epochs", 10
@@ -67,6 +77,7 @@ def test_graphsage_learns_cora(run, tmp_path):
     assert figure("mean test accuracy", shown) > 0.72  # the commonest topic has 0.30
 
 
+@in_both_releases
 def test_flights_go_from_toml_to_sql_to_a_loader(run, tmp_path):
     shown = run("flights.py", shared("data/nycflights13"), tmp_path)
     assert re.search(r"ORD .* Chicago Ohare Intl .* 17283", shown)
@@ -78,11 +89,13 @@ def test_flights_go_from_toml_to_sql_to_a_loader(run, tmp_path):
     assert figure("AUC", shown) > 0.8
 
 
+@in_both_releases
 def test_a_custom_decoder_gives_one_graph_three_ways(run, tmp_path):
     counts = re.findall(r"(\d+) by ", run("custom_decoder.py", tmp_path, 500))
     assert len(counts) == 3 and len(set(counts)) == 1 and int(counts[0]) > 0
 
 
+@in_both_releases
 def test_counting_pairs_in_a_custom_hook_beats_chance(run, messages, monkeypatch):
     monkeypatch.setattr("arrowgraph.hooks.RecipeRegistry._recipes", {})
     shown = run("custom_hook.py", messages.path)
