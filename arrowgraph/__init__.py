@@ -66,7 +66,8 @@ if TYPE_CHECKING:
         collate,
         merge,
     )
-    from arrowgraph.core import DGBatch, DGraph, LiveGraph
+    from arrowgraph.core import DGBatch, DGraph
+    from arrowgraph.core.graph import LiveGraph
     from arrowgraph.core.layout import FeatureLayout
     from arrowgraph.core.neighbors import Neighbors
     from arrowgraph.data.stream import BatchStream
@@ -160,7 +161,8 @@ __getattr__, __dir__ = lazy_exports(
             "merge",
         ),
         "arrowgraph.data.stream": ("BatchStream",),
-        "arrowgraph.core": ("DGBatch", "DGraph", "LiveGraph"),
+        "arrowgraph.core": ("DGBatch", "DGraph"),
+        "arrowgraph.core.graph": ("LiveGraph",),
         "arrowgraph.core.layout": ("FeatureLayout",),
         "arrowgraph.core.neighbors": ("Neighbors",),
         "arrowgraph.dataset": ("Dataset", "convert", "open"),

@@ -92,8 +92,8 @@ def convert(
     for a `decoder`; `Edges` and `Nodes`, or a TOML file of them; or a DeepGNN or RelBench folder.
     Rows may be in any order. A column is a name, a dotted path or a 0-based position. Left out, it
     is found by its usual names; False says that there is none. With `progress`, a terminal shows a
-    bar, and the end a summary. docs/reference/conversion.md describes every argument, and docs/reference/changes.md
-    `row_key`, `sequence`, `deleted` and upserts.
+    bar, and the end a summary. docs/reference/conversion.md describes every argument, and
+    docs/reference/changes.md `row_key`, `sequence`, `deleted` and upserts.
     """
     given = locals()
     from dataclasses import fields

@@ -130,8 +130,8 @@ class HookedLoader(DataLoader[Any]):
         """Look for leaks: remake that many batches on a dataset without the events after them.
 
         Gives the name of each attribute that then differs, with an example; {} if none does. It
-        runs copies of the hooks, and changes neither them nor the loader. docs/guides/evaluate.md says
-        what it cannot see.
+        runs copies of the hooks, and changes neither them nor the loader. What it cannot see is
+        in docs/reference/graphs.md.
         """
         check_current(self._dg)
         check_whole("batches", batches, least=1)

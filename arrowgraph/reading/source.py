@@ -49,7 +49,7 @@ class Earlier:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read a source. What is left as None is detected; docs/reference/sources.md has the options.
+    """How to read a source. What is left as None is detected; see docs/reference/sources.md.
 
     `chunk_bytes` is about how much Arrow data one chunk holds; a reader's whole memory stays
     within a small multiple of it. `usual_decimal` is the mark of delimited files that show none.

@@ -170,11 +170,11 @@ class _Matcher:
 
     def report(self) -> None:
         causes = {
-            "known": "the dataset has had their keys already. To replace its rows, use --upsert "
+            "known": "the dataset has had the same row key before. To replace rows, use --upsert "
             '(mode="upsert")'
             if self._appends
-            else "their keys have had a sequence as high or higher",
-            "orphans": "they name a node that a change feed has deleted",
+            else "the same key has had a sequence as high or higher",
+            "orphans": "each names a node that a change feed has deleted",
         }
         for name, cause in causes.items():
             if self._counts[name]:

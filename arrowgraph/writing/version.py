@@ -407,8 +407,12 @@ def _now_timeless(meta: Meta) -> Meta:
 
 
 def _is_temporal(rows: Sequence[StagedRows], base: Meta | None) -> bool:
-    timed = next((each.origin for each in rows if each.timed), None)
-    static = next((each.origin for each in rows if each.timed is False), None)
+    def named(each: StagedRows) -> str:
+        types = [label for label in each.type_labels if isinstance(label, str)]
+        return each.origin + (f" (type {types[0]!r})" if types else "")
+
+    timed = next((named(each) for each in rows if each.timed), None)
+    static = next((named(each) for each in rows if each.timed is False), None)
     if base is not None:
         timed, static = ("the dataset", static) if base.temporal else (timed, "the dataset")
     if timed and static:

@@ -50,7 +50,7 @@ def _api():
             for name in described
             if name.module == module and name.value.__module__.startswith(starts or "")
         ]
-        links = ", ".join(f"[{guide}.md]({guide}.md)" for guide in guides.split())
+        links = ", ".join(f"[{guide}]({guide}.md)" for guide in guides.split())
         yield f"## {title}\n"
         yield f"From `{module}`." + (f" See {links}.\n" if links else "\n")
         yield from _objects(chosen)

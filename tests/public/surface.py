@@ -41,6 +41,9 @@ NOT_CONSTRUCTED = {
     "DGHook",
 }
 
+# These lack an underscore only because Lightning finds a constructor's arguments by their names.
+NOT_PROMISED = {("HookedLoader", "dg"), ("NodeLoader", "nodes")}
+
 # Results whose class has no public name, and those of their attributes that are promised.
 RESULTS = {
     "Dataset.verify()": (Verified, "files bytes"),
@@ -151,6 +154,7 @@ def members(cls):
         for base in filter(_is_ours, cls.__mro__)
         for name in (*inspect.get_annotations(base), *vars(base), *_assigned(base))
         if not name.startswith("_") or name in OPERATORS
+        if (base.__name__, name) not in NOT_PROMISED
     )
     return [_member(cls, name) for name in found]
 

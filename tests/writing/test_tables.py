@@ -170,6 +170,11 @@ def test_lists_of_different_lengths_stay_out_of_tensors(tmp_path, capsys):
     [
         ([*shop(), ag.Edges(FOLLOWS)], {}, "several node types"),
         ([ag.Edges(FOLLOWS), ag.Edges({"src": [1], "dst": [2]})], {}, "times in .* but none in"),
+        (
+            [ag.Edges(FOLLOWS, edge_type="a"), ag.Edges({"src": [1], "dst": [2]}, edge_type="b")],
+            {},
+            r"times in the dict \(type 'a'\) but none in the dict \(type 'b'\)",
+        ),
         ([ag.Edges(FOLLOWS), ag.Edges(FOLLOWS, time_unit="s")], {}, "others are plain numbers"),
         (shop(), {"ids": "keep"}, "two node types have the key 1"),
         (shop(), {"src": "user"}, "Give src to each Edges"),

@@ -228,7 +228,7 @@ def test_a_nodes_delete_takes_the_rows_whose_sequence_cannot_be_compared(tmp_pat
     edges = ag.Edges(edges.append_column("changed", changed), row_key="id", sequence="changed")
     for step in (edges, node_feed([("a", None, 5, "d")]), edges):
         dataset = convert(step, tmp_path, mode="upsert")
-    assert "they name a node that a change feed has deleted" in capsys.readouterr().err
+    assert "each names a node that a change feed has deleted" in capsys.readouterr().err
     assert (column(dataset, "SELECT id FROM edges"), dataset.num_nodes) == ([2], 1)
 
 

@@ -171,7 +171,7 @@ class PendingWriter(VersionWriter):
         self.staged.rows = [chunk for chunk in left if chunk is not None]
         if skipped and not self._is_replay:
             self.job.reporter.notice(
-                f"{counted(skipped, 'row')} skipped: the graph has had their keys already."
+                f"{counted(skipped, 'row')} skipped: the graph has had the same row key before."
             )
 
     def _mapped_keys(self, database: Database) -> Any:
