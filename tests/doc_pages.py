@@ -13,6 +13,7 @@ A line `<!-- not run: REASON -->` above a block leaves it out.
 """
 
 import re
+import runpy
 from typing import NamedTuple
 
 from tests.support import ROOT
@@ -54,3 +55,10 @@ def unprinted(blocks, output):
     printed = " ".join(output.split())
     shown = [line for fence, text in blocks if fence == "output" for line in text.splitlines()]
     return [line for line in shown if " ".join(line.split()) not in printed]
+
+
+def write_demo_avro(folder):
+    """The file that `make demo` leaves."""
+    path = folder / "build/demo/messages.avro"
+    path.parent.mkdir(parents=True)
+    runpy.run_path(str(ROOT / "examples/demo.py"))["write_avro"](path)

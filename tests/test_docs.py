@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.doc_pages import PAGES, Block, blocks_of, script_of, unprinted
+from tests.doc_pages import PAGES, Block, blocks_of, script_of, unprinted, write_demo_avro
 from tests.forked import run_script
 from tests.s3_server import running_s3
 from tests.support import ROOT, need, shared
@@ -32,6 +32,8 @@ def run_page(page, folder):
         (folder / name).symlink_to(ROOT / name)
     if "CollegeMsg.txt" in script:
         (folder / "CollegeMsg.txt").symlink_to(shared("data/temporal/CollegeMsg.txt"))
+    if "build/demo/" in script:
+        write_demo_avro(folder)
     (folder / "page.py").write_text(script)
     status, output = run_script(folder / "page.py")
     assert status == 0, output

@@ -3,17 +3,15 @@
 import ctypes
 import os
 import re
-import shlex
 import subprocess
 import sys
 import tomllib
 import zipfile
 from itertools import chain
 
-import fastavro
 import pytest
 
-from tests.doc_pages import blocks_of, script_of
+from tests.doc_pages import blocks_of, script_of, unprinted, write_demo_avro
 from tests.support import ROOT
 
 README = ROOT / "README.md"
@@ -46,23 +44,17 @@ class Environment:
         return package
 
     def run(self, program, *arguments, cwd):
-        variables = {"HOME": str(cwd / "home"), "LANG": "C.UTF-8"}
+        path = os.pathsep.join([str(self.folder / "bin"), os.defpath])
+        variables = {"HOME": str(cwd / "home"), "LANG": "C.UTF-8", "PATH": path}
         command = self.folder / "bin" / program, *arguments
         return run(*command, cwd=cwd, env=variables, preexec_fn=obey_permissions)
 
     def do_the_main_job(self, folder):
-        names = "sender", "receiver", "sent_at"
-        fields = [{"name": name, "type": "long"} for name in names]
-        messages = [dict(zip(names, (n // 90, n % 7, n), strict=True)) for n in range(100)]
-        with (folder / "messages.avro").open("wb") as file:
-            fastavro.writer(file, {"type": "record", "name": "M", "fields": fields}, messages)
-        lines = re.findall(r"^arrowgraph .*", README.read_text(), re.MULTILINE)
-        _, busiest, _ = (self.run(*shlex.split(line), cwd=folder) for line in lines)
-        assert busiest.split()[-4:] == ["0", "90", "1", "10"]
+        write_demo_avro(folder)
+        blocks = blocks_of(README)
+        shown = self.run("python", "-c", script_of(blocks), cwd=folder)
+        assert "9 1091 323 1012" in " ".join(shown.split()) and unprinted(blocks, shown) == []
         assert "<svg" in (folder / "report.html").read_text()
-        script = script_of([block for block in blocks_of(README) if block.fence == "python"])
-        shown = self.run("python", "-c", script, cwd=folder)
-        assert "torch.Size([60]) torch.Size([60]) torch.Size([180, 10])" in shown
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +106,7 @@ def test_the_main_job_from_a_git_url_on_a_read_only_dataset_too(environment, git
     environment.do_the_main_job(tmp_path)
     run("chmod", "-R", "a-w", tmp_path / "messages")
     code = "import arrowgraph as ag; print(len(ag.open('messages').graph().edge_src))"
-    assert environment.run("python", "-c", code, cwd=tmp_path) == "100\n"
+    assert environment.run("python", "-c", code, cwd=tmp_path) == "59835\n"
     assert any((tmp_path / "home/.cache/arrowgraph").iterdir())
     run("chmod", "-R", "u+w", tmp_path / "messages")
 
