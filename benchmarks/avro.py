@@ -8,6 +8,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import fastavro
@@ -20,7 +23,14 @@ from arrowgraph.binary import MemoryGraph
 from arrowgraph.decoders import Decoder
 from arrowgraph.reading.avro.source import AvroSource
 from arrowgraph.reading.source import ColumnRequest, ReadOptions
-from benchmarks.harness import median_seconds, print_table, seconds, skewed_ids
+from benchmarks.harness import (
+    median_seconds,
+    megabytes,
+    peak_bytes,
+    print_table,
+    seconds,
+    skewed_ids,
+)
 
 PEER = "DeepGNN's BinaryWriter fed by fastavro"
 WIDTH = 16
@@ -41,6 +51,13 @@ class VectorDecoder(Decoder):
     def decode(self, line):
         vector = np.array(line["vector"], dtype=np.float32)
         yield line["src"], line["dst"], line["type"], line["weight"], None, None, [vector]
+
+
+READERS = "arrowgraph", "fastavro", "polars-avro"
+WAYS = {
+    "convert, by columns": {"features": ["vector"]},
+    "convert, with a Decoder": {"decoder": VectorDecoder(), "workers": cores()},
+}
 
 
 def write_graph(path: Path, count: int, codec: str) -> None:
@@ -78,6 +95,8 @@ def compare_reading(folder: Path, count: int, codecs: list[str], repeats: int) -
         path = folder / f"{codec}.avro"
         table, frame = to_arrow(path), polars_avro.read_avro(path)
         assert frame.to_arrow().cast(table.schema).equals(table)
+        with path.open("rb") as file:
+            assert list(islice(fastavro.reader(file), 20_000)) == table[:20_000].to_pylist()
         sums = []
         slow = median_seconds(lambda p=path, s=sums: s.append(fastavro_sum(p)), repeats, 0)
         assert sums[0] == table["dst"].to_numpy().sum()
@@ -85,20 +104,30 @@ def compare_reading(folder: Path, count: int, codecs: list[str], repeats: int) -
         ours = median_seconds(lambda p=path: to_arrow(p), 2 * repeats + 1)
         polars = median_seconds(lambda p=path: polars_avro.read_avro(p), 2 * repeats + 1)
         rates = [f"{count / each:,.0f}" for each in (ours, slow, polars)]
-        rows.append([codec, *rates, f"{slow / ours:.1f}x", f"{polars / ours:.1f}x"])
+        peaks = [megabytes(in_child("bytes", way, path, folder / "none")) for way in READERS]
+        rows.append([codec, *rates, f"{slow / ours:.1f}x", f"{polars / ours:.1f}x", *peaks])
     header = ["codec", "arrowgraph", "fastavro", "polars-avro", "vs fastavro", "vs polars-avro"]
+    header += ["peak memory", "fastavro's, which keeps no record", "polars-avro's"]
     print_table(f"Avro to Arrow, {count:,} records of {WIDTH} floats, records/s", header, rows)
 
 
-def run_deepgnn(path: Path, dest: Path) -> float:
-    """In a process of its own, with its telemetry off. The time leaves out its imports."""
+def in_child(measure: str, way: str, path: Path, dest: Path) -> float:
+    """The "seconds" or "bytes" of a way in a new process, with DeepGNN's telemetry off."""
+    shutil.rmtree(dest, ignore_errors=True)
     environment = {k: v for k, v in os.environ.items() if "INSIGHTS" not in k}
     environment["APPLICATIONINSIGHTS_STATSBEAT_DISABLED_ALL"] = "true"
-    command = [sys.executable, "-m", "benchmarks.avro", "--deepgnn", path, dest]
+    command = [sys.executable, "-m", "benchmarks.avro", "--child", measure, way, path, dest]
     return float(subprocess.check_output(command, env=environment, text=True).split()[-1])
 
 
-def write_with_deepgnn(path: Path, dest: Path) -> None:
+def work_of(way: str, path: Path, dest: Path) -> Callable[[], object]:
+    """The work to measure, which leaves out the peer's imports."""
+    if way in READERS:
+        import polars_avro
+
+        return partial((to_arrow, fastavro_sum, polars_avro.read_avro)[READERS.index(way)], path)
+    if way in WAYS:
+        return partial(ag.convert, path, dest, progress=False, **WAYS[way])
     from deepgnn.graph_engine.snark.converter.writers import BinaryWriter
 
     def write() -> None:
@@ -109,38 +138,46 @@ def write_with_deepgnn(path: Path, dest: Path) -> None:
         writer.close()
 
     dest.mkdir(exist_ok=True)
-    print(seconds(write))
+    return write
+
+
+def child(measure: str, way: str, path: Path, dest: Path) -> float:
+    """Memory needs a new process, since Polars' allocator reuses what an earlier run freed."""
+    if measure == "seconds":
+        return seconds(work_of(way, path, dest))
+    with tempfile.TemporaryDirectory() as folder:
+        write_graph(small := Path(folder, "small.avro"), 1000, path.stem)
+        work_of(way, small, Path(folder, "dest"))()  # imports and kernels
+    return peak_bytes(work_of(way, path, dest))
 
 
 def compare_conversion(folder: Path, count: int, repeats: int) -> None:
     """Rounds taken in turns, so that a change in the machine's speed hits both sides alike."""
     path, theirs, dest = folder / "null.avro", folder / "deepgnn", folder / "dataset"
-    ways = {
-        "convert, by columns": {"features": ["vector"]},
-        "convert, with a Decoder": {"decoder": VectorDecoder(), "workers": cores()},
-    }
 
     def convert(options: dict) -> float:
         shutil.rmtree(dest, ignore_errors=True)
         os.sync()  # or our fsync would wait for the other side's files
         return seconds(lambda: ag.convert(path, dest, progress=False, **options))
 
-    for options in ways.values():
+    for options in WAYS.values():
         convert(options)  # imports and kernels, which the peer's time leaves out too
-    timings = {name: [] for name in (PEER, *ways)}
+    timings = {name: [] for name in (PEER, *WAYS)}
     for _ in range(repeats):
-        shutil.rmtree(theirs, ignore_errors=True)
-        timings[PEER].append(run_deepgnn(path, theirs))
-        for name, options in ways.items():
+        timings[PEER].append(in_child("seconds", PEER, path, theirs))
+        for name, options in WAYS.items():
             timings[name].append(convert(options))
             check_binaries(dest, theirs)
     rows = []
     for name, own in timings.items():
         middle, ratios = statistics.median(own), np.divide(timings[PEER], own)
         speed_up = [f"{np.median(ratios):.1f}x", f"{ratios.min():.1f} to {ratios.max():.1f}"]
-        rows.append([name, f"{middle:.2f}", f"{count / middle:,.0f}", *speed_up])
+        peak = megabytes(in_child("bytes", name, path, dest))
+        rows.append([name, f"{middle:.2f}", f"{count / middle:,.0f}", *speed_up, peak])
     title = f"Avro to binaries (and for convert, Parquet), {count:,} records, {repeats} rounds"
-    print_table(title, ["", "seconds", "records/s", "median speed-up", "range"], rows)
+    print_table(
+        title, ["", "seconds", "records/s", "median speed-up", "range", "peak memory"], rows
+    )
 
 
 def check_binaries(ours: Path, theirs: Path) -> None:
@@ -161,13 +198,14 @@ def check_binaries(ours: Path, theirs: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=2_000_000)
+    parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", choices=["read", "convert"])
-    parser.add_argument("--deepgnn", nargs=2, type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--child", nargs=4, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if arguments.deepgnn:
-        write_with_deepgnn(*arguments.deepgnn)
+    if arguments.child:
+        measure, way, path, dest = arguments.child
+        print(child(measure, way, Path(path), Path(dest)))
         return
     codecs = ["null"] if arguments.only == "convert" else ["null", "snappy", "deflate"]
     with tempfile.TemporaryDirectory() as name:

@@ -2,6 +2,7 @@
 
 The peer is NetworkX, on a tenth of the edges. Each figure is a process of its own, and includes
 reading the edges. NetworkX iterates to the same tolerance, and the answers are compared.
+A plain twin in NumPy and SciPy, with all edges in memory, checks what NetworkX does not answer.
 """
 
 import json
@@ -15,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 import arrowgraph as ag
-from benchmarks.harness import print_table, skewed_ids, watch
+from benchmarks.harness import exit_if_failed, print_table, skewed_ids, verdict, watch
 
 QUERIES = {
     "components": "SELECT count(DISTINCT component), max(size) FROM components()",
@@ -37,10 +38,36 @@ def with_networkx(dataset: ag.Dataset, name: str) -> list[float]:
     return [min(ranks), max(ranks)]
 
 
+def with_numpy(dataset: ag.Dataset, name: str) -> list[float]:
+    src, dst = dataset.sql("SELECT src, dst FROM edges ORDER BY eid").fetchnumpy().values()
+    if name == "reach":  # the times rise strictly, so one pass finds every path
+        reached = {int(src[0])}
+        for start, end in zip(memoryview(src), memoryview(dst), strict=True):
+            if start in reached:
+                reached.add(end)
+        return [len(reached)]
+    from scipy.sparse import csgraph, csr_array
+
+    numbers = np.cumsum(np.bincount(np.append(src, dst)) > 0) - 1  # some ids have no edge
+    src, dst, count = numbers[src], numbers[dst], int(numbers[-1]) + 1
+    incoming = csr_array((np.ones(len(src)), (dst, src)), (count, count))
+    if name == "components":
+        sizes = np.bincount(csgraph.connected_components(incoming, directed=False)[1])
+        return [len(sizes), int(sizes.max())]
+    degrees, ranks, change = np.bincount(src, minlength=count), np.full(count, 1 / count), 1.0
+    while change >= 1e-8:
+        passed = incoming @ (ranks / np.maximum(degrees, 1)) + ranks[degrees == 0].sum() / count
+        before, ranks = ranks, 0.85 * passed + 0.15 / count
+        change = np.abs(ranks - before).sum()
+    return [ranks.min(), ranks.max()]
+
+
 def child(folder: str, name: str, tool: str) -> None:
     start, dataset = time.perf_counter(), ag.open(folder, memory_limit="2GB")
     if tool == "NetworkX":
         answer = with_networkx(dataset, name)
+    elif tool == "NumPy":
+        answer = with_numpy(dataset, name)
     else:
         answer = list(dataset.sql(QUERIES[name]).fetchall()[0])
     print(json.dumps([time.perf_counter() - start, answer]))
@@ -53,20 +80,25 @@ def make(folder: Path, count: int) -> None:
     ag.convert(table, folder, ids="keep", binary=False, progress=False)
 
 
+def check(first: list[float], answer: list[float]) -> None:
+    pairs = zip(first, answer, strict=True)
+    assert all(math.isclose(*pair, rel_tol=1e-5) for pair in pairs), (first, answer)
+
+
 def main(root: Path, count: int) -> None:
     rows, answers = [], {}
-    for edges, tools in ((count // 10, ["NetworkX", "SQL"]), (count, ["SQL"])):
+    for edges, tools in ((count // 10, ["NetworkX", "SQL", "NumPy"]), (count, ["SQL", "NumPy"])):
         make(folder := root / str(edges), edges)
         for name, tool in ((name, tool) for name in QUERIES for tool in tools):
             if (name, tool) == ("reach", "NetworkX"):  # it has no such function
                 continue
             run = watch([sys.executable, "-m", "benchmarks.graph_sql", folder, name, tool])
             took, answer = json.loads(run.output)
-            pairs = zip(answers.setdefault((edges, name), answer), answer, strict=True)
-            assert all(math.isclose(*pair, rel_tol=1e-5) for pair in pairs), (name, answer)
+            verdict(check, answers.setdefault((edges, name), answer), answer)
             rows.append([f"{edges:,}", name, tool, f"{took:.1f}", f"{run.peak_bytes / 1e9:.2f}"])
     header = ["Edges", "Question", "Tool", "Seconds", "Peak GB"]
     print_table("Graph questions, with ten edges a node", header, rows)
+    exit_if_failed()
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import statistics
 import tempfile
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import pyarrow as pa
 import arrowgraph as ag
 from arrowgraph.data import DGDataLoader
 from arrowgraph.hooks import RecencyNeighborHook
-from benchmarks.harness import print_table, seconds
+from benchmarks.harness import megabytes, peak_bytes, print_table, seconds
 
 ROUNDS = 21
 
@@ -51,6 +52,11 @@ def uses(dataset: ag.Dataset) -> dict[str, Callable[[], object]]:
     }
 
 
+def peak(dataset: ag.Dataset, name: str) -> str:
+    """Of opening the dataset and using it once, so that what it keeps for that use counts."""
+    return megabytes(peak_bytes(lambda: uses(ag.open(dataset.path))[name]()))
+
+
 def reading(folder: Path, first: int, appends: int) -> None:
     grown = ag.convert(edges(0, first), folder / "grown", progress=False)
     for _ in range(appends):
@@ -62,20 +68,29 @@ def reading(folder: Path, first: int, appends: int) -> None:
         assert after() == plain()
         in_turns = [(seconds(after), seconds(plain)) for _ in range(ROUNDS)]
         one, other = (1000 * statistics.median(each) for each in zip(*in_turns, strict=True))
-        rows.append((name, f"{one:.2f}", f"{other:.2f}", f"{one / other:.1f}"))
+        rows.append([name, f"{one:.2f}", f"{other:.2f}", f"{one / other:.1f}"])
+    for row in rows:
+        row += [peak(dataset, row[0]) for dataset in (grown, compacted)]
     header = ("Milliseconds", f"After {appends} appends", "Compacted", "Ratio")
+    header += ("Peak memory", "Compacted's")
     print_table(f"Reading {grown.num_edges:,} edges", header, rows)
 
 
 def appending(folder: Path, types: int) -> None:
-    dataset = ag.convert(edges(0, 10 * types, types), folder, progress=False)
+    given = edges(0, 10 * types, types)
+    ag.convert(given, folder, progress=False)
     rows = []
     for number in range(1, 4):
         before = sum(1 for _ in folder.rglob("*"))
-        more = edges(dataset.num_edges, 1, types)
-        dataset = ag.convert(more, folder, mode="append", progress=False)
-        rows.append((number, sum(1 for _ in folder.rglob("*")) - before))
-    print_table(f"One-row appends with {types} edge types", ("Append", "Files added"), rows)
+        more = edges(len(given), 1, types)
+        most = peak_bytes(partial(ag.convert, more, folder, mode="append", progress=False))
+        rows.append((number, sum(1 for _ in folder.rglob("*")) - before, megabytes(most)))
+        given = pa.concat_tables([given, more])
+        query = "SELECT src_key, dst_key, time, type_name::BIGINT FROM edges ORDER BY time"
+        stored = ag.open(folder).sql(query).fetchall()
+        assert stored == [tuple(row.values()) for row in given.to_pylist()]
+    header = ("Append", "Files added", "Peak memory")
+    print_table(f"One-row appends with {types} edge types", header, rows)
 
 
 if __name__ == "__main__":

@@ -2,12 +2,14 @@
 
     python -m benchmarks.index [--edges 10000000]
 
-Each row stands beside the plain case of the same run, and its sample is checked against SQL.
+Each row stands beside the plain case of the same run, and its sample is checked against SQL. The
+peaks of memory come from a second run, which is not timed.
 """
 
 import argparse
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,16 @@ import torch
 import arrowgraph as ag
 from arrowgraph.data import DGDataLoader
 from arrowgraph.hooks import RecencyNeighborHook
-from benchmarks.harness import median_seconds, print_table, seconds, skewed_ids
+from benchmarks.harness import (
+    exit_if_failed,
+    median_seconds,
+    megabytes,
+    peak_bytes,
+    print_table,
+    seconds,
+    skewed_ids,
+    verdict,
+)
 
 HUB_EDGES, HUB_SEEDS, APPENDS = 1_000_000, 200, 40
 
@@ -44,34 +55,59 @@ def check(path, ids, times, strategy):
     assert torch.equal(ours.nbr_eids[0], theirs.nbr_eids[0])
 
 
-def growth_rows(folder, edges):
+def generate(edges):
+    """The whole graph, two small writes to warm up with, and three of late edges."""
     rng, nodes = np.random.default_rng(0), edges // 10
 
     def random_edges(times):
         ends = {end: skewed_ids(rng, len(times), nodes) for end in ("src", "dst")}
         return ends | {"time": times}
 
-    whole, path = random_edges(np.arange(edges) * 1000), folder / "late"
-    for warm_up in (np.arange(100), np.arange(5)):  # compiles the kernels
-        first_batch(write(folder / "small", random_edges(warm_up)).path)
+    whole = random_edges(np.arange(edges) * 1000)
+    small = [random_edges(np.arange(count)) for count in (100, 5)]
+    counts = 1, edges // 1000, edges // 100
+    return whole, small, [random_edges(rng.integers(edges * 1000, size=n)) for n in counts]
+
+
+def pieces(whole):
+    for piece in np.array_split(np.arange(len(whole["time"])), APPENDS):
+        yield piece[-1] + 1, {name: column[piece] for name, column in whole.items()}
+
+
+def growth_peaks(folder, whole, late):
+    """A peak for each of `growth_rows`. The checks ask for edges that were just written."""
+    for columns in (whole, *late):
+        write(folder / "late again", columns)
+        yield peak_bytes(partial(first_batch, folder / "late again"))
+        verdict(
+            check, folder / "late again", columns["src"][-20:], columns["time"][-20:] + 1, "recent"
+        )
+    grown = (write(folder / "grown again", columns).path for _, columns in pieces(whole))
+    yield max(peak_bytes(partial(first_batch, path)) for path in grown)
+
+
+def growth_rows(folder, whole, small, late):
+    edges, path = len(whole["time"]), folder / "late"
+    for columns in small:  # compiles the kernels
+        first_batch(write(folder / "small", columns).path)
     write(path, whole)
     build, fresh = seconds(lambda: first_batch(path)), index_bytes(path)
     yield "A build", f"{build:.2f} s", f"{fresh / edges:.1f} bytes an edge"
-    for count in (1, edges // 1000, edges // 100):
-        write(path, random_edges(rng.integers(edges * 1000, size=count)))
+    for columns in late:
+        write(path, columns)
         took = seconds(lambda: first_batch(path))
         yield (
-            f"{count:,} late edges, at any time",
+            f"{len(columns['time']):,} late edges, at any time",
             f"{took:.2f} s",
             f"{took / build:.1%} of a build",
         )
     check(path, whole["src"][:20], edges * 900, "uniform")
     shutil.rmtree(path)
     grown, largest, total = folder / "grown", 0.0, 0.0
-    for piece in np.array_split(np.arange(edges), APPENDS):
-        write(grown, {name: column[piece] for name, column in whole.items()})
+    for so_far, columns in pieces(whole):
+        write(grown, columns)
         total += seconds(lambda: first_batch(grown))
-        largest = max(largest, index_bytes(grown) / (fresh * (piece[-1] + 1) / edges))
+        largest = max(largest, index_bytes(grown) / (fresh * so_far / edges))
     check(grown, whole["src"][:20], edges * 900, "recent")
     ratio = f"{index_bytes(grown) / fresh:.2f} times a fresh one's size; at most {largest:.2f}"
     yield f"{APPENDS} appends, each indexed", f"{total:.1f} s in all", ratio
@@ -100,7 +136,9 @@ def hub_rows(folder):
 
             took = median_seconds(sample, 201)
             ratio = took / plain.setdefault(strategy, took)
-            yield f"A hub, {name}, {strategy}", f"{took * 1e6:,.0f} µs", f"{ratio:.1f} times none"
+            peak = peak_bytes(lambda path=folder / name: sample(ag.open(path).graph()))
+            figures = f"{took * 1e6:,.0f} µs", f"{ratio:.1f} times none", megabytes(peak)
+            yield f"A hub, {name}, {strategy}", *figures
 
 
 def main():
@@ -108,9 +146,16 @@ def main():
     parser.add_argument("--edges", type=int, default=10_000_000)
     edges = parser.parse_args().edges
     with tempfile.TemporaryDirectory() as folder:
-        rows = [*growth_rows(Path(folder), edges), *hub_rows(Path(folder))]
+        whole, small, late = generate(edges)
+        growth, hubs = (
+            list(growth_rows(Path(folder), whole, small, late)),
+            list(hub_rows(Path(folder))),
+        )
+        peaks = map(megabytes, growth_peaks(Path(folder), whole, late))
+        rows = [(*row, peak) for row, peak in zip(growth, peaks, strict=True)] + hubs
     title = f"The index of {edges:,} edges; {HUB_SEEDS} seeds on a hub of {HUB_EDGES:,}"
-    print_table(title, ("Work", "Time", "Beside"), rows)
+    print_table(title, ("Work", "Time", "Beside", "Peak memory"), rows)
+    exit_if_failed()
 
 
 if __name__ == "__main__":

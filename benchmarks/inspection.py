@@ -5,6 +5,7 @@ python -m benchmarks.inspection [--edges 50M] [--only start,queries,report] [--k
 
 import argparse
 import compileall
+import json
 import statistics
 import subprocess
 import sys
@@ -12,13 +13,23 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
 import arrowgraph as ag
-from benchmarks.harness import print_table, seconds, skewed_ids, watch
+from benchmarks.harness import (
+    exit_if_failed,
+    megabytes,
+    peak_bytes,
+    print_table,
+    seconds,
+    skewed_ids,
+    verdict,
+    watch,
+)
 
 COMMAND = [sys.executable, "-m", "arrowgraph"]
 START = 1_600_000_000
@@ -51,6 +62,26 @@ def in_turns(works: Sequence[Callable[[], object]], repeats: int) -> list[float]
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 
+def edge_files(ds: ag.Dataset) -> str:
+    return f"read_parquet('{ds.path}/edges/*.parquet')"
+
+
+def check_commands(ds: ag.Dataset, info: list, counting: list, first_rows: list) -> None:
+    """Their answers, as JSON, against bare DuckDB's on the files."""
+
+    def answer(*command: object) -> Any:
+        return json.loads(subprocess.check_output(command))
+
+    bare, files = duckdb.connect(), edge_files(ds)
+    [(edges,)] = _fetch(bare, f"SELECT count(*) FROM {files}")
+    assert answer(*info, "--json")["num_edges"] == edges
+    assert [list(row.values()) for row in answer(*counting, "--format", "json")] == [[edges]]
+    rows = [
+        (row["src"], row["dst"], row["time"]) for row in answer(*first_rows, "--format", "json")
+    ]
+    assert rows == _fetch(bare, f"SELECT src, dst, time FROM {files} ORDER BY eid LIMIT 10")
+
+
 def start_up(ds: ag.Dataset) -> None:
     compileall.compile_dir(Path(ag.__file__).parent, quiet=1)  # as an installation has it
     commands = {
@@ -61,19 +92,22 @@ def start_up(ds: ag.Dataset) -> None:
     }
     run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
     times = in_turns([partial(run, command) for command in commands.values()], 7)
+    checked = verdict(check_commands, ds, *list(commands.values())[1:])
+    peaks = [megabytes(watch(command).peak_bytes) for command in commands.values()]
     print_table(
         f"A first answer on {ds.num_edges:,} edges; the target is at most 2x",
-        ["command", "seconds", "ratio"],
+        ["command", "seconds", "ratio", "peak memory"],
         [
-            [name, f"{time:.3f}", f"{time / times[0]:.2f}x"]
-            for name, time in zip(commands, times, strict=True)
+            [name, f"{time:.3f}", f"{time / times[0]:.2f}x", peak]
+            for name, time, peak in zip(commands, times, peaks, strict=True)
         ],
     )
+    print(f"\nThe answers against bare DuckDB's: {checked}.")
 
 
 def queries(ds: ag.Dataset) -> None:
     bare = duckdb.connect()
-    files = f"read_parquet('{ds.path}/edges/*.parquet')"
+    files = edge_files(ds)
     week = f"time BETWEEN {START + 100 * 86_400} AND {START + 107 * 86_400}"
     cases = {
         "busiest sources": "SELECT src, count(*) FROM {} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 5",
@@ -92,12 +126,33 @@ def queries(ds: ag.Dataset) -> None:
         our_time, bare_time = in_turns([ours, theirs], repeats)
         ratio = f"{our_time / bare_time:.2f}x"
         rows.append([name, f"{our_time * 1e3:.1f}", f"{bare_time * 1e3:.1f}", ratio])
+    for row, query in zip(rows, cases.values(), strict=True):
+        for connect, table in ((partial(ag.open, ds.path), "edges"), (duckdb.connect, files)):
+            row.append(megabytes(peak_bytes(partial(_fetch_anew, connect, query.format(table)))))
     title = f"Queries on {ds.num_edges:,} edges; the target is at most 1.2x"
-    print_table(title, ["query", "ds.sql, ms", "bare DuckDB, ms", "ratio"], rows)
+    header = ["query", "ds.sql, ms", "bare DuckDB, ms", "ratio", "peak memory", "bare DuckDB's"]
+    print_table(title, header, rows)
 
 
 def _fetch(database: ag.Dataset | duckdb.DuckDBPyConnection, query: str) -> list[tuple]:
     return database.sql(query).fetchall()
+
+
+def _fetch_anew(connect: Callable[[], Any], query: str) -> list[tuple]:
+    """On a new connection, which has no memory of an earlier query to reuse."""
+    return _fetch(connect(), query)
+
+
+def check_report(ds: ag.Dataset, page: str) -> None:
+    """Its counts of edges and pairs and its highest degrees, against NumPy's."""
+    src, dst = duckdb.connect().sql(f"SELECT src, dst FROM {edge_files(ds)}").fetchnumpy().values()
+    pairs = np.sort(src.astype(np.int64) << 32 | dst)
+    for fact in (
+        f"<b>{len(src):,}</b>edges",
+        f"<b>{1 + np.count_nonzero(pairs[1:] != pairs[:-1]):,}</b>distinct pairs",
+        f"{np.bincount(src).max():,} out and {np.bincount(dst).max():,} in",
+    ):
+        assert fact in page, fact
 
 
 def report(ds: ag.Dataset) -> None:
@@ -110,6 +165,7 @@ def report(ds: ag.Dataset) -> None:
             ["seconds", "peak anonymous memory, GB", "page, kB"],
             [[*figures, page.stat().st_size // 1000]],
         )
+        print(f"\nIts counts against NumPy's: {verdict(check_report, ds, page.read_text())}.")
 
 
 def count(text: str) -> int:
@@ -128,6 +184,7 @@ def main() -> None:
         ds = ag.open(folder) if folder.exists() else generate(folder, arguments.edges)
         for name in arguments.only.split(","):
             parts[name](ds)
+    exit_if_failed()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`MemoryGraph` beside DeepGNN's C++ engine, on the same folder and the same batches.
 
-The two run in one child process, turn by turn, with DeepGNN's telemetry off.
+The two run in one child process, turn by turn, with DeepGNN's telemetry off. A row's memory is
+that of opening the graph and making one pass.
 """
 
 import json
@@ -21,12 +22,21 @@ from arrowgraph.binary import MemoryGraph
 from arrowgraph.binary.encoding import encode_slots
 from arrowgraph.binary.layout import NEVER, NODE, RECORDS
 from arrowgraph.binary.partition import PartitionWriter, deepgnn_keys
-from benchmarks.harness import print_table, seconds, skewed_ids
+from benchmarks.harness import (
+    exit_if_failed,
+    megabytes,
+    peak_bytes,
+    print_table,
+    seconds,
+    skewed_ids,
+    verdict,
+)
 
 NODES, EDGES, WIDTH, EDGE_WIDTH = 100_000, 1_000_000, 64, 8
 BATCH, FAN_OUT, BATCHES, ROUNDS = 1024, 10, 100, 7
 
 Edges = tuple[np.ndarray, np.ndarray]
+Query = Callable[[Any, int], Any]
 
 
 def generate_edges() -> Edges:
@@ -50,14 +60,15 @@ def write_graph(folder: Path) -> None:
     (folder / "meta.json").write_text(json.dumps(keys))
 
 
-def queries() -> dict[str, Callable[[Any, int], Any]]:
-    """Each takes a graph and a batch's number."""
+def queries() -> tuple[dict[str, Query], dict[str, np.ndarray]]:
+    """Each takes a graph and a batch's number. With them come the seeds of each kind."""
     rng, (src, dst) = np.random.default_rng(3), generate_edges()
     picked = rng.integers(0, EDGES, (BATCHES, BATCH))
     src, dst, types = src[picked], dst[picked], np.zeros(BATCH, np.int32)
     node_slot, edge_slot = np.array([[0, WIDTH]], np.int32), np.array([[0, EDGE_WIDTH]], np.int32)
-    found: dict[str, Callable[[Any, int], Any]] = {}
-    for seeds, nodes in (("any nodes", rng.integers(0, NODES, picked.shape)), ("busy nodes", src)):
+    found: dict[str, Query] = {}
+    kinds = {"any nodes": rng.integers(0, NODES, picked.shape), "busy nodes": src}
+    for seeds, nodes in kinds.items():
         found |= {
             f"{WIDTH} node features, {seeds}": lambda graph, n, nodes=nodes: graph.node_features(
                 nodes[n], node_slot, np.float32
@@ -75,28 +86,53 @@ def queries() -> dict[str, Callable[[Any, int], Any]]:
     found[f"{EDGE_WIDTH} edge features"] = lambda graph, n: graph.edge_features(
         src[n], dst[n], types, edge_slot, np.float32
     )
-    return found
+    return found, kinds
 
 
-def check_agreement(name: str, ours: Any, theirs: Any) -> None:
+def check_draws(seeds: np.ndarray, drawn: np.ndarray, replace: bool) -> None:
+    """Each is an edge of its seed, and without replacement comes no more often than it exists."""
+    src, dst = generate_edges()
+    pairs, rows = np.sort(src * NODES + dst), np.nonzero(drawn >= 0)[0]
+    places, times = np.unique(rows * NODES + drawn[drawn >= 0], return_counts=True)
+    wanted = seeds[places // NODES] * NODES + places % NODES
+    stored = np.searchsorted(pairs, wanted, "right") - np.searchsorted(pairs, wanted)
+    assert len(wanted) and np.all(stored >= (1 if replace else times))
+
+
+def check_agreement(name: str, seeds: dict[str, np.ndarray], ours: Any, theirs: Any) -> None:
     if "features" in name:
         np.testing.assert_array_equal(ours, theirs)
         return
+    for drawn in (ours[0], theirs[0]):
+        check_draws(seeds[name.split(", ")[-1]][0], drawn, "without" not in name)
     # Draws differ, but the same places are filled, and by equally heavy edges on average.
     np.testing.assert_array_equal(ours[0] == -1, theirs[0] == -1)
     np.testing.assert_allclose(ours[0].mean(), theirs[0].mean(), rtol=0.05)
     np.testing.assert_allclose(ours[1].mean(), theirs[1].mean(), rtol=0.05)
 
 
+def check_degrees(graphs: tuple) -> None:
+    degrees = np.bincount(generate_edges()[0], minlength=NODES)
+    for graph in graphs:
+        np.testing.assert_array_equal(graph.neighbor_counts(np.arange(NODES), 0), degrees)
+
+
+def open_and_ask(kind: type, folder: str, query: Query) -> Any:
+    graph = kind(folder, [0])
+    for number in range(BATCHES):
+        query(graph, number)
+    return graph
+
+
 def compare(folder: str) -> None:
     from deepgnn.graph_engine.snark import client
 
     graphs = MemoryGraph(folder), client.MemoryGraph(folder, [0])
-    rows = []
-    for name, query in queries().items():
-        check_agreement(name, *(query(graph, 0) for graph in graphs))
+    rows, checks, (asked, seeds) = [], [], queries()
+    for name, query in asked.items():
+        checks.append(verdict(check_agreement, name, seeds, *(query(graph, 0) for graph in graphs)))
 
-        def one_pass(graph: Any, query: Callable[[Any, int], Any] = query) -> float:
+        def one_pass(graph: Any, query: Query = query) -> float:
             return seconds(lambda: sum(len(query(graph, n)) for n in range(BATCHES))) / BATCHES
 
         rounds = [[one_pass(graph) for graph in graphs] for _ in range(ROUNDS)]
@@ -108,12 +144,17 @@ def compare(folder: str) -> None:
     rows.append(
         ["open, warm", f"{ours * 1e3:,.0f} ms", f"{theirs * 1e3:,.0f} ms", f"{theirs / ours:.1f}x"]
     )
+    checks.append(verdict(check_degrees, graphs))
+    for kind in map(type, graphs):
+        for row, query in zip(rows, [*asked.values(), lambda graph, n: None], strict=True):
+            row.append(megabytes(peak_bytes(partial(open_and_ask, kind, folder, query))))
     print_table(
         f"MemoryGraph: {EDGES:,} edges, batches of {BATCH:,}, fan-out {FAN_OUT}; busy nodes are "
         "drawn by degree",
-        ["query", "arrowgraph", "DeepGNN", "ratio"],
-        rows,
+        ["query", "arrowgraph", "DeepGNN", "ratio", "peak memory", "DeepGNN's", "check"],
+        [[*row, check] for row, check in zip(rows, checks, strict=True)],
     )
+    exit_if_failed()
 
 
 def main() -> None:

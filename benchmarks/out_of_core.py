@@ -23,7 +23,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import arrowgraph as ag
-from benchmarks.harness import evict, print_table, watch
+from benchmarks.harness import evict, exit_if_failed, print_table, verdict, watch
 
 # edges, nodes, features
 CASES = {
@@ -36,15 +36,17 @@ CASES = {
 TIMED_EDGES = 10**7
 MEMORY_LIMIT = "2GB"
 BATCH = 200
+EARLY = 10**7  # one edge in 10,000 is before this time
 
 
-def generate(folder: Path, edges: int, nodes: int, width: int) -> None:
-    """Parquet files of edges in random time order, with power-law degrees."""
+def generate(folder: Path, edges: int, nodes: int, width: int) -> list[tuple]:
+    """Parquet files of edges in random time order, with power-law degrees. Gives the early rows."""
     rng, rows = np.random.default_rng(0), min(10**6, 2 * 10**7 // max(width, 1))
     keys = pa.array(rng.permutation(nodes).astype(np.int32))
     if width:
         keys = pc.binary_join_element_wise("user", keys.cast(pa.string()), "-")
     folder.mkdir()
+    early = []
     for part, start in enumerate(range(0, edges, rows)):
         count = min(rows, edges - start)
         src, dst = (keys.take((nodes * rng.random(count) ** 3).astype(np.int64)) for _ in range(2))
@@ -53,6 +55,8 @@ def generate(folder: Path, edges: int, nodes: int, width: int) -> None:
             x = pa.FixedSizeListArray.from_arrays(rng.random(count * width, np.float32), width)
             table = table.append_column("x", x)
         pq.write_table(table, folder / f"{part}.parquet", use_dictionary=False, compression="none")
+        early += table.filter(pc.less(table["time"], EARLY)).to_pylist()
+    return [tuple(row.values()) for row in early]
 
 
 def loader(dataset: Path, skipped: int = 0):
@@ -81,7 +85,7 @@ def step(name: str, case: str, source: Path, dataset: Path) -> None:
                 kept.append(batch)
         edges -= skipped
         assert (number + 1) * BATCH == edges
-        np.savez(source.with_name("kept.npz"), **answers(kept[-5:]))
+        np.savez(source.with_name(f"{name}.npz"), **answers(kept[-5:]))
     print(time.perf_counter() - start, edges)
 
 
@@ -92,8 +96,15 @@ def answers(batches) -> dict[str, np.ndarray]:
     return found | {"firsts": np.array(firsts)}
 
 
-def check_answers(dataset: Path, kept: Path) -> int:
-    """Some of the last pass's seeds, against a query on the Parquet. Returns their number."""
+def check_rows(dataset: Path, early: list[tuple], width: int) -> None:
+    columns = 'src_key, dst_key, "time", x' if width else 'src, dst, "time"'
+    query = f'SELECT {columns} FROM edges WHERE "time" < {EARLY}'
+    stored = ag.open(dataset, memory_limit=MEMORY_LIMIT).sql(query).to_arrow_table().to_pylist()
+    assert sorted(tuple(row.values()) for row in stored) == sorted(early)
+
+
+def check_answers(dataset: Path, kept: Path) -> None:
+    """Some of a pass's seeds, against a query on the Parquet."""
     found = {name: each[::10] for name, each in np.load(kept).items()}
     seeds = zip(found["seed_nids"], found["seed_times"], *found["firsts"].T, strict=True)
     values = ", ".join(str((seed, *map(int, row))) for seed, row in enumerate(seeds))
@@ -109,7 +120,6 @@ def check_answers(dataset: Path, kept: Path) -> int:
     for seed, ours in enumerate(zip(found["nbr_eids"], found["nbr_nids"], strict=True)):
         theirs = [(eid, neighbor) for _, eid, neighbor in recent.get(seed, [])[::-1]]
         assert list(zip(*ours, strict=True)) == ([(-1, -1)] * 10 + theirs)[-10:], seed
-    return len(found["nbr_eids"])
 
 
 def size(paths) -> int:
@@ -119,7 +129,7 @@ def size(paths) -> int:
 def measure(case: str, folder: Path) -> None:
     source, dataset = folder / "source", folder / "dataset"
     edges, nodes, width = CASES[case]
-    generate(source, edges, nodes, width)
+    early = generate(source, edges, nodes, width)
     rows = []
     for name in ("convert", "index", *["warm pass"][: bool(width)], "cold pass"):
         if name == "cold pass":
@@ -142,7 +152,13 @@ def measure(case: str, folder: Path) -> None:
     }
     sizes = (f"{name} {size(paths) / edges:.1f}" for name, paths in parts.items())
     print(f"\nBytes on disk an edge: {', '.join(sizes)}", flush=True)
-    print(f"{check_answers(dataset, folder / 'kept.npz')} seeds' neighbours equal SQL's.")
+    print(
+        f"{len(early):,} edges against the source's: {verdict(check_rows, dataset, early, width)}."
+    )
+    for kept in sorted(folder.glob("* pass.npz")):
+        print(
+            f"The {kept.stem}'s neighbours against SQL's: {verdict(check_answers, dataset, kept)}."
+        )
 
 
 def main() -> None:
@@ -158,6 +174,7 @@ def main() -> None:
     for case in arguments.cases:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             measure(case, Path(folder))
+    exit_if_failed()
 
 
 if __name__ == "__main__":

@@ -176,7 +176,14 @@ def edge_rows(path, free):
             rate, digest, costs = measured(path, work)
             assert digest == cached[work][1], f"{work}: the batches differ"
             beside = f"all cached: {cached[work][0]:,.0f} edges/s"
-            yield work, f"{left:.2f} GB", f"{rate:,.0f} edges/s", beside, *costs
+            yield (
+                work,
+                f"{left:.2f} GB",
+                f"{rate:,.0f} edges/s",
+                beside,
+                *costs,
+                cached[work][2][-1],
+            )
 
 
 def node_rows(path, free):
@@ -187,10 +194,10 @@ def node_rows(path, free):
         evict(path)
         rate, digest, costs = measured(path, "nodes")
         evict(path)
-        peer, peer_digest, _ = measured(path, "memory map")
+        peer, peer_digest, peer_costs = measured(path, "memory map")
     assert digest == peer_digest, "The features differ."
     beside = f"memory map: {peer:.2f} batches/s ({rate / peer:.1f}x)"
-    yield "NodeLoader", f"{left:.2f} GB", f"{rate:.2f} batches/s", beside, *costs
+    yield "NodeLoader", f"{left:.2f} GB", f"{rate:.2f} batches/s", beside, *costs, peer_costs[-1]
 
 
 def main():
@@ -217,7 +224,15 @@ def main():
             print_table(
                 f"Past memory. The disk streams {streaming:.2f} GB/s, "
                 f"and makes {scattered:,.0f} scattered reads a second",
-                ("Work", "Free", "arrowgraph", "Beside", "First batch", "Peak anonymous memory"),
+                (
+                    "Work",
+                    "Free",
+                    "arrowgraph",
+                    "Beside",
+                    "First batch",
+                    "Peak anonymous memory",
+                    "That of the one beside",
+                ),
                 list((edge_rows if case == "edges" else node_rows)(path, arguments.free)),
             )
 

@@ -4,6 +4,7 @@
 
 Both sides run one script, `pyg_loaders_run`, each in a process of its own and on the same seeds.
 With `--free` above 0, ours runs again from a cold page cache with only that many GB of memory left.
+The batches must agree in size, and each run's last batch is checked against the source's arrays.
 """
 
 import argparse
@@ -16,7 +17,15 @@ import numpy as np
 import pyarrow as pa
 
 import arrowgraph as ag
-from benchmarks.harness import evict, print_table, pyg_lib_python, skewed_ids, watch
+from benchmarks.harness import (
+    evict,
+    exit_if_failed,
+    print_table,
+    pyg_lib_python,
+    skewed_ids,
+    verdict,
+    watch,
+)
 from benchmarks.past_memory import only_free
 from benchmarks.pyg_loaders_run import END, WORK
 
@@ -67,6 +76,35 @@ def measured(python, side, folder, works):
     return run
 
 
+def check_batches(side, folder, works):
+    """Each node has its own values, each edge exists, and no order is after its seed's time."""
+    source, dataset = dict(np.load(folder / "arrays.npz")), ag.open(folder / "dataset")
+    for work in works:
+        batch, keys = dict(np.load(folder / f"{side} {work}.npz")), {}
+        static = WORK[work]["case"] == "static"
+        for kind in ["node"] if static else SHOP:
+            keys[kind] = batch[f"{kind}.n_id"]
+            if side != "pyg" and len(keys[kind]):
+                keys[kind] = np.asarray(dataset.to_keys(batch[f"{kind}.node_id"]), np.int64)
+            assert np.array_equal(batch[f"{kind}.x"], source[f"{kind}.x"][keys[kind]]), work
+        if static:
+            assert np.array_equal(batch["node.y"], source["node.y"][keys["node"]]), work
+            ends = source["edge_index"], keys["node"][batch["node.edge_index"]]
+            stored, drawn = (np.sort(src * NODES + dst) for src, dst in ends)
+            assert np.array_equal(
+                stored.take(np.searchsorted(stored, drawn), mode="clip"), drawn
+            ), work
+            continue
+        for parent in ("customer", "product"):
+            forth = batch[f"order f2p_{parent} {parent}.edge_index"]
+            back = batch[f"{parent} rev_f2p_{parent} order.edge_index"]
+            orders, parents = np.hstack([forth, back[::-1]])
+            linked = source[f"order.{parent}"][keys["order"][orders]]
+            assert np.array_equal(linked, keys[parent][parents]), work
+        limits = batch["customer.seed_time"][batch["order.batch"]]
+        assert np.all(source["order.time"][keys["order"]] <= limits), work
+
+
 def memory(run):
     return f"{run['peak'] / 1e9:.2f} GB ({(run['peak'] - run['imports']) / 1e9:.2f})"
 
@@ -76,6 +114,7 @@ def compare(case, folder, free):
     measured(sys.executable, "prepare", folder, works)  # the index, and the page cache
     ours = measured(sys.executable, "arrowgraph", folder, works)
     theirs = measured(pyg_lib_python(), "pyg", folder, works)
+    checks = [verdict(check_batches, side, folder, works) for side in ("arrowgraph", "pyg")]
     rows = []
     for work in works:
         own, peer = ours[work], theirs[work]
@@ -89,6 +128,7 @@ def compare(case, folder, free):
     net = (theirs["peak"] - theirs["imports"]) / (ours["peak"] - ours["imports"])
     ratios = f"{whole:.1f}x ({net:.1f}x)"
     rows.append(("Peak anonymous memory (without imports)", memory(ours), memory(theirs), ratios))
+    rows.append(("The last batches against the source", *checks, ""))
     if free:
         with only_free(free) as left:
             evict(folder)
@@ -99,7 +139,9 @@ def compare(case, folder, free):
             took = ", ".join(f"{each * 1e3:,.1f}" for each in tight[work]["epochs"]) + " ms"
             rows.append((f"{work}, {left:.2f} GB free, by epoch", took, beside, ""))
         rows.append(("Then to the first batch", f"{tight['first']:.1f} s", "", ""))
-        rows.append(("Then peak anonymous memory", memory(tight), "", ""))
+        rows.append(("Then peak anonymous memory", memory(tight), memory(theirs), ""))
+        checked = verdict(check_batches, "arrowgraph", folder, works)
+        rows.append(("Then the last batches against the source", checked, "", ""))
     print_table(f"NeighborLoader: {case}", ("Work", "arrowgraph", "PyG", "Ratio"), rows)
 
 
@@ -118,6 +160,7 @@ def main():
             if not (folder / "dataset").exists():
                 generate(case, folder)
             compare(case, folder, arguments.free)
+    exit_if_failed()
 
 
 if __name__ == "__main__":

@@ -48,6 +48,18 @@ def inputs(work):
     return {"input_nodes": ("customer", nodes), "input_time": times, "time_attr": "time"}
 
 
+def keep(batch, path):
+    """Saves what `benchmarks.pyg_loaders` checks a batch by."""
+    arrays = {}
+    for store in batch.stores:
+        kind = store._key or "node"
+        kind = kind if isinstance(kind, str) else " ".join(kind)
+        for name in ("n_id", "node_id", "x", "y", "edge_index", "batch", "seed_time"):
+            if name in store:
+                arrays[f"{kind}.{name}"] = store[name].numpy()
+    np.savez(path, **arrays)
+
+
 def main(side, folder, names):
     import torch
     from torch_geometric.loader import NeighborLoader
@@ -70,6 +82,7 @@ def main(side, folder, names):
             seconds.append((time.perf_counter() - begun) / len(sizes))
         nodes, edges = np.mean(sizes, axis=0)
         results[name] = {"epochs": seconds, "nodes": nodes, "edges": edges}
+        keep(batch, folder / f"{side} {name}.npz")
         del loader, batch
     print(json.dumps(results))
 

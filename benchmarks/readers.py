@@ -20,7 +20,7 @@ import pyarrow.json
 from arrowgraph.reading.opening import open_source
 from arrowgraph.reading.source import ColumnRequest, ReadOptions
 from arrowgraph.reading.times.parser import TimeParser
-from benchmarks.harness import print_table, skewed_ids
+from benchmarks.harness import megabytes, peak_bytes, print_table, skewed_ids
 
 Case = tuple[str, str, Callable[[], object], Callable[[], object]]
 
@@ -106,8 +106,10 @@ def main() -> None:
         for case in (case for case in cases if arguments.only in case[0]):
             *seconds, ratio = in_turns(case, arguments.rounds)
             mine, other = (f"{count / each / 1e6:.2f}" for each in seconds)
-            rows.append([case[0], mine, case[1], other, f"{ratio:.2f}"])
+            peaks = [megabytes(peak_bytes(work)) for work in case[2:]]
+            rows.append([case[0], mine, case[1], other, f"{ratio:.2f}", *peaks])
     header = ["Input", "arrowgraph, M rows/s", "Peer", "Peer, M rows/s", "Ratio"]
+    header += ["Peak memory", "The peer's"]
     print_table(f"Reading {count:,} edges, median of {arguments.rounds} rounds", header, rows)
 
 

@@ -2,6 +2,7 @@
 
 Each order points at a customer and a product. The peer is pandas, which finds the same edges in
 memory and writes nothing. Each step is a process of its own, whose memory is sampled from outside.
+After each write, all edges are compared with those that pandas finds in the changed tables.
 """
 
 import sys
@@ -9,12 +10,13 @@ import tempfile
 import time
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import arrowgraph as ag
-from benchmarks.harness import print_table, skewed_ids, watch
+from benchmarks.harness import exit_if_failed, print_table, skewed_ids, verdict, watch
 
 CHANGED = 10_000
 MEMORY_LIMIT = "500MB"
@@ -46,12 +48,18 @@ def nodes(name: str, source: object) -> ag.Nodes:
     return ag.Nodes(source, key="no", node_type=name, created_at="at", links=links)
 
 
-def with_pandas(folder: Path) -> int:
+def read_frames(folder: Path) -> dict:
     import pandas as pd
 
-    tables = {
+    return {
         name: pd.read_parquet(folder / f"{name}.parquet") for name in (*LINKS.values(), "order")
     }
+
+
+def with_pandas(tables: dict) -> list[np.ndarray]:
+    """For each link, its edges and their reverses, as positions in the tables."""
+    import pandas as pd
+
     edges = []
     for column, parent in LINKS.items():
         parents = pd.Index(tables[parent]["no"]).get_indexer(tables["order"][column])
@@ -59,39 +67,69 @@ def with_pandas(folder: Path) -> int:
         order = np.argsort(parents[children], kind="stable")
         edges.append(np.stack([children, parents[children]]))
         edges.append(edges[-1][::-1, order])
-    return sum(each.shape[1] for each in edges)
+    return edges
+
+
+def changed_rows(name: str, count: int) -> dict[str, pa.Table]:
+    rng = np.random.default_rng(1)
+    if name == "append":
+        new = count + np.arange(CHANGED)
+        orders = orders_table(new, count, rng).set_column(1, "buyer", [new])
+        return {"customer": pa.table({"no": new, "at": new}), "order": orders}
+    if name == "upsert":
+        return {"order": orders_table(count - 1 - np.arange(CHANGED), count, rng)}
+    return {}
+
+
+def check(graph: Path, tables: dict) -> None:
+    """Each relation's count, and a digest of its pairs of keys."""
+    digest = "count(*), sum(hash(src_key::BIGINT, dst_key::BIGINT))"
+    edges, expected = iter(with_pandas(tables)), set()
+    for column, parent in LINKS.items():
+        for prefix, ends in (("f2p", ("order", parent)), ("rev_f2p", (parent, "order"))):
+            keys = [
+                tables[end]["no"].to_numpy()[at] for end, at in zip(ends, next(edges), strict=True)
+            ]
+            pairs = duckdb.from_arrow(pa.table(keys, names=["src_key", "dst_key"]))
+            expected.add((f"{prefix}_{column}", *pairs.aggregate(digest).fetchall()[0]))
+    found = ag.open(graph).sql(f"SELECT type_name, {digest} FROM edges GROUP BY 1").fetchall()
+    assert set(found) == expected
 
 
 def step(name: str, folder: Path, count: int) -> int:
     """The number of edges afterwards."""
     if name == "pandas":
-        return with_pandas(folder)
-    rng = np.random.default_rng(1)
-    specs = [nodes(each, folder / f"{each}.parquet") for each in (*LINKS.values(), "order")]
-    if name == "append":
-        new = count + np.arange(CHANGED)
-        orders = orders_table(new, count, rng).set_column(1, "buyer", [new])
-        specs = [nodes("customer", {"no": new, "at": new}), nodes("order", orders)]
-    elif name == "upsert":
-        specs = [nodes("order", orders_table(count - 1 - np.arange(CHANGED), count, rng))]
+        return sum(each.shape[1] for each in with_pandas(read_frames(folder)))
+    files = {each: folder / f"{each}.parquet" for each in (*LINKS.values(), "order")}
+    specs = [nodes(*each) for each in (changed_rows(name, count) or files).items()]
     options = {"memory_limit": MEMORY_LIMIT, "binary": False, "progress": False}
     return ag.convert(specs, folder / "graph", mode=name, **options).num_edges
 
 
 def main(count: int) -> None:
+    import pandas as pd
+
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         generate(Path(folder), count)
+        tables = read_frames(Path(folder))
         for name, label in STEPS.items():
             watched = watch([sys.executable, "-m", "benchmarks.tables", count, name, folder])
             seconds, edges = map(float, watched.output.split())
             assert edges == 4 * (count + CHANGED * (name in ("append", "upsert")))
-            rows.append([label, f"{seconds:.1f} s", f"{watched.peak_bytes / 1e6:,.0f} MB"])
+            for table, more in changed_rows(name, count).items():
+                joined = pd.concat([tables[table], more.to_pandas()])
+                tables[table] = joined.drop_duplicates("no", keep="last")
+            checked = (
+                "the peer" if name == "pandas" else verdict(check, Path(folder, "graph"), tables)
+            )
+            rows.append([label, f"{seconds:.1f} s", f"{watched.peak_bytes / 1e6:,.0f} MB", checked])
     print_table(
         f"{count:,} orders with two foreign keys, memory_limit={MEMORY_LIMIT}, single runs",
-        ["Step", "Time", "Peak anonymous memory"],
+        ["Step", "Time", "Peak anonymous memory", "Check"],
         rows,
     )
+    exit_if_failed()
 
 
 if __name__ == "__main__":
