@@ -69,7 +69,9 @@ class _Convert(click.Command):
     callback=comma_list,
     help="Columns to give codes.",
 )
-@click.option("--time-unit", metavar="UNIT", help="Of numeric times: D, h, m, s, ms, us or ns.")
+@click.option(
+    "--time-unit", metavar="UNIT", help="Of numeric times: Y, M, W, D, h, m, s, ms, us or ns."
+)
 @click.option("--time-format", metavar="FORMAT", help="Of text times, like %d/%m/%Y.")
 @click.option("--time-zone", metavar="ZONE", help="Of times without an offset.  [default: UTC]")
 @click.option("--src-type", metavar="NAME", help="The sources' node type, with its own keys.")

@@ -16,7 +16,7 @@ import xxhash
 from arrowgraph.storage.meta import DataFile, Meta
 
 # A segment swallows the next ones once they have this share of its rows. So a row is indexed
-# again only log(appends) times, and there are at most seven segments for a seed to look into.
+# again only log(appends) times, and there are at most five segments for a seed to look into.
 _MERGED_FROM = 1 / 4
 _LEAST_SHARE = 1 / 1024  # of the first segment; smaller ones count as this large
 

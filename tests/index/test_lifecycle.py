@@ -58,7 +58,7 @@ def test_appends_cost_their_own_rows_and_readers_keep_their_version(tmp_path, wr
         graph = plain.write(tmp_path / "graph", new, "append").graph()
         check(graph, edges)
         assert 0 < sum(written) < whole_build / 20
-    assert 1 < len(graph._engine._timelines["edges"].segments) <= 7
+    assert 1 < len(graph._engine._timelines["edges"].segments) <= 5
     assert lookups.count_edges(graph, [0]).item() == sum(edge.src == 0 for edge in edges)
     written.clear()
     for old in (reader, first.graph()):
