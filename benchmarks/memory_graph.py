@@ -117,11 +117,13 @@ def check_degrees(graphs: tuple) -> None:
         np.testing.assert_array_equal(graph.neighbor_counts(np.arange(NODES), 0), degrees)
 
 
-def open_and_ask(kind: type, folder: str, query: Query) -> Any:
-    graph = kind(folder, [0])
-    for number in range(BATCHES):
-        query(graph, number)
-    return graph
+def peak(kind: type, folder: str, query: Query, held: list) -> str:
+    def open_and_ask() -> None:
+        held.append(kind(folder, [0]))
+        for number in range(BATCHES):
+            query(held[-1], number)
+
+    return megabytes(peak_bytes(open_and_ask))
 
 
 def compare(folder: str) -> None:
@@ -140,19 +142,21 @@ def compare(folder: str) -> None:
         rows.append(
             [name, f"{ours * 1e6:,.0f} µs", f"{theirs * 1e6:,.0f} µs", f"{theirs / ours:.1f}x"]
         )
+    held: list = []  # DeepGNN's allocator would reuse a freed graph's memory, and seem to need none
+    with_opening = [*asked.values(), lambda graph, n: None]
+    memory = [
+        [peak(type(graph), folder, query, held) for graph in graphs] for query in with_opening
+    ]
     ours, theirs = (seconds(partial(type(graph), folder, [0])) for graph in graphs)
     rows.append(
         ["open, warm", f"{ours * 1e3:,.0f} ms", f"{theirs * 1e3:,.0f} ms", f"{theirs / ours:.1f}x"]
     )
     checks.append(verdict(check_degrees, graphs))
-    for kind in map(type, graphs):
-        for row, query in zip(rows, [*asked.values(), lambda graph, n: None], strict=True):
-            row.append(megabytes(peak_bytes(partial(open_and_ask, kind, folder, query))))
     print_table(
         f"MemoryGraph: {EDGES:,} edges, batches of {BATCH:,}, fan-out {FAN_OUT}; busy nodes are "
         "drawn by degree",
         ["query", "arrowgraph", "DeepGNN", "ratio", "peak memory", "DeepGNN's", "check"],
-        [[*row, check] for row, check in zip(rows, checks, strict=True)],
+        [[*row, *both, check] for row, both, check in zip(rows, memory, checks, strict=True)],
     )
     exit_if_failed()
 
