@@ -128,7 +128,7 @@ class DGData(GraphSource):
     ) -> DGData:
         """From CSV files with a header and integer ids and times. Static row i is node i.
 
-        The files are read into memory. `arrowgraph.convert` takes any size and any kind of key.
+        The files are read into memory. `arrowgraph.convert` streams them, and takes text keys.
         """
         tensors = frames.read_tensors(
             frames.CsvFrame,
@@ -181,7 +181,7 @@ class DGData(GraphSource):
 
     @classmethod
     def load(cls, path: Path) -> DGData:
-        """A dataset folder, with the split that was saved in it. Nothing is read yet."""
+        """A dataset folder, with the split that was saved in it. No rows are read yet."""
         return cls._like(open_graph(Snapshot.open(path)))
 
     def save(self, dest: Path, *, mode: Literal["create", "overwrite"] = "create") -> None:

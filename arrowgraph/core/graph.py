@@ -32,9 +32,9 @@ __all__ = ["DGraph"]
 class DGraph(NodeView):
     """Edges, node events and labels in time order, between two bounds, that pass a predicate.
 
-    Make one with `ds.graph()` or `DGraph(data)`. Slicing, filtering and splitting give new views
-    and load nothing. Times are int64 ticks of `time_delta`; a `datetime` or an ISO string works
-    wherever one is asked for. A view pickles.
+    Make one with `ds.graph()` or `DGraph(data)`. Slicing, filtering and splitting give new views,
+    which copy no events, though a filter scans them. Times are int64 ticks of `time_delta`; a
+    `datetime` or an ISO string works wherever one is asked for. A view pickles.
     """
 
     _split_strategy: SplitStrategy | None = None

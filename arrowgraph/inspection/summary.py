@@ -67,7 +67,7 @@ class Summary(dict[str, Any]):
 
 
 def summarize(snapshot: Snapshot) -> Summary:
-    """Counts, time span, schema and sizes. It reads no file, so its cost is the same at any size.
+    """Counts, time span, schema and sizes. They come from meta.json, so no rows are read.
 
     `bytes` counts the files of this version, and not the index, which is derived.
     """

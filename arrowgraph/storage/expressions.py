@@ -76,6 +76,11 @@ def parse(text: str) -> Parsed:
     return Parsed(frozenset(words), alias or None, column)
 
 
+def beyond_its_row(text: str) -> str | None:
+    """What the expression uses besides the values of one row, such as "a subquery"."""
+    return next((what for what, _ in _faults(_select_list(text), set())), None)
+
+
 def reads_only_typed_views(query: str) -> bool:
     """Whether all its rows come from `node.<type>` and `edge.<relation>`, and from ranges."""
     with database.cursor() as cursor:

@@ -16,6 +16,7 @@ from arrowgraph.reading.rows.values import clean_keys, union_as_text
 from arrowgraph.reading.source import Chunk, Source
 from arrowgraph.reading.specs import Edges, Nodes
 from arrowgraph.storage.connection import Database
+from arrowgraph.storage.expressions import beyond_its_row
 from arrowgraph.storage.feature_types import is_number, is_text
 
 # Debezium's envelope has the row after the change and, for a delete, only the one before it.
@@ -28,9 +29,16 @@ def split_deletes(chunk: Chunk, condition: str) -> tuple[Chunk, Chunk]:
     # DuckDB need not be able to read the columns that the condition does not name.
     named = [name for name in names if name.replace('"', '""').casefold() in condition.casefold()]
     try:
+        expression = duckdb.SQLExpression(condition)
+        # It sees a chunk at a time, and later writes run it as the dataset has stored it.
+        if used := beyond_its_row(condition):
+            raise ArgumentError(
+                f"deleted must be a condition on the values of one row, and {condition!r} uses "
+                f"{used}. Compute that as a column of the source, and name the column."
+            )
         with Database() as database:
             rows = database.cursor().from_arrow(chunk.table.select(named or names[:1]))
-            marks = rows.select(duckdb.SQLExpression(condition).cast(duckdb.sqltypes.BOOLEAN))
+            marks = rows.select(expression.cast(duckdb.sqltypes.BOOLEAN))
             deleted = np.asarray(marks.to_arrow_table().column(0).fill_null(False))
     except duckdb.Error as error:
         raise ArgumentError(
@@ -38,8 +46,6 @@ def split_deletes(chunk: Chunk, condition: str) -> tuple[Chunk, Chunk]:
             f"({', '.join(names[:30])}), and {condition!r} fails: {str(error).splitlines()[0]} "
             "If no row is a delete, say so with --no-deleted (deleted=False)."
         ) from None
-    if len(deleted) != len(chunk.rows):
-        raise ArgumentError(f"deleted must be a condition on one row, not {condition!r}.")
     kept = replace(chunk, table=chunk.table.filter(~deleted), rows=chunk.rows[~deleted])
     return kept, replace(chunk, table=chunk.table.filter(deleted), rows=chunk.rows[deleted])
 
