@@ -47,7 +47,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.demo: pyproject.toml $(LOCK) requirements/demo.txt | $(BIN)/python
-	$(INSTALL) --editable . --requirement requirements/demo.txt
+	$(INSTALL) --editable '.[report]' --requirement requirements/demo.txt
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.demo requirements/dev.txt

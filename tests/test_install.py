@@ -54,7 +54,7 @@ class Environment:
         blocks = blocks_of(README)
         shown = self.run("python", "-c", script_of(blocks), cwd=folder)
         assert "9 1091 323 1012" in " ".join(shown.split()) and unprinted(blocks, shown) == []
-        assert "<svg" in (folder / "report.html").read_text()
+        assert "<svg" in (folder / "build/report.html").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -104,11 +104,11 @@ def test_the_main_job_from_a_wheel_in_a_read_only_folder(environment, wheel, tmp
 def test_the_main_job_from_a_git_url_on_a_read_only_dataset_too(environment, git_url, tmp_path):
     environment.install(f"arrowgraph[report] @ {git_url}")
     environment.do_the_main_job(tmp_path)
-    run("chmod", "-R", "a-w", tmp_path / "messages")
-    code = "import arrowgraph as ag; print(len(ag.open('messages').graph().edge_src))"
+    run("chmod", "-R", "a-w", tmp_path / "build/messages")
+    code = "import arrowgraph as ag; print(len(ag.open('build/messages').graph().edge_src))"
     assert environment.run("python", "-c", code, cwd=tmp_path) == "59835\n"
     assert any((tmp_path / "home/.cache/arrowgraph").iterdir())
-    run("chmod", "-R", "u+w", tmp_path / "messages")
+    run("chmod", "-R", "u+w", tmp_path / "build/messages")
 
 
 def test_the_lowest_pins_are_the_lower_bounds():

@@ -24,7 +24,7 @@ def to_dgl(
     node_counts: np.ndarray | None = None,
     edge_counts: np.ndarray | None = None,
 ) -> Any:
-    dgl = require("dgl", "dgl()", "dgl==1.1.3")
+    dgl = require("dgl", "dgl()", "dgl==1.1.3 packaging")
     ids = torch.int32 if max(graph.num_nodes, graph.num_edges) < 2**31 else torch.int64
     converted = dgl.graph(tuple(graph.edge_index.to(ids)), num_nodes=graph.num_nodes, idtype=ids)
     converted.ndata.update(_flat_tensors(graph.ndata))

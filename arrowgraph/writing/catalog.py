@@ -235,7 +235,8 @@ def with_node_types(specs: Sequence[Edges | Nodes], base: Meta | None) -> list[E
     if len(named) > 1:
         raise ArgumentError(
             f"There are several node types ({', '.join(map(repr, sorted(named)))}), so each Edges "
-            "needs src_type and dst_type, and each Nodes a node_type."
+            "needs src_type and dst_type, and each Nodes a node_type. On the command line, a "
+            "table of nodes goes in a TOML file."
         )
     (only,) = named
     return [

@@ -93,6 +93,7 @@ class VersionWriter:
         previous, removal = self.previous, self.removal
         keys = self._mapped_keys(database)
         placed, tables = self._place(keys, keys.write_ids(job.scratch.new_path()))
+        self._note_new_node_types()
         undeclared = self._undeclared_nodes(keys, tables["nodes"].schema)
         max_id = keys.max_id
         if previous is not None and removal is not None:
@@ -189,6 +190,17 @@ class VersionWriter:
             )
             return with_binaries(job, meta, extend=False)
         return with_binaries(job, meta, extend=True, runs=self.record_runs)
+
+    def _note_new_node_types(self) -> None:
+        """A misspelt type would leave the rows that an upsert was meant for as they are."""
+        known = self.base.node_types if self.base and self.base.typed_keys else ()
+        new = self.catalog.node_types.names[len(known) :]
+        if known and new and self.job.settings.mode == "upsert":
+            self.job.reporter.notice(
+                f"The node type {', '.join(map(repr, new))} is new, so its rows replace none. If "
+                f"you meant one of {', '.join(map(repr, known[:30]))}, restore version "
+                f"{self.job.work.version - 1} and correct the name."
+            )
 
     def _mapped_keys(self, database: Database) -> KeptKeys | KeyMap:
         catalog, rows = self.catalog, self.staged.rows

@@ -26,6 +26,17 @@ def orders(ids, dst="shop", time=1):
     )
 
 
+def test_an_upsert_names_a_node_type_that_it_creates(tmp_path, capsys):
+    def upsert(node_type):
+        tickets = ag.Nodes({"no": [2], "hours": [8]}, key="no", node_type=node_type)
+        convert(tickets, tmp_path, mode="upsert")
+        return capsys.readouterr().err
+
+    assert "is new" not in upsert("ticket") + upsert("ticket")
+    notice = upsert("tickets")
+    assert "'tickets' is new" in notice and "one of 'ticket', restore version 2" in notice
+
+
 def test_an_append_skips_the_keys_that_it_has_and_counts_them(tmp_path, capsys):
     convert(orders([1, 2]), tmp_path, row_key="id")
     dataset = convert(
