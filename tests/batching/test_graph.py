@@ -94,7 +94,7 @@ for convert in (batch.dgl, batch.pyg):
     printed = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert printed == [
         "[(0, 1), (1, 0), (2, 3), (3, 2)]",
-        "pip install dgl==1.1.3",
+        "pip install dgl==1.1.3 packaging",
         "pip install torch_geometric",
     ]
 
