@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 from tests.support import skip_syncs
 
 os.environ.setdefault("DGLBACKEND", "pytorch")  # else DGL writes to the home folder
+# Set before any process starts, since a fork server keeps the variables that it began with.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 skip_syncs()
 gc.set_threshold(50_000)  # imports and numba make millions of objects that stay

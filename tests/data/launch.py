@@ -1,6 +1,7 @@
 """Real ranks, on loopback."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -35,4 +36,4 @@ def run_ranks(*arguments, ranks=2):
         for process in processes:
             process.kill()
     assert [process.returncode for process in processes] == [0] * ranks
-    return outputs[0]
+    return re.sub(r"(?m)^\[Gloo\].*\n", "", outputs[0])  # some versions of torch print this

@@ -92,7 +92,9 @@ def test_the_context_names_the_batchs_place(graph):
         view.context.epoch = 1
 
 
-@pytest.mark.parametrize("options", [{"prefetch": 1}, {"num_workers": 1}], ids=str)
+@pytest.mark.parametrize(  # only a forked worker has the patch
+    "options", [{"prefetch": 1}, {"num_workers": 1, "multiprocessing_context": "fork"}], ids=str
+)
 def test_an_empty_subclass_runs_where_its_parent_does(graph, options, monkeypatch):
     class Empty(hooks.RecencyNeighborHook):
         pass

@@ -87,7 +87,9 @@ def test_training_from_s3_keeps_the_index_in_the_local_cache(uri, tmp_path, opti
         )
         return torch.cat([batch.nbr_edge_x[0] for batch in loader])
 
-    assert torch.equal(neighbours(uri, num_workers=1), neighbours(tmp_path / "d"))
+    # A fork server, the default from Python 3.14, may have started before the credentials were set.
+    in_a_worker = neighbours(uri, num_workers=1, multiprocessing_context="fork")
+    assert torch.equal(in_a_worker, neighbours(tmp_path / "d"))
     assert_tidy(uri)
     cached = Snapshot.open(uri).index_dir()
     assert cached.is_relative_to(os.environ["XDG_CACHE_HOME"])

@@ -6,9 +6,12 @@ import itertools
 import struct
 import uuid
 
+import fastavro
+
 from tests.reading.avro.files import array, record
 
 _names = (f"T{number}" for number in itertools.count())
+_LEAST_FIXED = int(fastavro.__version_info__ >= (1, 15))  # which no longer writes a size of 0
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
@@ -58,7 +61,7 @@ def _text(rng):
 
 
 def _leaf(rng):
-    size, digits = rng.randint(0, 5), rng.choice([4, 18, 38, 39, 76])
+    size, digits = rng.randint(_LEAST_FIXED, 5), rng.choice([4, 18, 38, 39, 76])
     money = {"logicalType": "decimal", "precision": digits, "scale": 2}
 
     def amount():

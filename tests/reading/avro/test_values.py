@@ -30,6 +30,12 @@ from tests.reading.avro.random_schemas import random_record
 from tests.support import peer, shared
 
 
+def test_a_fixed_of_no_bytes_is_read(tmp_path):
+    schema = record(mark={"type": "fixed", "name": "Mark", "size": 0}, n="long")
+    (tmp_path / "a.avro").write_bytes(container(schema, (2, long(7) + long(8))))
+    assert read(tmp_path / "a.avro").to_pydict() == {"mark": [b"", b""], "n": [7, 8]}
+
+
 def test_published_files_read_as_fastavro_reads_them():
     paths = sorted(shared("data/avro").rglob("*.avro"))
     assert len(paths) == 39
