@@ -4,22 +4,23 @@ LOCK ?= requirements/lock.txt
 BIN := $(VENV)/bin
 PYG_LIB := build/pyg-lib
 INSTALL := $(BIN)/python -m pip install --quiet --constraint $(LOCK)
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 # The tests start hundreds of interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-install test-released lint format peers pyg-lib bench lock
+.PHONY: demo test test-long test-install lint format peers pyg-lib bench lock
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py build/demo
 
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-long: $(VENV)/.dev
+	$(PYTEST) -m long $(ARGS)
 
 test-install: $(VENV)/.dev
 	$(BIN)/python -m pytest -m install tests/test_install.py
-
-test-released:
-	$(MAKE) test ARGS="-m released tests/released tests/examples"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

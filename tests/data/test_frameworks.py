@@ -103,6 +103,7 @@ def test_lightning_resumes_with_the_same_batches(small, script, tmp_path, when):
         assert rest == expected[sum(sizes[:step]) :], step
 
 
+@pytest.mark.long
 def test_lightning_divides_each_step_between_two_ranks(small, script):
     output = run_ranks("tests/data/lightning_rank.py", small.path)
     train, val = script.loaders(small)

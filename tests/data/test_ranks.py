@@ -201,6 +201,7 @@ def descending(tmp_path_factory):
     return convert(edges, tmp_path_factory.mktemp("descending") / "graph", binary=False)
 
 
+@pytest.mark.long
 def test_two_gloo_ranks_share_the_steps_and_one_index(small, tmp_path):
     folder = shutil.copytree(small.path, tmp_path / "graph", ignore=lambda *_: [".index"])
     run_ranks("-m", "tests.data.gloo_rank", folder, tmp_path)

@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from tests.data.launch import run_ranks
@@ -5,6 +6,7 @@ from tests.datasets import convert, random_edges
 from tests.released.programs import in_both_releases
 
 
+@pytest.mark.long
 @in_both_releases
 def test_ranks_train_and_another_number_of_them_goes_on(examples, tmp_path):
     checkpoint = tmp_path / "checkpoint.pt"

@@ -12,6 +12,8 @@ from tests.datasets import convert, rows
 from tests.released.programs import in_both_releases
 from tests.support import ROOT, need, shared
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def run(examples, monkeypatch, capsys):

@@ -345,6 +345,7 @@ def test_building_in_small_pieces(tmp_path, monkeypatch):
     ("work", "fault"),
     [("create", "kill"), ("late", "kill"), ("merge", "kill"), ("append", "full")],
 )
+@pytest.mark.long
 def test_an_interrupted_build_is_mended_by_a_rerun(tmp_path, work, fault):
     command = [sys.executable, "-m", "tests.index.interrupt", tmp_path, work, fault]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -13,11 +13,7 @@ ARCHIVE = Path(__file__).with_name("first.zip")
 PAGES = [name for name in zipfile.ZipFile(ARCHIVE).namelist() if name.endswith(".md")]
 
 # For a test of an example that the first release had: it runs today's script, and that one.
-in_both_releases = pytest.mark.parametrize(
-    "examples",
-    ["today", pytest.param("first release", marks=pytest.mark.released)],
-    indirect=True,
-)
+in_both_releases = pytest.mark.parametrize("examples", ["today", "first release"], indirect=True)
 
 
 def unpack(folder):

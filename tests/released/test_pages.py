@@ -10,7 +10,7 @@ from tests.released.programs import PAGES, unpack
 from tests.support import need
 
 
-@pytest.mark.released
+@pytest.mark.long
 @pytest.mark.parametrize("name", PAGES)
 def test_a_page_prints_the_same(name, tmp_path):
     for package in ("dgl", "torch_geometric") * (name in ("docs/batches.md", "docs/inspect.md")):

@@ -18,6 +18,7 @@ def run(module, *arguments):
     return done.stdout
 
 
+@pytest.mark.long
 def test_an_interrupted_write_leaves_one_whole_state(tmp_path):
     found = json.loads(run("interrupt", tmp_path))
     assert found.keys() == WRITES.keys()
@@ -28,6 +29,7 @@ def test_an_interrupted_write_leaves_one_whole_state(tmp_path):
         assert "new" in by_fault["kill"], kind
 
 
+@pytest.mark.long
 def test_a_dataset_survives_real_kills():
     assert "It survived" in run("kill_often", "20")
 

@@ -26,6 +26,8 @@ from tests.datasets import assert_tidy, column, convert, files_of, random_edges,
 from tests.s3_server import KEY, SECRET, running_s3
 from tests.support import peer
 
+pytestmark = pytest.mark.long
+
 EDGES = "FROM edges ORDER BY eid"
 
 

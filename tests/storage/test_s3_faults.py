@@ -143,6 +143,7 @@ def repeat(request):
     return request.land()
 
 
+@pytest.mark.long
 def test_a_store_that_goes_away_as_the_commit_lands(s3, write):
     new, landed = write.new, []
     write.reset()
@@ -160,6 +161,7 @@ def test_a_store_that_goes_away_as_the_commit_lands(s3, write):
     assert_tidy(URI)
 
 
+@pytest.mark.long
 def test_a_store_that_goes_away_at_any_step(s3, write):
     old, new, outcomes = write.old, write.new, []
     for step in write.steps():
@@ -208,6 +210,7 @@ def test_spoilt_conditional_writes_are_made_good(s3, capsys, write):
         assert_tidy(URI)
 
 
+@pytest.mark.long
 def test_a_second_writer_at_any_step(s3, write):
     new, lost = write.new, []
     for step in write.steps():
@@ -366,6 +369,7 @@ def test_a_writer_that_slept_through_a_vacuum_cannot_commit(s3):
     assert_tidy(URI)
 
 
+@pytest.mark.long
 def test_more_files_than_one_listing_holds(s3):
     s3.objects |= {f"in/part={n}/e.csv": f"src,dst,type\n{n},0,{n}\n".encode() for n in range(1050)}
     dataset = convert("s3://bucket/in", URI)  # each type has an alias file
